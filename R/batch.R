@@ -1,0 +1,128 @@
+# Taking rows from R batches, and joining them.
+
+row_count <- function(x) {
+  if (is_tensor(x)) {
+    return(c(dim(x), 0L)[[1L]])
+  }
+  named <- rlang::is_bare_list(x) && length(x) && !is.null(names(x))
+  if (named) row_count(x[[1L]]) else NROW(x)
+}
+
+# Whether a list in a batch of `n` rows holds fields, or one value for each row.
+holds_fields <- function(x, n, path) {
+  if (is.data.frame(x)) {
+    return(TRUE)
+  }
+  rlang::is_bare_list(x) && length(x) > 0L && (
+    !is.null(names(x)) || !length(path) || length(x) != n ||
+      all(vapply(x, row_count, 0) == n)
+  )
+}
+
+# Applies `f` to each column, after checking that it has `n` rows.
+map_columns <- function(batch, n, f, path = list(), in_frame = FALSE) {
+  list_column <- in_frame && !is.data.frame(batch)
+  if (!list_column && holds_fields(batch, n, path)) {
+    keys <- field_keys(batch)
+    fields <- lapply(seq_along(keys), function(k) {
+      map_columns(batch[[k]], n, f, c(path, keys[[k]]), is.data.frame(batch))
+    })
+    return(rlang::set_names(fields, names(batch)))
+  }
+  if (row_count(batch) != n) {
+    abort_data(
+      "{field} has {has} rows, but the batch has {n} rows.",
+      field = path, has = row_count(batch), n = n
+    )
+  }
+  f(batch)
+}
+
+take_rows <- function(batch, rows, n) {
+  map_columns(batch, n, function(column) slice_rows(column, rows))
+}
+
+slice_rows <- function(x, rows) {
+  if (is_tensor(x)) {
+    return(tensor_rows(x, rows))
+  }
+  switch(min(length(dim(x)), 3L) + 1L,
+    x[rows],
+    x[rows],
+    x[rows, , drop = FALSE],
+    do.call(`[`, c(list(x, rows), lapply(dim(x)[-1L], seq_len), drop = FALSE))
+  )
+}
+
+# One row, without the batch dimension but with all the others.
+slice_item <- function(x, row) {
+  if (is_tensor(x)) {
+    return(tensor_row(x, row))
+  }
+  shape <- dim(x)[-1L]
+  if (!length(shape)) {
+    return(if (is.list(x)) x[[row]] else unname(x[row]))
+  }
+  if (length(shape) == 1L && shape != 1L) {
+    return(x[row, ])
+  }
+  item <- slice_rows(x, row)
+  dim(item) <- shape
+  item
+}
+
+split_batch <- function(batch, n) {
+  columns <- map_columns(batch, n, function(column) {
+    cells <- lapply(seq_len(n), slice_item, x = column)
+    structure(cells, class = "twinset_cells")
+  })
+  zip <- function(x) {
+    if (inherits(x, "twinset_cells")) {
+      return(unclass(x))
+    }
+    .mapply(list, lapply(x, zip), NULL)
+  }
+  zip(columns)
+}
+
+bind_batches <- function(batches, sizes, path = list()) {
+  first <- batches[[1L]]
+  fields <- holds_fields(first, sizes[[1L]], path)
+  describe <- if (fields) describe_fields else describe_column
+  found <- unique(vapply(batches, describe, ""))
+  if (length(found) > 1L) {
+    abort_data(
+      "{field} has {a} in one part and {b} in another.",
+      field = path, a = found[[1L]], b = found[[2L]]
+    )
+  }
+  if (!fields) {
+    return(bind_columns(batches))
+  }
+  keys <- field_keys(first)
+  bound <- lapply(seq_along(keys), function(k) {
+    bind_batches(lapply(batches, .subset2, k), sizes, c(path, keys[[k]]))
+  })
+  rlang::set_names(bound, names(first))
+}
+
+describe_column <- function(x) {
+  shape <- dim(x)[-1L]
+  paste0(describe_type(x), if (length(shape)) sprintf(" (%s)", toString(shape)))
+}
+
+bind_columns <- function(parts) {
+  first <- parts[[1L]]
+  if (is_tensor(first)) {
+    return(bind_tensors(parts))
+  }
+  if (is.list(first)) {
+    return(do.call(c, parts))
+  }
+  shape <- dim(first)[-1L]
+  flat <- lapply(parts, function(x) matrix(unclass(x), NROW(x), prod(shape)))
+  bound <- do.call(rbind, flat)
+  dim(bound) <- if (length(shape)) c(nrow(bound), shape)
+  attributes(bound) <- c(attributes(bound), meaning(first))
+  bound
+}

@@ -1,0 +1,167 @@
+#' Load a dataset in batches
+#'
+#' Iterate with [coro::loop()] or [coro::collect()]. Each pass runs a new epoch,
+#' except the first after a load, which finishes the saved one. With the same
+#' `seed`, Python's loader gives the same batches.
+#'
+#' A loader has these members:
+#'
+#' * `state_dict()` and `load_state_dict(state)`, `save_state(path)` and
+#'   `load_state(path)`: its position, which Python's loader can load too.
+#' * `epoch`: how many epochs are behind.
+#' * `set_epoch(epoch)`: run that epoch next, counting as `epoch` does.
+#' * `peek()`: the batch that a new pass would start with.
+#' * `close()`: stop the workers.
+#'
+#' @param dataset A dataset, of twinset or of R torch.
+#' @param batch_size Rows in a batch, or `NULL` for single items.
+#' @param shuffle `TRUE` is short for `order = "random"`.
+#' @param sampler,batch_sampler Sets the order, or the batches: see [sampler()].
+#' @param num_workers How many processes load batches. It changes only speed.
+#' @param collate_fn Makes a batch from a list of items or, if the dataset has a
+#'   `.getbatch`, from what that returns. The loader yields its result as it is.
+#' @param pin_memory Whether to pin tensors, where CUDA is available.
+#' @param drop_last Whether to drop a last batch that is not full.
+#' @param timeout Milliseconds to wait for a worker's batch, or -1 for no limit.
+#' @param worker_init_fn Called in each worker with its number, from 1.
+#' @param worker_globals,worker_packages Globals (names, or a named list) and
+#'   packages for the workers, beyond those that the code visibly uses.
+#' @param seed Fixes the order and the random numbers of the dataset's code. By
+#'   default it is drawn at first need: from R torch's generator if the output
+#'   is tensors, and otherwise from R's.
+#' @param order `"sequential"` or `"random"`.
+#' @param rank,world_size This process's place in a job. As in launchers'
+#'   `RANK`, ranks count from 0.
+#' @param even_ranks Whether all ranks must get the same number of batches.
+#' @param output `"torch"`, `"array"` or `"arrow"` (nanoarrow arrays). The
+#'   default is `"torch"` where R torch is installed.
+#' @return A loader.
+#' @examples
+#' ds <- tensor_dataset(x = 1:5)
+#' dl <- dataloader(ds, 2, shuffle = TRUE, seed = 1, output = "array")
+#' coro::loop(for (batch in dl) print(batch$x))
+#' dl$epoch
+#' @export
+dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
+                       batch_sampler = NULL, num_workers = 0, collate_fn = NULL,
+                       pin_memory = FALSE, drop_last = FALSE, timeout = -1,
+                       worker_init_fn = NULL, worker_globals = NULL,
+                       worker_packages = NULL, seed = NULL, order = NULL,
+                       rank = NULL, world_size = NULL, even_ranks = TRUE,
+                       output = NULL) {
+  check_dataset(dataset)
+  output <- output %||% default_output()
+  if (!rlang::is_string(output, c("torch", "array", "arrow"))) {
+    abort_argument('{.arg output} must be "torch", "array" or "arrow".')
+  }
+  for (flag in c("shuffle", "drop_last", "pin_memory", "even_ranks")) {
+    if (!rlang::is_bool(get(flag))) {
+      abort_argument("{.arg {flag}} must be `TRUE` or `FALSE`.")
+    }
+  }
+  worker_globals <- find_listed_globals(worker_globals, parent.frame())
+  seed <- as_seed(seed)
+  loader_class()$new(mget(names(formals(dataloader))))
+}
+
+loader_class <- function() {
+  the$loader_class <- the$loader_class %||% new_loader_class()
+  the$loader_class
+}
+
+new_loader_class <- function() {
+  public <- list(
+    initialize = function(arguments) {
+      list2env(arguments, self)
+      self$.worker_start <- worker_start(arguments)
+      if (self$output == "torch") {
+        load_torch()
+      }
+      loader_core(self)
+    },
+    .iter = function() new_pass(self),
+    .length = function() control(self, "length") %||% NA_integer_,
+    peek = function() finish_batch(self, control(self, "peek")[[1L]]),
+    set_epoch = function(epoch) move(self, "set_epoch", epoch),
+    state_dict = function() jsonlite::parse_json(control(self, "state_dict")),
+    load_state_dict = function(state) move(self, "load_state_dict", state),
+    save_state = function(path) {
+      control(self, "save_state", absolute_path(path))
+      invisible(self)
+    },
+    load_state = function(path) move(self, "load_state", absolute_path(path)),
+    close = function() {
+      control(self, "close")
+      invisible(self)
+    }
+  )
+  r6 <- new_root("dataloader", "twinset_dataloader", public)
+  r6$set("active", "epoch", function() control(self, "epoch"))
+  r6
+}
+
+loader_core <- function(loader) {
+  passed <- c(
+    "batch_size", "shuffle", "num_workers", "collate_fn", "drop_last", "seed",
+    "order", "rank", "world_size", "even_ranks", "output"
+  )
+  options <- c(mget(passed, loader), list(
+    sampler = as_core_sampler(loader$sampler, "sampler"),
+    batch_sampler = as_core_sampler(loader$batch_sampler, "batch_sampler"),
+    timeout = max(0, loader$timeout / 1000),
+    worker_start = loader$.worker_start
+  ))
+  follow_recipe(loader, list("loader", loader$dataset, options))
+}
+
+# Calls a method of the core's loader. R holds the progress between calls: see
+# `twinset_r/loader.py`.
+control <- function(loader, method, ...) {
+  core <- loader_core(loader)
+  answer <- core_call("control", core, current_progress(loader), method, ...)
+  loader$.progress <- answer[[2L]]
+  answer[[1L]]
+}
+
+# Like `control()`, for a method after which no earlier pass counts.
+move <- function(loader, method, ...) {
+  control(loader, method, ...)
+  loader$.newest <- NULL
+  invisible(loader)
+}
+
+# A loader that was read back goes on as if it had loaded its own state.
+current_progress <- function(loader) {
+  if (!identical(loader$.process, the$process)) {
+    loader$.process <- the$process
+    if (!is.null(loader$.progress)) {
+      loader$.progress <- sub("false(, \\w+\\])$", "true\\1", loader$.progress)
+    }
+  }
+  loader$.progress
+}
+
+absolute_path <- function(path) {
+  if (!rlang::is_string(path)) {
+    abort_argument("A path must be one string, not {.obj_type_friendly {path}}.")
+  }
+  path <- path.expand(path)
+  relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
+  if (relative) file.path(getwd(), path) else path
+}
+
+#' @export
+length.twinset_dataloader <- function(x) {
+  x$.length()
+}
+
+#' @export
+as_iterator.twinset_dataloader <- function(x) {
+  x$.iter()$.next
+}
+
+#' @export
+print.twinset_dataloader <- function(x, ...) {
+  cli::cat_line(control(x, "summary"))
+  invisible(x)
+}

@@ -1,0 +1,22 @@
+#' Transform items or batches
+#'
+#' `f` runs when the rows are read, once for each item or once for each batch.
+#' What one R function returns reaches the next untouched.
+#'
+#' @param dataset A dataset.
+#' @param f A function, or a formula such as `~ .x$a`.
+#' @return A dataset.
+#' @examples
+#' ds <- tensor_dataset(x = 1:5)
+#' dataset_map(ds, function(item) item$x * 10)[[2]]
+#' dataset_map_batches(ds, function(batch) batch$x + 1L)[1:3]
+#' @export
+dataset_map <- function(dataset, f) {
+  apply_verb(dataset, "map", as_function(f))
+}
+
+#' @rdname dataset_map
+#' @export
+dataset_map_batches <- function(dataset, f) {
+  apply_verb(dataset, "map_batches", as_function(f))
+}

@@ -1,0 +1,95 @@
+#' Choose rows
+#'
+#' The field `indices` of the result has the rows of the source that it kept.
+#' A subset of a subset refers straight to the first source, its `dataset`.
+#' `dataset_filter()` and `dataset_drop_missing()` scan a map-style dataset at
+#' once, and an iterable as it is read.
+#'
+#' @param dataset A dataset.
+#' @param indices Positive, negative or logical indices.
+#' @param f A function of an item that returns `TRUE` or `FALSE`.
+#' @param ... Names or positions of the fields in which to look for `NA` and
+#'   `NaN`. By default, all.
+#' @return A dataset, or for `dataset_split()` a list of them.
+#' @examples
+#' ds <- table_dataset(airquality)
+#' dataset_subset(ds, -(1:150))$indices
+#' length(dataset_drop_missing(ds, "Ozone"))
+#' length(dataset_filter(ds, function(row) row$Month == 5))
+#' lengths(dataset_split(ds, c(train = 0.8, test = 0.2), stratify = "Month"))
+#' @export
+dataset_subset <- function(dataset, indices) {
+  check_map_dataset(dataset)
+  new_subset(dataset, rows_of(dataset, indices), of_source = FALSE)
+}
+
+#' @rdname dataset_subset
+#' @export
+dataset_filter <- function(dataset, f) {
+  keep_rows(dataset, "filter", as_function(f))
+}
+
+#' @rdname dataset_subset
+#' @export
+dataset_drop_missing <- function(dataset, ...) {
+  fields <- unname(do.call(c, lapply(list(...), as_field)))
+  rlang::inject(keep_rows(dataset, "drop_missing", !!!fields))
+}
+
+#' @rdname dataset_subset
+#' @param fractions Fractions that add up to 1, or counts that add up to the
+#'   length. Their names become those of the parts.
+#' @param seed Fixes the split, alike in R and Python. By default it is drawn
+#'   from R's generator.
+#' @param stratify A field's name, or a label for each row. Every part keeps
+#'   their proportions.
+#' @export
+dataset_split <- function(dataset, fractions, seed = NULL, stratify = NULL) {
+  check_map_dataset(dataset)
+  if (length(stratify) == 1L) {
+    stratify <- as_field(stratify)
+  } else if (!is.null(stratify)) {
+    stratify <- as_leaf(stratify)
+  }
+  seed <- as_seed(seed) %||% draw_seed()
+  parts <- core_call(
+    "split", dataset, unname(unlist(fractions)), seed, stratify
+  )
+  names(parts) <- names(fractions)
+  lapply(parts, new_subset, dataset = dataset, of_source = TRUE)
+}
+
+check_map_dataset <- function(dataset) {
+  check_dataset(dataset)
+  if (!is_map_dataset(dataset)) {
+    abort_argument("This needs a map-style dataset, and not an iterable.")
+  }
+}
+
+# Keeps the rows rather than the test, which must not run again after readRDS().
+keep_rows <- function(dataset, verb, ...) {
+  view <- apply_verb(dataset, verb, ...)
+  if (is_map_dataset(view)) new_subset(dataset, view$indices, TRUE) else view
+}
+
+new_subset <- function(dataset, rows, of_source) {
+  classes <- setdiff(
+    class(dataset), c("twinset_dataset", "dataset_subset", "R6")
+  )
+  view <- new_view(
+    paste0(classes, "_subset"), list("subset", dataset, rows, of_source)
+  )
+  nested <- inherits(dataset, "dataset_subset") && is.function(dataset$.core)
+  view$dataset <- if (nested) {
+    dataset$dataset
+  } else if (core_call("about", dataset)$subset) {
+    new_view("dataset_view", list("attribute", dataset, "dataset"))
+  } else {
+    dataset
+  }
+  view
+}
+
+as_function <- function(f) {
+  if (is.function(f)) f else rlang::as_function(f, env = globalenv())
+}

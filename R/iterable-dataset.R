@@ -1,0 +1,85 @@
+#' Define an iterable dataset
+#'
+#' `.iter` returns a coro iterator: a function that gives the next item, or
+#' [coro::exhausted()]. `.length` is optional.
+#'
+#' A loader resumes an iterable by reading it again from the start. To jump
+#' instead, give the dataset its own `state_dict` and `load_state_dict`
+#' methods, or give the iterator two functions as attributes of those names. A
+#' `set_epoch` method is called before each pass.
+#'
+#' @inheritParams dataset
+#' @return A function that makes datasets.
+#' @examples
+#' counter <- iterable_dataset(
+#'   "counter",
+#'   initialize = function(n) self$n <- n,
+#'   .iter = function() coro::as_iterator(seq_len(self$n))
+#' )
+#' coro::collect(counter(3))
+#' @export
+iterable_dataset <- function(name = NULL, inherit = NULL, ..., private = NULL,
+                             active = NULL, parent_env = parent.frame()) {
+  new_generator(
+    name, inherit, iterable_root(), list(...), private, active, parent_env,
+    slot = "Dataset",
+    class = c("twinset_generator", "iterable_dataset_generator")
+  )
+}
+
+iterable_root <- function() {
+  new_root("iterable_dataset", "twinset_iterable", c(state_methods(), list(
+    .iter = function() abort_argument("An iterable must define `.iter`."),
+    .length = built_in(function() NA_integer_)
+  )))
+}
+
+is_iterable_dataset <- function(x) {
+  is.environment(x) && inherits(x, "iterable_dataset")
+}
+
+#' @export
+length.twinset_iterable <- function(x) {
+  known_length(x) %||% NA_integer_
+}
+
+#' @export
+as_iterator.twinset_iterable <- function(x) {
+  as_iterator(x$.iter())
+}
+
+#' @export
+print.twinset_iterable <- print.twinset_dataset
+
+has_own_position <- function(x) {
+  is.function(x$state_dict) && !is_built_in(x$state_dict) &&
+    is.function(x$load_state_dict)
+}
+
+# One pass over an iterable or a sampler, with its own random stream.
+open_reader <- function(x, seed) {
+  reader <- new.env(parent = emptyenv())
+  iterator <- with_stream(seed, x$.iter(), reader)
+  reader$iterator <- as_iterator(iterator)
+  reader$state_dict <- attr(iterator, "state_dict")
+  reader$load_state_dict <- attr(iterator, "load_state_dict")
+  reader$of_rows <- if (is_sampler(x)) TRUE
+  reader
+}
+
+read_rows <- function(reader, n, count, seed) {
+  items <- vector("list", n)
+  got <- 0L
+  with_stream(seed, keeper = reader, withCallingHandlers(
+    while (got < n && !coro::is_exhausted(item <- reader$iterator())) {
+      got <- got + 1L
+      items[got] <- list(item)
+    },
+    error = function(e) blame_row(e, count + got + 1)
+  ))
+  items <- items[seq_len(got)]
+  if (!is.null(reader$of_rows)) {
+    items <- lapply(items, sampled_rows)
+  }
+  list(items = items, index = count + seq_len(got))
+}

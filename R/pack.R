@@ -1,0 +1,123 @@
+# R objects as bytes, for another process.
+
+# A value, with its tensors and the Python objects behind it.
+pack_value <- function(x) {
+  special <- list()
+  seen <- list()
+  hook <- function(reference) {
+    packed <- is_torch_pointer(reference) || is_orphan_handle(reference)
+    if (!packed) {
+      return(NULL)
+    }
+    # Two fields that held one tensor will hold one again.
+    at <- Position(function(other) identical(other, reference), seen)
+    if (is.na(at)) {
+      at <- length(seen) + 1L
+      seen[[at]] <<- reference
+      special[[at]] <<- pack_special(reference)
+    }
+    as.character(at)
+  }
+  body <- serialize(x, NULL, xdr = FALSE, refhook = hook)
+  if (length(special)) {
+    body <- serialize(new_parcel(body, special), NULL, xdr = FALSE)
+  }
+  body
+}
+
+new_parcel <- function(body, special) {
+  structure(list(body = body, special = special), class = "twinset_parcel")
+}
+
+unpack_value <- function(bytes) {
+  x <- unserialize(bytes)
+  if (!inherits(x, "twinset_parcel")) {
+    return(x)
+  }
+  special <- lapply(x$special, unpack_special)
+  unserialize(x$body, refhook = function(at) special[[as.integer(at)]])
+}
+
+# A handle that no recipe can make again.
+is_orphan_handle <- function(x) {
+  inherits(x, "twinset_handle") && is_live(x) && isTRUE(x$orphan)
+}
+
+pack_special <- function(x) {
+  if (inherits(x, "twinset_handle")) {
+    return(list(pickle = core_call("pickle", x)))
+  }
+  pack_torch_pointer(x)
+}
+
+unpack_special <- function(packed) {
+  if (is.null(packed$pickle)) {
+    return(unpack_torch_pointer(packed))
+  }
+  handle <- list2env(packed, parent = emptyenv())
+  orphan(structure(handle, class = "twinset_handle"))
+}
+
+orphan <- function(handle) {
+  handle$orphan <- TRUE
+  handle
+}
+
+# An object with the globals and packages that its code uses.
+pack <- function(x) {
+  found <- survey(x)
+  settings <- list(
+    packages = intersect(rev(.packages()), found$packages),
+    namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
+    libraries = .libPaths(),
+    rng = RNGkind(),
+    options = options()[intersect(travelling_options, names(options()))]
+  )
+  object <- pack_value(list(x, found$globals))
+  serialize(list(settings, object), NULL, xdr = FALSE)
+}
+
+# The options that change the values which R code computes.
+travelling_options <- c(
+  "twinset.int64", "contrasts", "na.action", "digits", "scipen", "OutDec"
+)
+
+unpack <- function(bytes) {
+  parts <- unserialize(bytes)
+  settings <- parts[[1L]]
+  if (isTRUE(the$is_worker)) {
+    .libPaths(settings$libraries)
+    suppressWarnings(do.call(RNGkind, as.list(settings$rng)))
+    options(settings$options)
+  }
+  lapply(settings$namespaces, loadNamespace)
+  for (package in settings$packages) {
+    suppressPackageStartupMessages(
+      library(package, character.only = TRUE, warn.conflicts = FALSE)
+    )
+  }
+  object <- unpack_value(parts[[2L]])
+  globals <- object[[2L]]
+  if (!isTRUE(the$is_worker)) {
+    globals <- globals[setdiff(names(globals), names(globalenv()))]
+  }
+  list2env(globals, globalenv())
+  object[[1L]]
+}
+
+# A number that grows when `x`, or anything that its code uses, has changed.
+# R copies a value before it modifies it, so comparing is nearly free.
+revision_of <- function(x, id) {
+  key <- as.character(id)
+  values <- survey(x)$values
+  known <- the$revisions[[key]]
+  if (is.null(known) || !identical(attached(known$values), values)) {
+    the$revision <- the$revision + 1L
+    # The values may lead back to the loader, so they must not be held for good.
+    entry <- the$objects[[id]]
+    owner <- if (is.list(entry)) the$process else rlang::wref_key(entry)
+    known <- list(number = the$revision, values = attach_to(owner, values))
+    the$revisions[[key]] <- known
+  }
+  known$number
+}

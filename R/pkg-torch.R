@@ -1,0 +1,280 @@
+# Everything that needs R torch. `is_tensor()` and `default_output()` are the
+# only functions here that run without it.
+
+is_tensor <- function(x) {
+  # A dataset may be called "torch_tensor", but it is not a pointer.
+  typeof(x) == "externalptr" && inherits(x, "torch_tensor")
+}
+
+is_torch_pointer <- function(x) {
+  typeof(x) == "externalptr" &&
+    inherits(x, c("torch_tensor", "torch_dtype", "torch_device"))
+}
+
+# `system.file()` finds R torch without loading it, which could break PyTorch.
+default_output <- function() {
+  usable <- the$host != "embedded" && nzchar(system.file(package = "torch"))
+  if (usable) "torch" else "array"
+}
+
+load_torch <- function() {
+  if (!requireNamespace("torch", quietly = TRUE)) {
+    abort_argument(c(
+      "Tensors need R torch.",
+      i = 'Run {.code install.packages("torch")}, or use `output = "array"`.'
+    ))
+  }
+}
+
+# numpy's names for the types that both have, by R torch's names.
+numpy_types <- c(
+  Float = "float32", Double = "float64", Half = "float16", Byte = "uint8",
+  Char = "int8", Short = "int16", Int = "int32", Long = "int64", Bool = "bool",
+  ComplexFloat = "complex64", ComplexDouble = "complex128"
+)
+
+torch_type <- function(name) {
+  if (is.null(the$torch_types[[name]])) {
+    constructor <- switch(name,
+      complex64 = "cfloat",
+      complex128 = "cdouble",
+      tolower(name)
+    )
+    the$torch_types[[name]] <-
+      getExportedValue("torch", paste0("torch_", constructor))()
+  }
+  the$torch_types[[name]]
+}
+
+type_name <- function(dtype) {
+  name <- as.character(dtype)
+  if (name %in% names(numpy_types)) numpy_types[[name]] else name
+}
+
+tensor_bytes <- function(x) {
+  torch::buffer_from_torch_tensor(x$detach()$cpu()$contiguous())
+}
+
+tensor_from_bytes <- function(bytes, shape, type) {
+  dtype <- torch_type(type)
+  if (!length(bytes)) {
+    return(torch::torch_empty(shape, dtype = dtype))
+  }
+  # The tensor over the buffer does not own its memory, so clone it.
+  flat <- torch::torch_tensor_from_buffer(bytes, max(1, prod(shape)), dtype)
+  flat$clone()$reshape(as.list(shape))
+}
+
+describe_tensor <- function(x, data) {
+  shape <- dim(x)
+  structure(
+    list(
+      dtype = type_name(x$dtype), shape = shape, rows = c(shape, 0L)[[1L]],
+      data = data
+    ),
+    class = "twinset_tensor"
+  )
+}
+
+tensor_for_python <- function(x) {
+  if (!type_name(x$dtype) %in% numpy_types) {
+    x <- x$to(dtype = torch_type("float32"))
+  }
+  describe_tensor(x, tensor_bytes(x))
+}
+
+# Lets the core read a tensor's own memory, if it is plain enough. The recipe
+# holds the result, and through it the tensor.
+lend_tensor <- function(x) {
+  plain <- the$host == "r" && type_name(x$dtype) %in% numpy_types &&
+    x$device$type == "cpu" && !x$requires_grad && x$is_contiguous()
+  if (plain && x$numel() > 0) {
+    address <- c(x$storage()$data_ptr(), plain(x$storage_offset()))
+    as_leaf(structure(describe_tensor(x, address), tensor = x))
+  }
+}
+
+# The core writes into the tensor's memory, unless it is in another process.
+receive_tensors <- function(id, about) {
+  load_torch()
+  shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
+  if (length(about) > 3L) {
+    bytes <- jsonlite::base64_dec(about[[4L]])
+    whole <- tensor_from_bytes(bytes, shape, about[[2L]])
+  } else {
+    dtype <- torch_type(about[[2L]])
+    whole <- if (length(shape)) {
+      torch::torch_empty(shape, dtype = dtype)
+    } else {
+      torch::torch_scalar_tensor(0, dtype = dtype)
+    }
+    note_unseen_memory(core_call("fill", id, whole$storage()$data_ptr()))
+  }
+  n <- as.integer(about[[1L]])
+  the$pieces <- if (n > 1L) whole$split(shape[[1L]] / n)
+  if (n > 1L) the$pieces[[1L]] else whole
+}
+
+# An R vector as R torch converts it, or an error if that would change a value.
+as_tensor <- function(x, index, path) {
+  if (is.factor(x)) {
+    x <- structure(as.integer(x), dim = dim(x))
+  }
+  wide <- inherits(x, "integer64")
+  if (is.null(x) || is.character(x) || (is.object(x) && !wide)) {
+    return(x)
+  }
+  row_of <- function(flags) {
+    row <- (which(flags)[[1L]] - 1L) %% NROW(x) + 1L
+    index[[min(row, length(index))]]
+  }
+  if (is.double(x) && !wide) {
+    check_float32(x, path, row_of)
+  } else if (!is.complex(x) && anyNA(x)) {
+    abort_data(
+      paste(
+        "{field} is missing in row {row}, and a tensor of {type} values has no",
+        "missing value. Use {drop} or {fill}."
+      ),
+      field = path, row = row_of(is.na(x)), type = typeof(x),
+      drop = "drop_missing", fill = "fill_missing"
+    )
+  }
+  tensor <- torch::torch_tensor(x)
+  # Without a change of type, the tensor may still point into the R vector.
+  if (wide || is.raw(x)) tensor$clone() else tensor
+}
+
+check_float32 <- function(x, path, row_of) {
+  limit <- 3.4028235677973366e38
+  if (max(x, 0, na.rm = TRUE) >= limit || min(x, 0, na.rm = TRUE) <= -limit) {
+    large <- is.finite(x) & abs(x) >= limit
+    if (any(large)) {
+      abort_data(
+        "{field} holds {value} in row {row}, which float32 cannot hold.",
+        field = path, value = format(x[large][[1L]]), row = row_of(large)
+      )
+    }
+  }
+}
+
+stack_tensors <- function(items, index, path) {
+  tryCatch(torch::torch_stack(items), error = function(e) {
+    check_alike(items, index, path)
+    stop(e)
+  })
+}
+
+bind_tensors <- function(parts) torch::torch_cat(parts)
+
+tensor_rows <- function(x, rows) {
+  x$index_select(1L, torch::torch_tensor(as.integer(rows), device = x$device))
+}
+
+tensor_row <- function(x, row) x$select(1L, row)$clone()
+
+own_tensor <- function(x) if (x$requires_grad) x else x$clone()
+
+copy_tensor <- function(x) x$detach()$clone()$requires_grad_(x$requires_grad)
+
+tensor_like <- function(x, model) torch::torch_tensor(x, dtype = model$dtype)
+
+can_pin <- function() torch::cuda_is_available()
+
+pin_tensors <- function(x) {
+  if (rlang::is_bare_list(x)) {
+    x[] <- lapply(x, pin_tensors)
+  }
+  if (is_tensor(x)) x$pin_memory(torch::torch_device("cuda")) else x
+}
+
+# `torch_manual_seed()` reseeds the GPUs too, so their states are kept as well.
+torch_stream <- function() {
+  the$cuda <- the$cuda %||% torch::cuda_is_available()
+  list(torch::torch_get_rng_state(), if (the$cuda) torch::cuda_get_rng_state())
+}
+
+restore_torch_stream <- function(state) {
+  torch::torch_set_rng_state(state[[1L]])
+  if (the$cuda) {
+    torch::cuda_set_rng_state(state[[2L]])
+  }
+}
+
+seed_torch <- function(seed) torch::torch_manual_seed(seed)
+
+draw_from_torch <- function(n, limit) {
+  as.numeric(torch::torch_randint(0, limit, n, dtype = torch_type("float64")))
+}
+
+torch_revision <- function(x) {
+  if (is_tensor(x)) x$`_version`()
+}
+
+pack_torch_pointer <- function(x) {
+  if (inherits(x, "torch_dtype")) {
+    return(list(type = type_name(x)))
+  }
+  if (inherits(x, "torch_device")) {
+    return(list(device = as.character(x)))
+  }
+  list(
+    bytes = tensor_bytes(x), shape = dim(x), type = type_name(x$dtype),
+    grad = x$requires_grad, class = class(x)
+  )
+}
+
+unpack_torch_pointer <- function(packed) {
+  load_torch()
+  if (!is.null(packed$device)) {
+    return(torch::torch_device(packed$device))
+  }
+  if (is.null(packed$bytes)) {
+    return(torch_type(packed$type))
+  }
+  tensor <- tensor_from_bytes(packed$bytes, packed$shape, packed$type)
+  if (packed$grad) {
+    tensor$requires_grad_(TRUE)
+  }
+  class(tensor) <- packed$class
+  tensor
+}
+
+# R torch saves an object and a flat list of tensors, and on loading hands the
+# list to the object. So a stand-in is saved, which then turns into the dataset.
+#' @exportS3Method torch::torch_save
+torch_save.twinset_dataset <- function(obj, path, ...) { # nolint: object_name.
+  torch::torch_save(new_stand_in(obj), path, ...)
+  invisible(obj)
+}
+
+#' @exportS3Method torch::torch_save
+torch_save.twinset_iterable <- torch_save.twinset_dataset # nolint: object_name.
+
+new_stand_in <- function(dataset) {
+  stand_in <- new.env(parent = emptyenv())
+  frame <- list2env(list(stand_in = stand_in), parent = topenv())
+  frame$packed <- list(packed = torch::torch_tensor(pack_value(dataset)))
+  stand_in$state_dict <- local(function() packed, frame)
+  stand_in$load_state_dict <- local(envir = frame, function(x, ...) {
+    become(stand_in, unpack_value(tensor_bytes(x$packed)))
+  })
+  structure(stand_in, class = "dataset")
+}
+
+become <- function(target, object) {
+  rm(list = names(target), envir = target)
+  for (name in names(object)) {
+    if (bindingIsActive(name, object)) {
+      makeActiveBinding(name, activeBindingFunction(name, object), target)
+    } else {
+      assign(name, .subset2(object, name), target)
+    }
+  }
+  class(target) <- class(object)
+  env <- object$.__enclos_env__
+  while (!is.null(env)) {
+    env$self <- target
+    env <- env$super$.__enclos_env__
+  }
+}

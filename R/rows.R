@@ -1,0 +1,162 @@
+# Evaluates the expressions that `twinset_r/deferred.py` writes down. The result
+# has the `index` of its rows, and their `items`, their `batch`, or a `value`
+# that is ready for the user.
+
+evaluate_rows <- function(expression) {
+  first <- expression[[2L]]
+  switch(expression[[1L]],
+    fetch = fetch_rows(first, expression[[3L]], expression[[4L]]),
+    items = list(items = first, index = expression[[3L]]),
+    batch = list(batch = first, index = expression[[3L]]),
+    held = first,
+    packed = unpack_value(first),
+    finished = list(value = unpack_value(first)),
+    join = join_rows(lapply(first, evaluate_rows)),
+    apply_to_rows(expression[[1L]], evaluate_rows(first), expression[[3L]])
+  )
+}
+
+apply_to_rows <- function(op, rows, f) {
+  index <- rows$index
+  switch(op,
+    take = if (has_items(rows)) {
+      list(items = rows$items[f], index = index[f])
+    } else {
+      list(batch = take_rows(rows$batch, f, length(index)), index = index[f])
+    },
+    map = list(items = call_each(f, items_of(rows), index), index = index),
+    map_batches = list(batch = f(batch_of(rows)), index = index),
+    collate = list(value = f(unmark(rows$items %||% rows$batch))),
+    collate_item = list(value = f(unmark(items_of(rows)[[1L]])))
+  )
+}
+
+fetch_rows <- function(dataset, index, single) {
+  if (if (single) !reads_items(dataset) else reads_batches(dataset)) {
+    return(list(batch = dataset$.getbatch(index), index = index))
+  }
+  list(items = call_each(dataset$.getitem, index, index), index = index)
+}
+
+call_each <- function(f, values, index) {
+  results <- vector("list", length(index))
+  i <- 1L
+  withCallingHandlers(
+    for (i in seq_along(index)) {
+      result <- f(values[[i]])
+      if (!is.null(result)) {
+        results[[i]] <- result
+      }
+    },
+    error = function(e) blame_row(e, index[[i]])
+  )
+  results
+}
+
+has_items <- function(rows) {
+  !is.null(rows$items)
+}
+
+items_of <- function(rows) {
+  rows$items %||% split_batch(rows$batch, length(rows$index))
+}
+
+batch_of <- function(rows) {
+  if (has_items(rows)) collate(rows$items, rows$index) else rows$batch
+}
+
+join_rows <- function(parts) {
+  indices <- lapply(parts, `[[`, "index")
+  index <- unlist(indices)
+  if (any(vapply(parts, has_items, NA))) {
+    return(list(items = do.call(c, lapply(parts, items_of)), index = index))
+  }
+  batches <- lapply(parts, `[[`, "batch")
+  list(batch = bind_batches(batches, lengths(indices)), index = index)
+}
+
+verdicts_on <- function(rows, f) {
+  verdicts <- call_each(f, items_of(rows), rows$index)
+  vapply(seq_along(verdicts), function(i) {
+    verdict <- verdicts[[i]]
+    verdict <- if (is_tensor(verdict)) as.array(verdict) else verdict
+    if (!rlang::is_bool(as.vector(verdict))) {
+      abort_data(
+        "A filter must return TRUE or FALSE, but for row {row} it gave {what}.",
+        row = rows$index[[i]], what = brief_call(verdict)
+      )
+    }
+    verdict[[1L]]
+  }, NA)
+}
+
+# What a loader yields for these rows.
+finish_rows <- function(rows, output, single) {
+  if (is.null(rows$index)) {
+    return(rows$value)
+  }
+  value <- if (single) items_of(rows)[[1L]] else batch_of(rows)
+  # Collation has already copied the tensors in items.
+  shared <- single || !has_items(rows)
+  as_output(value, output == "torch", shared, rows$index, list())
+}
+
+as_output <- function(x, tensors, shared, index, path) {
+  if (is.data.frame(x) || rlang::is_bare_list(x)) {
+    x <- as.list(x)
+    keys <- field_keys(x)
+    for (i in seq_along(x)) {
+      at <- c(path, keys[[i]])
+      x[i] <- list(as_output(x[[i]], tensors, shared, index, at))
+    }
+    return(x)
+  }
+  if (is_tensor(x)) {
+    return(if (shared) own_tensor(x) else x)
+  }
+  x <- unmark(x)
+  if (tensors && is.atomic(x)) as_tensor(x, index, path) else x
+}
+
+field_keys <- function(x) {
+  names(x) %||% seq_along(x)
+}
+
+# Codes carry a class through users' functions, so that they are still known
+# as codes, and shifted back, if they go on to Python. Arithmetic drops it.
+unmark <- function(x) {
+  if (rlang::is_bare_list(x)) {
+    x[] <- lapply(x, unmark)
+  } else if (inherits(x, "twinset_codes")) {
+    oldClass(x) <- NULL
+  }
+  x
+}
+
+#' @export
+Ops.twinset_codes <- function(e1, e2) {
+  e1 <- unmark(e1)
+  if (!missing(e2)) {
+    e2 <- unmark(e2)
+  }
+  NextMethod()
+}
+
+#' @export
+Math.twinset_codes <- function(x, ...) {
+  x <- unmark(x)
+  NextMethod()
+}
+
+#' @export
+`[.twinset_codes` <- function(x, ...) {
+  structure(NextMethod(), class = "twinset_codes")
+}
+
+#' @export
+`[[.twinset_codes` <- `[.twinset_codes`
+
+#' @export
+as.data.frame.twinset_codes <- function(x, ..., nm = deparse1(substitute(x))) {
+  as.data.frame.vector(x, ..., nm = nm)
+}

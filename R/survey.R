@@ -1,0 +1,149 @@
+# Finds all that an R object holds and that its code uses.
+
+# Returns the `values` that were reached, by name; those that are `globals`; and
+# the `packages` and `namespaces` that the code calls. Something that cannot
+# leave this process is an error.
+survey <- function(x) {
+  found <- new.env(parent = emptyenv())
+  found$values <- found$globals <- found$seen <- list()
+  visit(x, "the dataset", found)
+  found
+}
+
+visit <- function(x, name, found) {
+  if (is.atomic(x) && !inherits(x, "connection")) {
+    return()
+  }
+  if (is_torch_pointer(x)) {
+    record(found, name, torch_revision(x))
+  } else if (cannot_travel(x)) {
+    abort_argument(c(
+      "{.field {name}} holds {.obj_type_friendly {x}}, which cannot leave R.",
+      i = "Keep what it is made from, and make it where it is used."
+    ))
+  } else if (is.list(x)) {
+    for (part in unclass(x)) {
+      if (!missing(part)) visit(part, name, found)
+    }
+  } else if (is.function(x) || is.environment(x)) {
+    visit_once(x, name, found)
+  }
+}
+
+cannot_travel <- function(x) {
+  inherits(x, c("connection", "python.builtin.object")) ||
+    typeof(x) == "externalptr"
+}
+
+record <- function(found, name, value) {
+  found$values <- c(found$values, rlang::set_names(list(value), name))
+}
+
+visit_once <- function(x, name, found) {
+  if (any(vapply(found$seen, rlang::is_reference, NA, x))) {
+    return()
+  }
+  found$seen <- c(found$seen, list(x))
+  if (is.function(x)) {
+    visit_function(x, found)
+  } else if (inherits(x, "twinset_handle")) {
+    record(found, name, core_call("revision", x))
+  } else if (!nzchar(environmentName(x))) {
+    visit_environment(x, found)
+  }
+}
+
+visit_environment <- function(env, found) {
+  for (name in setdiff(sort(names(env)), c(".handle", ".class", "clone"))) {
+    value <- if (bindingIsActive(name, env)) {
+      activeBindingFunction(name, env)
+    } else {
+      bound_value(name, env)
+    }
+    record(found, name, value)
+    visit(value, name, found)
+  }
+}
+
+# A function's frame may have an argument that is missing or cannot be computed.
+bound_value <- function(name, env) {
+  tryCatch(get(name, env, inherits = FALSE), error = function(e) NULL)
+}
+
+visit_function <- function(f, found) {
+  env <- environment(f)
+  if (is.null(env) || isNamespace(env)) {
+    return()
+  }
+  used <- names_used(f)
+  found$namespaces <- union(found$namespaces, used$namespaces)
+  for (mode in c("function", "any")) {
+    for (name in used[[mode]]) {
+      visit_name(name, home_of(name, env, mode), found)
+    }
+  }
+}
+
+visit_name <- function(name, home, found) {
+  label <- if (is.null(home)) "base" else environmentName(home)
+  if (startsWith(label, "package:")) {
+    found$packages <- union(found$packages, sub("package:", "", label))
+  } else if (label == "R_GlobalEnv" || !nzchar(label) || label %in% search()) {
+    value <- bound_value(name, home)
+    if (nzchar(label)) {
+      found$globals[name] <- list(value)
+    }
+    record(found, name, value)
+    visit(value, name, found)
+  }
+}
+
+home_of <- function(name, env, mode) {
+  while (!identical(env, emptyenv())) {
+    if (exists(name, env, inherits = FALSE)) {
+      if (mode == "any" || is.function(bound_value(name, env))) {
+        return(env)
+      }
+    }
+    env <- parent.env(env)
+  }
+}
+
+# The free names of a function, by how it uses them. The analysis is slow, and
+# runs before every epoch, so its results are kept.
+names_used <- function(f) {
+  code <- rlang::zap_srcref(call("function", formals(f), body(f)))
+  key <- rlang::hash(code)
+  if (is.null(the$names_used[[key]])) {
+    free <- suppressWarnings(codetools::findGlobals(f, merge = FALSE))
+    all <- all.names(body(f))
+    # `x <- f(x)` reads an outer `x`, although codetools counts it as local.
+    reread <- read_before_set(body(f), names(formals(f)))
+    the$names_used[[key]] <- list(
+      "function" = free$functions,
+      any = union(free$variables, reread),
+      namespaces = all[which(all %in% c("::", ":::")) + 1L]
+    )
+  }
+  the$names_used[[key]]
+}
+
+read_before_set <- function(code, arguments) {
+  known <- arguments
+  reread <- character()
+  walk <- function(x) {
+    if (is.symbol(x)) {
+      reread <<- c(reread, setdiff(as.character(x), c(known, "")))
+    } else if (rlang::is_call(x, c("<-", "=", "for")) && is.symbol(x[[2L]])) {
+      walk(x[[3L]])
+      known <<- c(known, as.character(x[[2L]]))
+      if (length(x) > 3L) walk(x[[4L]])
+    } else if (rlang::is_call(x, c("$", "@"))) {
+      walk(x[[2L]])
+    } else if (is.call(x) && !rlang::is_call(x, c("function", "::", ":::"))) {
+      lapply(as.list(x)[-1L], walk)
+    }
+  }
+  walk(code)
+  unique(reread)
+}

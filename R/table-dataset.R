@@ -1,0 +1,45 @@
+#' A dataset of the rows of a table
+#'
+#' Items and batches are named lists. Columns keep their types: doubles stay
+#' 64-bit as tensors, unless [dataset_select()] stacks them.
+#'
+#' @param data A data frame, or anything that
+#'   [nanoarrow::as_nanoarrow_array_stream()] accepts.
+#' @return A dataset. `table_dataset` is a generator, so it can be inherited.
+#' @examples
+#' table_dataset(iris)[c(1, 51)]
+#' @include view.R dataset.R generator.R state.R
+#' @export
+table_dataset <- dataset(
+  "table_dataset",
+  inherit = view_class(NULL, iterable = FALSE),
+  initialize = function(data) {
+    if (is.data.frame(data)) {
+      self$data <- data
+    } else {
+      self$.adopted <- orphan(import_stream(data))
+    }
+    self$.core()
+  },
+  .core = function() {
+    self$.adopted %||% follow_recipe(self, list("table", self$data))
+  }
+)
+
+import_stream <- function(data) {
+  stream <- tryCatch(
+    nanoarrow::as_nanoarrow_array_stream(data),
+    error = function(e) NULL
+  )
+  if (is.null(stream) || stream$get_schema()$format != "+s") {
+    abort_argument(
+      "{.arg data} must be a table, not {.obj_type_friendly {data}}."
+    )
+  }
+  if (identical(the$host, "parent")) {
+    return(core_call("table", as.data.frame(stream)))
+  }
+  exported <- nanoarrow::nanoarrow_allocate_array_stream()
+  nanoarrow::nanoarrow_pointer_export(stream, exported)
+  core_call("table", nanoarrow::nanoarrow_pointer_addr_chr(exported))
+}

@@ -1,0 +1,38 @@
+#' @keywords internal
+#' @importFrom R6 R6Class
+#' @importFrom rlang %||%
+#' @importFrom utils packageVersion
+"_PACKAGE"
+
+#' @importFrom coro as_iterator
+#' @export
+coro::as_iterator
+
+#' @importFrom coro loop
+#' @export
+coro::loop
+
+#' @importFrom coro yield
+#' @export
+coro::yield
+
+# What belongs to this R process. `.onLoad()` fills it.
+the <- new.env(parent = emptyenv())
+
+.onLoad <- function(libname, pkgname) {
+  # Serialising copies an environment, so only live handles point to this one.
+  the$process <- new.env(parent = emptyenv())
+  the$host <- "r"
+  the$objects <- list()
+  the$free_ids <- integer()
+  the$revisions <- list()
+  the$revision <- 0L
+  the$unseen_bytes <- 0
+  # Under a Python host, reticulate must not even be loaded.
+  setHook(packageEvent("reticulate", "onLoad"), function(...) declare_python())
+  if (isNamespaceLoaded("reticulate")) {
+    declare_python()
+  }
+}
+
+utils::globalVariables(c("self", "private", "super", ".__class__", ".__new__"))

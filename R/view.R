@@ -1,0 +1,115 @@
+# R objects for datasets that the core reads. Each has a `.core()` method that
+# gives the handle, and rebuilds it if need be.
+
+core_rows <- function(self, index, single) {
+  evaluate_rows(core_call("fetch", self$.core(), index, single)[[1L]])
+}
+
+map_view_methods <- function() {
+  list(
+    .getitem = built_in(function(index) {
+      unmark(items_of(core_rows(self, as_one_row(self, index), TRUE))[[1L]])
+    }),
+    .getbatch = built_in(function(index) {
+      unmark(batch_of(core_rows(self, as_core_rows(self, index), FALSE)))
+    }),
+    .length = built_in(function() core_call("length", self$.core()))
+  )
+}
+
+as_core_rows <- function(self, index) {
+  as_rows(index, core_call("length", self$.core()))
+}
+
+as_one_row <- function(self, index) {
+  row <- as_core_rows(self, index)
+  if (length(row) != 1L) {
+    abort_row("{.code .getitem} takes one row, not {length(row)}.")
+  }
+  row
+}
+
+iterable_view_methods <- function() {
+  list(
+    .iter = built_in(function() {
+      core <- self$.core()
+      reader <- core_call("open", core)
+      # The reader borrows the R objects that the handle owns.
+      reader$source <- attach_to(reader, core)
+      function() {
+        work <- if (!is.null(reader)) core_call("read", reader)
+        if (is.null(work)) {
+          reader <<- NULL
+          return(coro::exhausted())
+        }
+        unmark(items_of(evaluate_rows(work[[1L]]))[[1L]])
+      }
+    }),
+    .length = built_in(function() {
+      core_call("length", self$.core()) %||% NA_integer_
+    })
+  )
+}
+
+# The class of core-backed datasets of one kind. `...` has its other members.
+view_class <- function(name, iterable, ..., active = NULL) {
+  methods <- if (iterable) iterable_view_methods() else map_view_methods()
+  root <- if (iterable) iterable_root() else dataset_root()
+  new_class(name, root, c(methods, rlang::list2(...)), NULL, active, topenv())
+}
+
+# Made once, because R6 classes are slow to make.
+plain_view_class <- function(iterable) {
+  key <- if (iterable) "iterable_view" else "map_view"
+  if (is.null(the[[key]])) {
+    the[[key]] <- view_class(
+      NULL, iterable,
+      .core = function() self$.adopted %||% follow_recipe(self, self$.recipe),
+      active = list(indices = function() core_call("indices", self$.core()))
+    )
+  }
+  the[[key]]
+}
+
+# A dataset that the operation `recipe` makes in the core.
+new_view <- function(class, recipe = NULL, adopted = NULL) {
+  holder <- new.env(parent = emptyenv())
+  about <- core_call("about", adopted %||% follow_recipe(holder, recipe))
+  view <- plain_view_class(about$iterable)$new()
+  view$.recipe <- recipe
+  view$.handle <- holder$.handle
+  view$.adopted <- adopted
+  if (!about$iterable && !about$batched) {
+    rm(".getbatch", envir = view)
+  }
+  class(view) <- c(class, class(view))
+  view
+}
+
+adopt_dataset <- function(handle) {
+  new_view("python_dataset", adopted = handle)
+}
+
+# The result of the core's method `verb` on `dataset`.
+apply_verb <- function(dataset, verb, ...) {
+  check_dataset(dataset)
+  arguments <- split_arguments(list(...))
+  recipe <- list("verb", dataset, verb, arguments$positional, arguments$named)
+  new_view(paste0("dataset_", verb), recipe)
+}
+
+# The result of the core's function `name`.
+make_view <- function(class, name, ...) {
+  arguments <- split_arguments(list(...))
+  new_view(class, list("make", name, arguments$positional, arguments$named))
+}
+
+# Names stay as they are, and positions count from 0 in the core.
+as_field <- function(field) {
+  if (is.numeric(field) && !anyNA(field) && all(field >= 1 & field %% 1 == 0)) {
+    field <- as.integer(field) - 1L
+  } else if (!is.character(field) || anyNA(field)) {
+    abort_argument("A field is a name or a position, not {brief_call(field)}.")
+  }
+  if (length(field) == 1L) unname(field) else as.list(unname(field))
+}

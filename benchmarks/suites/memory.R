@@ -1,0 +1,113 @@
+# Shuffled batches of data in memory, in R. The rows for tensors need R torch.
+library(twinset)
+source("timing.R")
+set.seed(1)
+
+ours <- function(dataset, size, output = "torch") {
+  function() dataloader(dataset, size, shuffle = TRUE, output = output)
+}
+
+theirs <- function(dataset, size) {
+  function() torch::dataloader(dataset, size, shuffle = TRUE)
+}
+
+# An epoch must hold each row once. `y` numbers the rows.
+check_rows <- function(make, n) {
+  rows <- unlist(lapply(coro::collect(make()), function(b) as.integer(b$y)))
+  stopifnot(identical(sort(rows), seq_len(n)))
+}
+
+base_loop <- function(x, y, size) {
+  order <- sample.int(length(y))
+  done <- 0L
+  function() {
+    if (done >= length(y)) {
+      return(coro::exhausted())
+    }
+    i <- order[(done + 1L):min(done + size, length(y))]
+    done <<- done + size
+    list(x = x[i, , drop = FALSE], y = y[i])
+  }
+}
+
+as_arrays <- function(x, y) {
+  loaders <- list(
+    twinset = ours(tensor_dataset(x = x, y = y), 256, "array"),
+    "base R" = function() base_loop(x, y, 256L)
+  )
+  lapply(loaders, check_rows, length(y))
+  values <- medians(lapply(loaders, per_batch))
+  report(
+    "R, table as arrays", "µs a batch", values,
+    list("base R", "twinset", ">=", 1)
+  )
+}
+
+as_tensors <- function(name, array, dtype, size, least) {
+  y <- seq_len(nrow(array))
+  tensors <- list(
+    x = torch::torch_tensor(array, dtype = dtype), y = torch::torch_tensor(y)
+  )
+  sources <- list(
+    "from tensors" = do.call(tensor_dataset, tensors),
+    "from arrays" = tensor_dataset(x = array, y = y)
+  )
+  loaders <- lapply(sources, ours, size)
+  loaders$"R torch" <- theirs(do.call(torch::tensor_dataset, tensors), size)
+  lapply(loaders, check_rows, length(y))
+  values <- medians(lapply(loaders, per_batch))
+  targets <- lapply(names(sources), function(x) list("R torch", x, ">=", least))
+  do.call(report, c(list(name, "µs a batch", values), targets))
+}
+
+by_item <- function(x, y) {
+  members <- list(
+    initialize = function() {
+      self$x <- x
+      self$y <- y
+    },
+    .getitem = function(i) list(x = self$x[i, ], y = self$y[i]),
+    .length = function() length(self$y)
+  )
+  values <- medians(list(
+    twinset = per_batch(ours(do.call(dataset, members)(), 256), 200),
+    "R torch" = per_batch(theirs(do.call(torch::dataset, members)(), 256), 200)
+  ))
+  report(
+    "R, table by `.getitem`", "µs a batch", values,
+    list("R torch", "twinset", ">=", 2.5)
+  )
+}
+
+first_batch <- function() {
+  timed <- function(code) {
+    function() {
+      callr::r(args = list(code), function(code) {
+        library(torch)
+        system.time(eval(code))[["elapsed"]]
+      })
+    }
+  }
+  values <- medians(list(
+    twinset = timed(quote({
+      library(twinset)
+      dataloader(tensor_dataset(torch_randn(1000, 32)), 256, TRUE)$peek()
+    })),
+    "importing pyarrow" = timed(quote(reticulate::import("pyarrow")))
+  ))
+  values$later <- values$twinset - values$"importing pyarrow"
+  values$allowed <- 0.5
+  report("R, first batch", "s", values, list("later", "allowed", "<=", 1))
+}
+
+x <- matrix(runif(32e6), ncol = 32)
+as_arrays(x, seq_len(1e6))
+if (requireNamespace("torch", quietly = TRUE)) {
+  as_tensors("R, table as tensors", x, torch::torch_float(), 256, 4)
+  by_item(x, seq_len(1e6))
+  pixels <- array(rep_len(as.raw(0:250), 5e4 * 3072), c(5e4, 3, 32, 32))
+  as_tensors("R, images as tensors", pixels, torch::torch_uint8(), 128, 4)
+  first_batch()
+} else {
+  message("R torch is not installed, so its rows are left out.")
+}

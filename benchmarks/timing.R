@@ -1,0 +1,36 @@
+# The R half of timing.py.
+
+seconds <- function(code) {
+  start <- Sys.time()
+  force(code)
+  as.numeric(Sys.time() - start, units = "secs")
+}
+
+medians <- function(actions, rounds = 5) {
+  results <- replicate(rounds, vapply(actions, function(action) {
+    gc()
+    action()
+  }, 0))
+  as.list(apply(rbind(results), 1, median))
+}
+
+# Microseconds a batch, for an epoch or its first `limit` batches. `make` gives
+# a loader or an iterator.
+per_batch <- function(make, limit = Inf) {
+  function() {
+    count <- 0
+    seconds({
+      next_batch <- coro::as_iterator(make())
+      while (count < limit && !coro::is_exhausted(next_batch())) {
+        count <- count + 1
+      }
+    }) / count * 1e6
+  }
+}
+
+report <- function(workload, unit, values, ...) {
+  row <- list(
+    workload = workload, unit = unit, values = values, targets = list(...)
+  )
+  cat("RESULT", jsonlite::toJSON(row, auto_unbox = TRUE, digits = NA), "\n")
+}

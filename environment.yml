@@ -1,0 +1,43 @@
+name: twinset
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - hatchling
+  - editables
+  - numpy
+  - pyarrow
+  - cloudpickle
+  - pandas
+  - polars
+  - pytorch=*=cpu_generic*
+  - rpy2
+  - tqdm
+  - filelock
+  - lightning
+  - seaweedfs
+  - pytest
+  - pytest-xdist
+  - ruff
+  - mypy
+  - r-base=4.4
+  - r-reticulate
+  - r-nanoarrow
+  - r-r6
+  - r-coro
+  - r-cli
+  - r-rlang
+  - r-jsonlite
+  - r-bit64
+  - r-testthat
+  - r-withr
+  - r-callr
+  - r-lintr
+  - r-roxygen2
+  - r-knitr
+  - r-rmarkdown
+  - r-remotes
+  - r-nycflights13
+  - r-janeaustenr

@@ -1,0 +1,68 @@
+"""Checks of the counts, seeds and row indices that users pass in."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinset.errors import ArgumentError, Row, RowError
+
+Indices = NDArray[np.int64]
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ArgumentError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def checked_seed(seed: Any) -> int:
+    number = whole_number("seed", seed)
+    if number >= 2**64:
+        raise ArgumentError(f"`seed` must be below 2^64, not {number}.")
+    return number
+
+
+def is_single(key: Any) -> bool:
+    """Whether `key` asks for one item rather than for a batch."""
+    return not isinstance(key, slice | range | list | tuple) and getattr(key, "ndim", 0) == 0
+
+
+def one_index(key: Any, length: int) -> int:
+    if isinstance(key, bool) or not hasattr(key, "__index__"):
+        raise RowError(f"An index must be a whole number, not {key!r}.")
+    index = operator.index(key)
+    if not -length <= index < length:
+        raise _out_of_range(index, length)
+    return index % length
+
+
+def many_indices(key: Any, length: int) -> Indices:
+    """Turn a slice, a mask or a sequence of positions into a new array of rows."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(length), dtype=np.int64)
+    given = np.asarray(key)
+    if given.ndim != 1:
+        raise RowError(f"Indices must have one dimension, but their shape is {given.shape}.")
+    if given.size == 0:
+        return np.empty(0, np.int64)
+    if given.dtype == bool:
+        if len(given) != length:
+            raise RowError(f"The mask has {len(given)} entries, but the length is {length}.")
+        return np.flatnonzero(given).astype(np.int64)
+    if given.dtype.kind not in "iu":
+        raise RowError(f"Indices must be whole numbers, not {given.dtype} such as {given[0]}.")
+    low, high = int(given.min()), int(given.max())
+    if low < -length or high >= length:
+        raise _out_of_range(int(given[(given < -length) | (given >= length)][0]), length)
+    rows = given.astype(np.int64)
+    return rows % length if low < 0 else rows
+
+
+def _out_of_range(index: int, length: int) -> RowError:
+    return RowError(
+        "Index {index} is out of range: the length is {length}.", index=Row(index), length=length
+    )

@@ -1,0 +1,78 @@
+"""Exceptions, and the facts in them that each front end spells in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Row(int):
+    """A 0-based position, which a 1-based front end shifts when it shows it."""
+
+
+class Verb(str):
+    """The name of a dataset method, which another front end may call something else."""
+
+
+class Field(tuple[Any, ...]):
+    """The keys that lead to a field. Integer keys are 0-based positions."""
+
+    def spell(self, base: int = 0) -> str:
+        if not self:
+            return "the value"
+        keys = (str(key + base if isinstance(key, int) else key) for key in self)
+        return f"field `{'.'.join(keys)}`"
+
+
+def spell_in_python(fact: Any) -> Any:
+    if isinstance(fact, Field):
+        return fact.spell()
+    return f"`{fact}()`" if isinstance(fact, Verb) else fact
+
+
+class TwinsetError(Exception):
+    """The base of every error that twinset raises.
+
+    With keyword facts, the message is a `str.format` template. Users' text goes in as a fact.
+    """
+
+    def __init__(self, template: str, **facts: Any) -> None:
+        super().__init__(template)
+        self.facts = facts
+
+    def render(self, spell: Callable[[Any], Any]) -> str:
+        template = str(self.args[0])
+        if not self.facts:
+            return template
+        text = template.format(**{name: spell(fact) for name, fact in self.facts.items()})
+        return text[0].upper() + text[1:] if template.startswith("{") else text
+
+    def __str__(self) -> str:
+        return self.render(spell_in_python)
+
+
+class ArgumentError(TwinsetError, ValueError):
+    """An argument is invalid, alone or together with another."""
+
+
+class DataError(TwinsetError, ValueError):
+    """A value cannot be delivered exactly as asked."""
+
+
+class RowError(TwinsetError, IndexError):
+    """An index does not name a row."""
+
+
+class StateError(TwinsetError, ValueError):
+    """A saved state does not fit the loader or dataset that is loading it."""
+
+
+class WorkerError(TwinsetError, RuntimeError):
+    """A helper process could not start, kept dying or timed out."""
+
+
+def blame_row(error: BaseException, row: int) -> None:
+    """Record on a user's exception which row caused it, keeping the exception's type."""
+    if not hasattr(error, "twinset_row"):
+        error.twinset_row = row  # type: ignore[attr-defined]
+        error.add_note(f"While reading row {row}.")

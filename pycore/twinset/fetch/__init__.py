@@ -1,0 +1,1 @@
+"""Turning planned rows into batches, in this process or in workers."""

@@ -1,0 +1,217 @@
+"""A child process in any language, and the socket on which it and its parent trade messages.
+
+The child finds the parent's loopback port and a one-time token in `TWINSET_PARENT`. It connects,
+sends the token, and exits when the socket closes, so it does not outlive a parent that is killed.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import hmac
+import json
+import os
+import secrets
+import select
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from twinset.errors import WorkerError
+
+_HEADER = 8
+_GRACE_SECONDS = 2
+_BOOTSTRAP = (
+    "import importlib, json, os, sys; sys.path[:] = json.loads(os.environ['TWINSET_PATH']); "
+    "importlib.import_module(sys.argv[1]).main()"
+)
+
+_children: weakref.WeakSet[Child] = weakref.WeakSet()
+_is_child = False
+
+
+class ProcessLostError(WorkerError):
+    """The process at the other end is gone."""
+
+
+class Channel:
+    """Length-prefixed messages. One that is cut short, by Ctrl-C for example, ends the channel."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket = connection
+        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        self._selector.register(connection, selectors.EVENT_READ)
+
+    def send(self, *parts: bytes | bytearray | memoryview) -> None:
+        views = [memoryview(part) for part in parts]
+        size = sum(view.nbytes for view in views)
+        pieces = [memoryview(size.to_bytes(_HEADER, "little")), *views]
+        with self._whole_message():
+            for piece in [memoryview(b"".join(pieces))] if size < 2**16 else pieces:
+                self._socket.sendall(piece)
+
+    def wait(self, timeout: float | None) -> bool:
+        """Whether a message, or the end of the channel, has arrived. Safe to interrupt."""
+        return self._socket.fileno() < 0 or bool(self._selector.select(timeout))
+
+    def receive(self) -> bytearray:
+        with self._whole_message():
+            return self._read(int.from_bytes(self._read(_HEADER), "little"))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while len(rest):
+            count = self._socket.recv_into(rest)
+            if not count:
+                raise ConnectionError
+            rest = rest[count:]
+        return data
+
+    @contextlib.contextmanager
+    def _whole_message(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise ProcessLostError("A helper process has ended unexpectedly.") from None
+            raise
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+
+class Child:
+    """Starts `command` at once, and waits for it only when `channel` is first used."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()
+    ) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._token = secrets.token_hex(16).encode()
+        self._channel: Channel | None = None
+        self._owner = os.getpid()
+        parent = f"{self._listener.getsockname()[1]}:{self._token.decode()}"
+        # A session of its own keeps the terminal's Ctrl-C away. Grandchildren stay in it, so that
+        # one signal ends them all.
+        self._leads = not _is_child
+        self.process = subprocess.Popen(
+            command,
+            env={**os.environ, **env, "TWINSET_PARENT": parent},
+            stdin=subprocess.DEVNULL,
+            pass_fds=pass_fds,
+            start_new_session=self._leads,
+        )
+        _children.add(self)
+
+    @property
+    def channel(self) -> Channel:
+        while self._channel is None:
+            if self._listener.fileno() < 0 or self.process.poll() is not None:
+                raise ProcessLostError(f"A helper process {self.fate()} before it connected.")
+            if select.select([self._listener], [], [], 0.05)[0]:
+                self._accept()
+        return self._channel
+
+    def _accept(self) -> None:
+        connection, _ = self._listener.accept()
+        connection.settimeout(5)
+        with contextlib.suppress(OSError), connection.makefile("rb") as stream:
+            header = len(self._token).to_bytes(_HEADER, "little")
+            # The child says nothing more until it is asked, so this reads no further.
+            if hmac.compare_digest(stream.read(_HEADER + len(self._token)), header + self._token):
+                self._channel = Channel(connection)
+                self._listener.close()
+                return
+        connection.close()
+
+    def is_alive(self) -> bool:
+        return self in _children and self.process.poll() is None
+
+    def fate(self) -> str:
+        code = self.process.poll()
+        if code is not None and code < 0:
+            return f"was killed by {signal.Signals(-code).name}"
+        return "ended" if code is None else f"exited with status {code}"
+
+    def hang_up(self) -> None:
+        """Ask the child to exit, without waiting for it."""
+        self._listener.close()
+        if self._channel is not None and os.getpid() == self._owner:
+            self._channel.close()
+
+    def close(self, grace: float = _GRACE_SECONDS) -> None:
+        if os.getpid() != self._owner or self not in _children:
+            return
+        _children.discard(self)
+        self.hang_up()
+        deadline = time.monotonic() + (grace if self._channel else 0)
+        while self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        if self._leads and hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+        _remove_openmp_file(self.process.pid)
+
+
+def _remove_openmp_file(pid: int) -> None:
+    """LLVM's OpenMP runtime, which numpy may load, removes this file only on an orderly exit."""
+    for file in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
+        with contextlib.suppress(OSError):
+            file.unlink()
+
+
+def python_child(module: str, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> Child:
+    """A Python that runs `module.main()`. It never imports the user's main script."""
+    path = json.dumps([os.path.abspath(entry) for entry in sys.path])
+    command = [sys.executable, "-c", _BOOTSTRAP, module]
+    return Child(command, {**env, "TWINSET_PATH": path}, pass_fds)
+
+
+def connect_to_parent() -> Channel:
+    global _is_child
+    _is_child = True
+    port, token = os.environ.pop("TWINSET_PARENT").split(":")
+    try:
+        channel = Channel(socket.create_connection(("127.0.0.1", int(port))))
+    except ConnectionError:
+        sys.exit()
+    channel.send(token.encode())
+    return channel
+
+
+def is_child() -> bool:
+    return _is_child
+
+
+def leave() -> NoReturn:
+    """End this child and its own children now, even if its main thread is stuck."""
+    close_children(grace=0.5)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    _remove_openmp_file(os.getpid())
+    os._exit(0)
+
+
+@atexit.register
+def close_children(grace: float = _GRACE_SECONDS) -> None:
+    children = list(_children)
+    for child in children:
+        child.hang_up()
+    for child in children:
+        child.close(grace)

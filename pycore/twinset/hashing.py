@@ -1,0 +1,37 @@
+"""The integer hash behind every order and seed. Changing it changes users' saved orders."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def _scramble(x: Any) -> Any:
+    """SplitMix64's finaliser, for a Python integer or an array of uint64."""
+    x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _MASK
+    return x ^ (x >> 31)
+
+
+def derive(*parts: int) -> int:
+    """One 64-bit key from several integers. Their order matters."""
+    key = 0
+    for part in parts:
+        key = _scramble((key + (part + 1) * _GOLDEN) & _MASK) ^ (key >> 1)
+    return key
+
+
+def hash_each(key: int, values: NDArray[Any]) -> NDArray[np.uint64]:
+    """An independent 64-bit number for each value."""
+    hashed: NDArray[np.uint64] = _scramble(values.astype(np.uint64) * _GOLDEN + np.uint64(key))
+    return hashed
+
+
+def uniform_each(key: int, values: NDArray[Any]) -> NDArray[np.float64]:
+    """An independent number in [0, 1) for each value."""
+    return (hash_each(key, values) >> 11).astype(np.float64) * 2.0**-53

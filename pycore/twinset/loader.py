@@ -1,0 +1,295 @@
+"""The loader, which joins a plan, a fetch and an output, and remembers where it stands."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from twinset.arguments import checked_seed, whole_number
+from twinset.dataset import Dataset
+from twinset.errors import ArgumentError, RowError
+from twinset.fetch.job import Job, Run
+from twinset.fetch.parallel import run_stream, run_tasks
+from twinset.fetch.pool import Pool
+from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, Output, pin
+from twinset.plan import ranks
+from twinset.plan.choose import choose_plan
+from twinset.plan.identity import identify
+from twinset.plan.indexed import IndexedPlan
+from twinset.plan.progress import Progress, from_state, read_state, to_state, write_state
+from twinset.plan.share import Share
+from twinset.plan.streamed import StreamedPlan
+from twinset.plan.task import Cursor, Task
+from twinset.sources.foreign import as_dataset
+
+
+class DataLoader:
+    """Batches of a dataset, in an order that a seed fixes and a saved state resumes.
+
+    The arguments up to `in_order` are torch's. `multiprocessing_context`, `pin_memory_device` and
+    `in_order` have no effect: workers are always fresh processes, and batches always come in order.
+
+    Args:
+        seed: Fixes the order and the random numbers of the dataset's code. By default it is drawn
+            at first need from `generator`, from torch's generator for tensors, or from numpy's.
+        order: "sequential" or "random", for which `shuffle` is short.
+        rank, world_size: This process's place in a job. By default, its place in torch's group.
+        even_ranks: Whether all ranks must get the same number of batches.
+        output: "torch", "numpy" or "arrow".
+
+    >>> loader = ts.DataLoader(ts.TensorDataset(np.arange(5)), 2, shuffle=True, seed=1)
+    >>> sorted(int(row) for (rows,) in loader for row in rows), loader.epoch
+    ([0, 1, 2, 3, 4], 1)
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = False,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = True,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        order: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        even_ranks: bool = True,
+        output: str | Output = "torch",
+    ) -> None:
+        if batch_sampler is not None and (batch_size not in (1, None) or drop_last):
+            raise ArgumentError(
+                "`batch_sampler` makes the batches: omit `batch_size`, `drop_last`."
+            )
+        if not isinstance(output, Output) and output not in OUTPUTS:
+            raise ArgumentError(f"`output` must be one of {list(OUTPUTS)}, not {output!r}.")
+        if not isinstance(timeout, int | float) or timeout < 0:
+            raise ArgumentError(f"`timeout` must be a number of seconds, not {timeout!r}.")
+        self.dataset = dataset
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        self.sampler, self.batch_sampler = sampler, batch_sampler
+        self.num_workers = whole_number("num_workers", num_workers)
+        self.collate_fn, self.worker_init_fn = collate_fn, worker_init_fn
+        self.pin_memory, self.drop_last, self.timeout = pin_memory, drop_last, timeout
+        self.generator, self.persistent_workers = generator, persistent_workers
+        self.prefetch_factor = whole_number("prefetch_factor", prefetch_factor or 2, 1)
+        self._ranks, self._even_ranks = (rank, world_size), even_ranks
+        self._asked_seed = None if seed is None else checked_seed(seed)
+
+        made = output if isinstance(output, Output) else OUTPUTS[output]()
+        made.collate, made.single = collate_fn, batch_size is None and batch_sampler is None
+        data = as_dataset(dataset)
+        source, stages = (data, []) if isinstance(data, Dataset) else data._stages()
+        self._job = Job(source, stages, made)
+        merged = 0 if collate_fn is not None or made.single or num_workers else made.merged_bytes
+        self._plan = choose_plan(source, shuffle, order, sampler, batch_sampler, merged)
+        self._share()
+
+        self._progress = Progress(seed=self._asked_seed)
+        #: Stands for the pass that the progress follows.
+        self._newest: object = None
+        self._pool: Pool | None = None
+        self._peeked: tuple[Any, Iterator[Task]] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return _Pass(self)
+
+    def __len__(self) -> int:
+        count = self._plan.count(self._share())
+        if count is None:
+            raise TypeError("The loader has no length, because its dataset or sampler has none.")
+        return count
+
+    def __repr__(self) -> str:
+        epoch, position, _ = self._progress.cursor
+        return (
+            f"<DataLoader: batch size {self.batch_size}, {self._plan.name} order, "
+            f"epoch {epoch}, position {position:,}>\n{self._job.source!r}"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes on from here, as if it had loaded this loader's state."""
+        progress = Progress(self._progress.cursor, True, self._seed_if_needed())
+        return vars(self) | {"_progress": progress, "_newest": None, "_pool": None, "_peeked": None}
+
+    def __enter__(self) -> DataLoader:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers. Another pass starts them again."""
+        self._peeked = None
+        if self._pool is not None:
+            self._pool.close()
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs are behind."""
+        return self._progress.cursor[0]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass run `epoch`. A loaded position is kept if it lies in that epoch."""
+        self._progress.set_epoch(whole_number("epoch", epoch))
+        self._newest = None
+
+    def peek(self) -> Any:
+        """The batch that a new pass would start with. The loader does not move."""
+        return self._deliver(self._peek_run())[0]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's position, as a few JSON-safe values that either language can load."""
+        self._seed_if_needed()
+        return to_state(self._progress, self._about())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass finish the epoch in which `state` was saved."""
+        progress = from_state(state, self._about(), self._asked_seed)
+        progress.cursor = self._plan.settle(progress.cursor, self._share())
+        self._progress, self._newest = progress, None
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Write `state_dict()` to a JSON file, atomically."""
+        write_state(self.state_dict(), path)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Load a file from `save_state()`."""
+        self.load_state_dict(read_state(path))
+
+    def _about(self) -> dict[str, Any]:
+        source = self._job.source
+        if isinstance(source, Dataset):
+            return {"order": self._plan.name, "rows": len(source), "data": identify(source)}
+        # The length of an iterable that splits itself differs from rank to rank.
+        alike = source._splits_by_rank() is False or self._share().world_size == 1
+        return {"order": self._plan.name, "rows": source._length() if alike else None}
+
+    def _share(self) -> Share:
+        """Worked out anew each time, since a process group may start after the loader is made."""
+        rank, world_size = ranks.resolve(*self._ranks)
+        if self._job.output.single and world_size > 1 and self._even_ranks and not self.drop_last:
+            raise ArgumentError(
+                "Without batches, rows that are left over cannot be spread evenly over the ranks. "
+                "Set `drop_last`, or turn `even_ranks` off."
+            )
+        return Share(self.batch_size or 1, self.drop_last, rank, world_size, self._even_ranks)
+
+    def _seed_if_needed(self) -> int | None:
+        source = self._job.source
+        pure = isinstance(source, Dataset) and source._pure and self.collate_fn is None
+        if self._progress.seed is None and (self._plan.seeded or not pure):
+            world_size = self._share().world_size
+            draw = self._job.output.draw_seed if self.generator is None else self._draw_own_seed
+            self._progress.seed = ranks.agreed_seed(world_size, draw) if world_size > 1 else draw()
+        return self._progress.seed
+
+    def _draw_own_seed(self) -> int:
+        return int(sys.modules["torch"].randint(SEED_LIMIT, (), generator=self.generator))
+
+    def _runs(self, start: Cursor, peeking: bool = False) -> Iterator[Run]:
+        """The prepared batches from `start` to the end of its epoch."""
+        place = (start, self._seed_if_needed() or 0, self._share())
+        if not self.num_workers:
+            return self._job.run_all(self._tasks(place, peeking))
+        self._pool = self._pool or Pool(
+            self.num_workers, self.prefetch_factor, self.timeout or None
+        )
+        self._pool.load(self._job, self.worker_init_fn, place[1])
+        if type(self._plan) is StreamedPlan and not self._plan.needs_peers(place[2]):
+            spread = bool(self._job.stages) or self.collate_fn is not None
+            return run_stream(self._pool, *place, spread)
+        return run_tasks(self._pool, self._tasks(place, peeking))
+
+    def _tasks(self, place: tuple[Cursor, int, Share], peeking: bool) -> Iterator[Task]:
+        peeked, self._peeked = self._peeked, None
+        tasks = peeked[1] if peeked and peeked[0] == place else self._plan.tasks(*place)
+        if not peeking or isinstance(self._plan, IndexedPlan):
+            return tasks
+        # Some iterables can be read only once, so what a peek reads is kept for the next pass.
+        first = list(itertools.islice(tasks, 1))
+        self._peeked = (place, itertools.chain(first, tasks))
+        return iter(copy.deepcopy(first))
+
+    def _peek_run(self) -> Run:
+        for run in self._runs(self._progress.next_start(), peeking=True):
+            return run
+        raise RowError("The loader has no batch to show.")
+
+    def _deliver(self, run: Run) -> list[Any]:
+        output = self._job.output
+        assert isinstance(output, NumpyOutput)
+        batches = output.deliver(run[0], len(run[1]))
+        torch = sys.modules.get("torch")
+        if self.pin_memory and torch is not None and torch.cuda.is_available():
+            return [pin(batch) for batch in batches]
+        return batches
+
+
+class _Pass:
+    """One epoch. After an error or an interrupt, it goes on with the batch that was due."""
+
+    __slots__ = ("_batches", "_cursor", "_cursors", "_done", "_loader", "_runs", "_token")
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader = loader
+        self._token = object()
+        self._cursor: Cursor | None = None
+        self._runs: Iterator[Run] | None = None
+        self._batches: list[Any] = []
+        self._cursors: list[Cursor] = []
+        self._done = False
+
+    def __iter__(self) -> _Pass:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        if not self._batches:
+            self._refill()
+        self._cursor = cursor = self._cursors.pop()
+        loader = self._loader
+        if loader._newest is self._token:
+            loader._progress.cursor = cursor
+        return self._batches.pop()
+
+    def _refill(self) -> None:
+        loader = self._loader
+        start = self._cursor or loader._progress.next_start()
+        # Only the batch that ends an epoch leaves the cursor at position 0.
+        self._done = self._done or (self._cursor is not None and not start[1])
+        runs, self._runs = self._runs, None
+        run = None
+        if not self._done:
+            runs = runs or loader._runs(start)
+            run = next(runs, None)
+        if run is not None:
+            self._batches, self._cursors = loader._deliver(run)[::-1], run[1][::-1]
+            self._runs = runs
+        if self._cursor is None and not self._done:
+            loader._newest, loader._progress.loaded = self._token, False
+        if run is None:
+            if not self._done and loader._newest is self._token:
+                loader._progress.cursor = (start[0] + 1, 0, None)
+            self._done = True
+            if not loader.persistent_workers:
+                loader.close()
+            raise StopIteration

@@ -1,0 +1,163 @@
+"""The last step: rows as torch tensors, numpy arrays or Arrow record batches."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import ArgumentError
+from twinset.randomness import seed_globals
+from twinset.transform import presented_items
+from twinset.values.arrow import to_record_batch
+from twinset.values.column import Column, as_column, duplicate, is_tensor
+from twinset.values.present import for_tensor, present_leaf
+from twinset.values.rows import Rows
+from twinset.values.tree import Path, map_leaves, unzip
+
+#: Drawn seeds stay below this, so that every language holds them exactly.
+SEED_LIMIT = 2**48
+
+
+class Output(ABC):
+    """Makes what the user receives. `prepare` may run in a worker, and the rest never does."""
+
+    #: The user's `collate_fn`, which replaces both the collation and the conversion.
+    collate: Any = None
+    #: Whether the loader yields items rather than batches.
+    single = False
+    #: Batches are read as one up to about this size, which stays in the processor's cache.
+    merged_bytes = 2**20
+
+    @abstractmethod
+    def prepare(self, rows: Rows, n: int) -> Any:
+        """All the work on `n` equal batches that does not need the user's process."""
+
+    @abstractmethod
+    def draw_seed(self) -> int:
+        """A seed from the generator that the user of this output would have seeded."""
+
+
+class NumpyOutput(Output):
+    def prepare(self, rows: Rows, n: int) -> Any:
+        if self.collate is not None:
+            items = presented_items(rows)
+            seed_globals()
+            with _outside_torch_worker():
+                return self.collate(items[0] if self.single else items)
+        if self.single:
+            return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
+        return self._prepare_tree(rows.batch(), rows.index)
+
+    def _prepare_tree(self, tree: Any, index: Indices) -> Any:
+        return map_leaves(lambda leaf, path: self._prepare_leaf(leaf, path, index), tree)
+
+    def _prepare_leaf(self, leaf: Any, path: Path, index: Indices) -> Any:
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "UT":
+            return leaf.tolist()
+        return present_leaf(as_column(leaf) if is_tensor(leaf) else leaf, path, index)
+
+    def deliver(self, prepared: Any, n: int) -> list[Any]:
+        """The `n` batches in what `prepare` made."""
+        if self.collate is not None:
+            return [prepared]
+
+        def cut(leaf: Any, path: Path) -> list[Any]:
+            if n == 1:
+                return self._finish([leaf])
+            size = len(leaf) // n
+            return self._finish([leaf[start : start + size] for start in range(0, n * size, size)])
+
+        batches: list[Any] = unzip(cut, prepared, n)
+        return batches
+
+    def _finish(self, pieces: list[Any]) -> list[Any]:
+        return pieces
+
+    def draw_seed(self) -> int:
+        return int(np.random.randint(SEED_LIMIT, dtype=np.int64))
+
+
+class TorchOutput(NumpyOutput):
+    def __init__(self) -> None:
+        try:
+            importlib.import_module("torch")
+        except ImportError as error:
+            raise ArgumentError(
+                'The default output needs PyTorch. Run `pip install torch`, or pass output="numpy".'
+            ) from error
+
+    def _prepare_leaf(self, leaf: Any, path: Path, index: Indices) -> Any:
+        if is_tensor(leaf):
+            return leaf
+        if isinstance(leaf, Column) and leaf.kind.untyped and not (self.single and leaf.missing):
+            leaf = for_tensor(leaf, path, index)
+        return super()._prepare_leaf(leaf, path, index)
+
+    def _finish(self, pieces: list[Any]) -> list[Any]:
+        first = pieces[0]
+        if type(first) is np.ndarray and first.dtype.kind in "biufc" and first.dtype.isnative:
+            return list(map(sys.modules["torch"].from_numpy, pieces))
+        return [_to_tensors(piece) for piece in pieces]
+
+    def draw_seed(self) -> int:
+        return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
+
+
+def _to_tensors(value: Any) -> Any:
+    if isinstance(value, list):
+        nested = any(not isinstance(cell, str) for cell in value)
+        return [_to_tensors(cell) for cell in value] if nested else value
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        return sys.modules["torch"].from_numpy(np.asarray(value, value.dtype.newbyteorder("=")))
+    return value
+
+
+class ArrowOutput(NumpyOutput):
+    def prepare(self, rows: Rows, n: int) -> Any:
+        return to_record_batch(rows.batch()) if self.collate is None else super().prepare(rows, n)
+
+    def deliver(self, prepared: pa.RecordBatch, n: int) -> list[Any]:
+        if n == 1:
+            return [prepared]
+        size = len(prepared) // n
+        return [prepared.slice(start, size) for start in range(0, n * size, size)]
+
+
+OUTPUTS: dict[str, Callable[[], NumpyOutput]] = {
+    "torch": TorchOutput,
+    "numpy": NumpyOutput,
+    "arrow": ArrowOutput,
+}
+
+
+def pin(batch: Any) -> Any:
+    """A batch with its tensors in page-locked memory."""
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    if isinstance(batch, list):
+        return [pin(value) for value in batch]
+    if isinstance(batch, tuple | Mapping):
+        return map_leaves(lambda leaf, _: pin(leaf), batch)
+    return batch
+
+
+@contextmanager
+def _outside_torch_worker() -> Iterator[None]:
+    """Inside a worker, torch's `default_collate` would put each batch in a /dev/shm file."""
+    module: Any = sys.modules.get("torch.utils.data._utils.worker")
+    info = getattr(module, "_worker_info", None)
+    if info is not None:
+        module._worker_info = None
+    try:
+        yield
+    finally:
+        if info is not None:
+            module._worker_info = info

@@ -1,0 +1,1 @@
+"""Which rows make up which batch, on which rank, and where a pass stands."""

@@ -1,0 +1,64 @@
+"""The plan for a map-style dataset in an order that can be computed at any position."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import numpy as np
+
+from twinset.dataset import Dataset
+from twinset.errors import StateError
+from twinset.hashing import derive
+from twinset.plan.order import Order
+from twinset.plan.share import Share
+from twinset.plan.task import Cursor, Plan, Task
+
+#: Positions are turned into rows this many at a time, which spreads numpy's call overhead.
+_BLOCK = 2**15
+_MERGED_BATCHES = 64
+
+
+class IndexedPlan(Plan):
+    def __init__(self, dataset: Dataset, order: Order, merged_bytes: int) -> None:
+        self.dataset, self.order, self._merged_bytes = dataset, order, merged_bytes
+        self.name, self.seeded = order.name, order.seeded
+        order.length(len(dataset))
+
+    def count(self, share: Share) -> int:
+        return share.count(self.order.length(len(self.dataset)))
+
+    def settle(self, cursor: Cursor, share: Share) -> Cursor:
+        epoch, position, _ = cursor
+        length = self.order.length(len(self.dataset))
+        if position > length:
+            raise StateError(f"The state is at position {position}, but an epoch has {length}.")
+        return (epoch + 1, 0, None) if position and not share.step(length - position) else cursor
+
+    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+        epoch, position, _ = start
+        key = derive(seed, epoch)
+        length = self.order.length(len(self.dataset))
+        rows_at = self.order.epoch(len(self.dataset), key)
+        size, full, first = share.batch_size, share.full, share.rank * share.batch_size
+        merged = self._batches_per_task(size)
+        per_block = max(1, _BLOCK // (size * merged)) * merged
+        while steps := min(share.regular_steps(length - position), per_block):
+            starts = position + first + full * np.arange(steps)
+            block = rows_at((starts[:, None] + np.arange(size)).reshape(-1))
+            for step in range(0, steps, merged):
+                rows = block[step * size : (step + merged) * size]
+                ends = range(position + full, position + len(rows) // size * full + 1, full)
+                yield Task(rows, derive(key, position + first), [(epoch, e, None) for e in ends])
+                position = ends[-1]
+        while step := share.step(length - position):
+            low, high = (position + edge for edge in share.span(step))
+            position += step
+            cursor = (epoch, position, None) if share.step(length - position) else None
+            rows = rows_at(np.arange(low, high))
+            yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)])
+
+    def _batches_per_task(self, batch_size: int) -> int:
+        if not (self._merged_bytes and self.dataset._pure):
+            return 1
+        fitting = self._merged_bytes // (batch_size * self.dataset._row_bytes())
+        return max(1, min(fitting, _MERGED_BATCHES))

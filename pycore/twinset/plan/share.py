@@ -1,0 +1,60 @@
+"""How an epoch's positions are cut into steps, and each step among the ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from twinset.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Share:
+    """A step is `batch_size * world_size` consecutive positions, of which a rank gets one run."""
+
+    batch_size: int
+    drop_last: bool = False
+    rank: int = 0
+    world_size: int = 1
+    #: Whether every rank must get a batch in every step.
+    even: bool = True
+
+    @property
+    def full(self) -> int:
+        return self.batch_size * self.world_size
+
+    def step(self, remaining: int) -> int:
+        """The size of the next step, or 0 if this rank's epoch is over."""
+        if remaining < self.full:
+            if self.drop_last or remaining == 0:
+                return 0
+            if remaining >= self.world_size:
+                return remaining
+            if self.even:
+                raise ArgumentError(
+                    f"{remaining} rows are left for {self.world_size} ranks, so some rank would "
+                    "get no batch. Use fewer ranks, `drop_last` or turn `even_ranks` off."
+                )
+            return remaining if self.rank < remaining else 0
+        leftover = remaining - self.full
+        if self.even and not self.drop_last and 0 < leftover < self.world_size:
+            # Too few for a step of their own: lend them rows, or with none to lend, take them in.
+            return remaining - self.world_size if self.batch_size > 1 else remaining
+        return self.full
+
+    def regular_steps(self, remaining: int) -> int:
+        """A number of steps that are certainly full and not the last."""
+        return max(0, remaining // self.full - 1)
+
+    def span(self, step: int) -> tuple[int, int]:
+        """This rank's run within a step."""
+        size, extra = divmod(step, self.world_size)
+        start = self.rank * size + min(self.rank, extra)
+        return start, start + size + (self.rank < extra)
+
+    def count(self, positions: int) -> int:
+        """How many batches this rank gets."""
+        steps = self.regular_steps(positions)
+        remaining = positions - steps * self.full
+        while step := self.step(remaining):
+            steps, remaining = steps + 1, remaining - step
+        return steps

@@ -1,0 +1,45 @@
+"""What a plan hands to the fetch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from twinset.arguments import Indices
+from twinset.plan.share import Share
+from twinset.values.rows import Rows
+
+#: The epoch, the position in it over all ranks, and for a stream, JSON text that finds it again.
+#: A plain tuple, because one is made for every batch.
+Cursor = tuple[int, int, str | None]
+
+
+@dataclass(slots=True)
+class Task:
+    """One batch, or several of equal size that may be read as one."""
+
+    #: The rows to fetch, or those that a stream has already read.
+    rows: Indices | Rows
+    #: Seeds the random numbers of users' code.
+    key: int
+    #: Where the pass stands after each batch.
+    cursors: list[Cursor]
+
+
+class Plan(ABC):
+    #: Names the order in a saved state.
+    name: str
+    seeded: bool
+
+    @abstractmethod
+    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+        """The rest of `start`'s epoch. The last cursor is the start of the next epoch."""
+
+    @abstractmethod
+    def count(self, share: Share) -> int | None:
+        """How many batches an epoch has, if that is known."""
+
+    def settle(self, cursor: Cursor, share: Share) -> Cursor:
+        """Check a loaded cursor, and move it to the next epoch if nothing of its own is left."""
+        return cursor

@@ -1,0 +1,89 @@
+"""Gives users' code its own random numbers while it loads a batch.
+
+The global generators are seeded from the batch's key and put back afterwards. So a batch is the
+same in any process, and the training loop's stream never notices the loader. Seeding costs more
+than a gather, so a scope does it only once some code calls `seed_globals()`.
+"""
+
+from __future__ import annotations
+
+import random
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from twinset.hashing import derive
+
+_active: ContextVar[Scope | None] = ContextVar("twinset_scope", default=None)
+
+
+class Scope:
+    """A private random stream. With `lasting`, each entry goes on where the last one stopped."""
+
+    def __init__(self, key: int, lasting: bool = False) -> None:
+        self.key = key
+        self.lasting = lasting
+        self._seeds_given = 0
+        self._outer: tuple[Any, ...] | None = None
+        self._inner: tuple[Any, ...] | None = None
+
+    def __enter__(self) -> Scope:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.reset(self._token)
+        if self._outer is not None:
+            if self.lasting:
+                self._inner = _capture()
+            _restore(self._outer)
+            self._outer = None
+
+    def seed_globals(self) -> None:
+        if self._outer is not None:
+            return
+        self._outer = _capture()
+        if self._inner is not None:
+            _restore(self._inner)
+            return
+        random.seed(self.key)
+        np.random.set_bit_generator(np.random.PCG64(derive(self.key, -1)))
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(derive(self.key, -2))
+
+    def next_seed(self) -> int:
+        self._seeds_given += 1
+        return derive(self.key, self._seeds_given)
+
+
+def active_scope() -> Scope | None:
+    """The scope of the batch being loaded, from which code in another language takes seeds."""
+    return _active.get()
+
+
+def seed_globals() -> None:
+    """Call this before running users' Python code. Outside a loader it does nothing."""
+    if scope := _active.get():
+        scope.seed_globals()
+
+
+def _capture() -> tuple[Any, ...]:
+    torch = sys.modules.get("torch")
+    return (
+        random.getstate(),
+        np.random.get_bit_generator(),
+        np.random.get_state(legacy=False),
+        torch.default_generator.get_state() if torch else None,
+    )
+
+
+def _restore(states: tuple[Any, ...]) -> None:
+    python, bit_generator, numpy, torch = states
+    random.setstate(python)
+    np.random.set_bit_generator(bit_generator)
+    if numpy["has_gauss"]:  # The only part of numpy's state that is not in its bit generator.
+        np.random.set_state(numpy)
+    if torch is not None:
+        sys.modules["torch"].default_generator.set_state(torch)

@@ -1,0 +1,92 @@
+"""Users' functions, as the views and the loader apply them to rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinset.errors import ArgumentError, DataError, Row, blame_row
+from twinset.randomness import seed_globals
+from twinset.values.column import duplicate, is_tensor
+from twinset.values.present import call_keeping_kinds, present
+from twinset.values.rows import Columns, Items, Rows
+from twinset.values.tree import map_leaves
+
+
+class Transform(ABC):
+    """A user's function. A bridge subclasses this to run a function of another language."""
+
+    @abstractmethod
+    def on_items(self, rows: Rows) -> Rows:
+        """Call it on each item."""
+
+    @abstractmethod
+    def on_batch(self, rows: Rows) -> Rows:
+        """Call it once, on the batch."""
+
+    @abstractmethod
+    def keeps(self, rows: Rows) -> NDArray[np.bool_]:
+        """Call it on each item, as a filter."""
+
+
+class PythonTransform(Transform):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def on_items(self, rows: Rows) -> Rows:
+        def call(position: int) -> Any:
+            # A getitem often returns views of its source, which the function may write to.
+            item = map_leaves(duplicate, items[position])
+            return call_keeping_kinds(self.function, item, rows.index[position : position + 1])
+
+        items = rows.items()
+        return Items(call_each(call, range(len(items)), rows.index.tolist()), rows.index)
+
+    def on_batch(self, rows: Rows) -> Rows:
+        batch = rows.batch()
+        seed_globals()
+        return Columns.from_user(call_keeping_kinds(self.function, batch, rows.index), rows.index)
+
+    def keeps(self, rows: Rows) -> NDArray[np.bool_]:
+        verdicts = call_each(self.function, presented_items(rows), rows.index.tolist())
+        for row, verdict in zip(rows.index, verdicts, strict=True):
+            if is_tensor(verdict) and verdict.numel() == 1:
+                verdict = verdict.item()
+            if not isinstance(verdict, bool | np.bool_):
+                raise DataError(
+                    "A filter must return True or False, but for row {row} it returned {verdict}.",
+                    row=Row(row),
+                    verdict=repr(verdict),
+                )
+        return np.array([bool(verdict) for verdict in verdicts], bool)
+
+
+def as_transform(function: Any) -> Transform:
+    if isinstance(function, Transform):
+        return function
+    if not callable(function):
+        raise ArgumentError(f"Expected a function, not {type(function).__name__}.")
+    return PythonTransform(function)
+
+
+def presented_items(rows: Rows) -> list[Any]:
+    if type(rows) is Items and rows.from_user:
+        return rows.values
+    return [present(item, row) for item, row in zip(rows.items(), rows.index[:, None], strict=True)]
+
+
+def call_each(function: Callable[[Any], Any], values: Iterable[Any], rows: list[int]) -> list[Any]:
+    """Run a user's function on each value. An exception gains the row that raised it."""
+    seed_globals()
+    results: list[Any] = []
+    try:
+        for value in values:
+            results.append(function(value))
+    except Exception as error:
+        blame_row(error, rows[len(results)])
+        raise
+    return results

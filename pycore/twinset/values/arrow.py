@@ -1,0 +1,149 @@
+"""Leaves to and from Arrow. A column's kind travels in its field's metadata."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.errors import DataError, Field
+from twinset.values.column import PLAIN, Column, Kind, as_column
+from twinset.values.tree import Path, branches
+
+_KIND_KEY = b"twinset.kind"
+
+
+def is_number(arrow_type: pa.DataType) -> bool:
+    types = pa.types
+    return any(test(arrow_type) for test in (types.is_integer, types.is_floating, types.is_boolean))
+
+
+def is_ragged(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type))
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
+
+
+def kind_of(field: pa.Field) -> Kind:
+    stored = (field.metadata or {}).get(_KIND_KEY)
+    return Kind(**json.loads(stored)) if stored else PLAIN
+
+
+def with_kind(field: pa.Field, kind: Kind) -> pa.Field:
+    stored = {"codes": kind.codes, "untyped": kind.untyped, "origin": kind.origin}
+    if not any(stored.values()):
+        return field.remove_metadata()
+    return field.with_metadata({_KIND_KEY: json.dumps(stored)})
+
+
+def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Any:
+    """The leaf for an Arrow array, or the branch for a struct. Numbers may share its memory."""
+    arrow_type = array.type
+    if pa.types.is_struct(arrow_type):
+        children = zip(arrow_type, array.flatten(), strict=True)
+        return {field.name: from_arrow(child, kind_of(field)) for field, child in children}
+    if pa.types.is_dictionary(arrow_type):
+        if array.dictionary.null_count:
+            array = array.dictionary_decode().dictionary_encode()
+        levels = tuple(array.dictionary.to_pylist())
+        kind = replace(kind, codes=True, levels=levels, ordered=arrow_type.ordered)
+        array = array.indices
+    numbers = _numbers(array)
+    if numbers is None:
+        return array if kind == PLAIN else Column(array, None, kind)
+    values, missing = numbers
+    return values if missing is None and kind == PLAIN else Column(values, missing, kind)
+
+
+def _numbers(array: pa.Array) -> tuple[Any, Any] | None:
+    """The values and the mask of an array of numbers or of fixed-size blocks of numbers."""
+    arrow_type = array.type
+    if isinstance(arrow_type, pa.FixedShapeTensorType):
+        flat = _numbers(array.storage)
+        order = arrow_type.permutation or range(len(arrow_type.shape))
+        axes, shape = (0, *(axis + 1 for axis in order)), (len(array), *arrow_type.shape)
+        if flat is None:
+            return None
+        values, missing = (p if p is None else p.reshape(shape).transpose(axes) for p in flat)
+        return values, missing
+    if pa.types.is_fixed_size_list(arrow_type):
+        size = arrow_type.list_size
+        inner = _numbers(array.values.slice(array.offset * size, len(array) * size))
+        if inner is None:
+            return None
+        shape = (len(array), size, *inner[0].shape[1:])
+        missing = None if inner[1] is None else inner[1].reshape(shape)
+        if array.null_count:
+            missing = np.zeros(shape, bool) if missing is None else missing
+            missing[_null_mask(array)] = True
+        return inner[0].reshape(shape), missing
+    if not is_number(arrow_type):
+        return None
+    if not array.null_count:
+        return array.to_numpy(zero_copy_only=False), None
+    if pa.types.is_floating(arrow_type):
+        return array.to_numpy(zero_copy_only=False), _null_mask(array)
+    filled = array.fill_null(False if pa.types.is_boolean(arrow_type) else 0)
+    return filled.to_numpy(zero_copy_only=False), _null_mask(array)
+
+
+def _null_mask(array: pa.Array) -> Any:
+    return array.is_null().to_numpy(zero_copy_only=False)
+
+
+def to_record_batch(batch: Any) -> pa.RecordBatch:
+    """A batch as one Arrow column for each field. Positional fields are named "0", "1", ..."""
+    named = batch._asdict() if hasattr(batch, "_asdict") else branches(batch)
+    struct = to_arrow({0: batch} if named is None else named, "", ())[1]
+    return pa.RecordBatch.from_struct_array(struct)
+
+
+def to_arrow(node: Any, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
+    children = branches(node)
+    if children is not None:
+        pairs = [to_arrow(child, str(key), (*path, key)) for key, child in children.items()]
+        array = pa.StructArray.from_arrays([a for _, a in pairs], fields=[f for f, _ in pairs])
+        return pa.field(name, array.type), array
+    column = as_column(node)
+    try:
+        array = _leaf_to_arrow(column)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise DataError(
+            "{field} has no Arrow form: {cause}", field=Field(path), cause=error
+        ) from error
+    return with_kind(pa.field(name, array.type), column.kind), array
+
+
+def _leaf_to_arrow(column: Column) -> pa.Array:
+    values = column.values
+    if isinstance(values, pa.Array):
+        return values
+    if isinstance(values, list):
+        return pa.array([_cell(value) for value in values])
+    if not isinstance(values, np.ndarray) or values.ndim == 0:
+        raise TypeError("it has no batch dimension.")
+    mask = None if column.missing is None else column.missing.reshape(-1)
+    array = pa.array(values.reshape(-1), mask=mask)
+    if column.kind.levels is not None:
+        levels = pa.array(column.kind.levels, None if column.kind.levels else pa.string())
+        array = pa.DictionaryArray.from_arrays(array, levels, ordered=column.kind.ordered)
+    for size in reversed(values.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array
+
+
+def _cell(value: Any) -> Any:
+    """One row of a list leaf, in a form whose type Arrow can infer."""
+    column = as_column(value)
+    if not isinstance(column.values, np.ndarray | np.generic | pa.Array):
+        return column.values
+    if isinstance(column.values, pa.Array):
+        return column.values.to_pylist()
+    if column.missing is None and column.values.ndim <= 1:
+        return column.values[()]
+    return np.ma.MaskedArray(column.values, column.mask()).tolist()

@@ -1,0 +1,207 @@
+"""Items into a batch, and a batch into items."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import DataError, Field, Row
+from twinset.values import exact
+from twinset.values.arrow import from_arrow
+from twinset.values.column import Column, as_column, is_array, is_tensor, row_count
+from twinset.values.tree import Path, branches, rebuild, unzip
+
+_NUMBER = (bool, int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64)
+
+
+def collate(items: Sequence[Any], index: Indices, path: Path = ()) -> Any:
+    """Stack items field by field. `index` has their rows, for messages."""
+    if not items:
+        return []
+    first = items[0]
+    if isinstance(first, list):
+        return _collate_lists(items, index, path)
+    if branches(first) is None:
+        return _stack(items, index, path)
+    named = isinstance(first, Mapping)
+    for position, item in enumerate(items):
+        if named:
+            same = isinstance(item, dict | Mapping) and item.keys() == first.keys()
+        else:
+            same = isinstance(item, tuple | list) and len(item) == len(first)
+        if not same:
+            raise _unequal(path, index, (0, position), _layout(first), _layout(item))
+    keys = first.keys() if named else range(len(first))
+    return rebuild(first, [collate([i[key] for i in items], index, (*path, key)) for key in keys])
+
+
+def _collate_lists(items: Sequence[Any], index: Indices, path: Path) -> Any:
+    """A list of numbers is a vector, a list of text stays as it is, any other holds fields."""
+    if not all(isinstance(item, list) for item in items):
+        return list(items)
+    values = [value for item in items for value in item]
+    types = set(map(type, values))
+    numbers = all(issubclass(t, (*_NUMBER, type(None))) for t in types)
+    if str in types and types <= {str, type(None)}:
+        return [list(item) for item in items]
+    if not numbers and types != {list}:
+        return collate([tuple(item) for item in items], index, path)
+    width = len(items[0])
+    for position, item in enumerate(items):
+        if len(item) != width:
+            shapes = f"shape {(width,)}", f"shape {(len(item),)}"
+            raise _unequal(path, index, (0, position), *shapes)
+    flat = collate(values, np.repeat(index, width), path) if width else np.empty(0)
+    if not isinstance(flat, np.ndarray | Column):
+        return list(items)
+    column = as_column(flat)
+    shape = (len(items), width, *column.values.shape[1:])
+    if column.missing is None:
+        return column.values.reshape(shape)
+    return Column(column.values.reshape(shape), column.missing.reshape(shape))
+
+
+def _stack(values: Sequence[Any], index: Indices, path: Path) -> Any:
+    types = set(map(type, values))
+    if type(None) in types and len(types) > 1:
+        return _stack_with_gaps(values, index, path)
+    if Column in types or np.ma.MaskedArray in types:
+        return _stack_columns([as_column(value) for value in values], index, path)
+    if all(issubclass(t, datetime.date | datetime.timedelta) for t in types) and len(types) == 1:
+        return pa.array(values)
+    first = values[0]
+    if len(types) == 1 and is_tensor(first):
+        _check_shapes(values, index, path)
+        if len({value.dtype for value in values}) == 1:
+            return sys.modules["torch"].stack(list(values))
+    elif types == {int}:
+        return _integers(values, index, path)
+    elif len(types) == 1 and isinstance(first, _NUMBER):
+        return np.array(values)
+    if not all(isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value) for value in values):
+        if any(is_array(value) or branches(value) is not None for value in values):
+            layouts = [_layout(value) for value in values]
+            other = next((i for i, layout in enumerate(layouts) if layout != layouts[0]), 0)
+            if other:
+                raise _unequal(path, index, (0, other), layouts[0], layouts[other])
+        return list(values)
+    arrays = [np.asarray(as_column(value).values) for value in values]
+    _check_shapes(arrays, index, path)
+    dtypes = {array.dtype for array in arrays}
+    if len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes):
+        common = np.result_type(*dtypes)
+        arrays = [exact.cast(a, common, path, index[i : i + 1]) for i, a in enumerate(arrays)]
+    return np.array(arrays)
+
+
+def _integers(values: Sequence[int], index: Indices, path: Path) -> Any:
+    try:
+        return np.array(values, np.int64)
+    except OverflowError:
+        position = next(i for i, value in enumerate(values) if not -(2**63) <= value < 2**63)
+        raise DataError(
+            "{field} holds {value} in row {row}, which int64 cannot hold.",
+            field=Field(path),
+            value=values[position],
+            row=Row(index[position]),
+        ) from None
+
+
+def _stack_with_gaps(values: Sequence[Any], index: Indices, path: Path) -> Any:
+    gaps = np.array([value is None for value in values])
+    model = values[int(gaps.argmin())]
+    if isinstance(model, datetime.date | datetime.timedelta):
+        return pa.array(values)
+    stacked = _stack([model if value is None else value for value in values], index, path)
+    if isinstance(stacked, list):
+        return list(values)
+    column = as_column(stacked)
+    missing = column.mask()
+    missing[gaps] = True
+    return Column(column.values, missing, column.kind)
+
+
+def _stack_columns(columns: list[Column], index: Indices, path: Path) -> Any:
+    kind = columns[0].kind
+    for position, column in enumerate(columns):
+        if column.kind is not kind and column.kind.levels != kind.levels:
+            both = (f"the levels {list(k.levels or ())}" for k in (kind, column.kind))
+            raise _unequal(path, index, (0, position), *both)
+    values = _stack([column.values for column in columns], index, path)
+    if not isinstance(values, np.ndarray) or all(column.missing is None for column in columns):
+        return Column(values, None, kind)
+    shape = values.shape[1:]
+    masks = [np.zeros(shape, bool) if c.missing is None else c.missing for c in columns]
+    return Column(values, np.array(masks), kind)
+
+
+def _check_shapes(arrays: Sequence[Any], index: Indices, path: Path) -> None:
+    shape = arrays[0].shape
+    for position, array in enumerate(arrays):
+        if array.shape != shape:
+            shapes = f"shape {tuple(shape)}", f"shape {tuple(array.shape)}"
+            raise _unequal(path, index, (0, position), *shapes)
+
+
+def _layout(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"the fields {list(value)}"
+    if isinstance(value, tuple):
+        return f"{len(value)} unnamed fields"
+    return f"type {type(value).__name__}"
+
+
+def _unequal(path: Path, index: Indices, positions: tuple[int, int], a: str, b: str) -> DataError:
+    return DataError(
+        "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
+        field=Field(path),
+        a=a,
+        b=b,
+        first=Row(index[positions[0]]),
+        second=Row(index[positions[1]]),
+    )
+
+
+def check_rows(leaf: Any, n: int, path: Path) -> None:
+    count = row_count(leaf)
+    if count != n:
+        raise DataError(
+            "{field} has {has}, but the batch has {n} rows.",
+            field=Field(path),
+            has="no batch dimension" if count is None else f"{count} rows",
+            n=n,
+        )
+
+
+def uncollate(batch: Any, n: int) -> list[Any]:
+    """The `n` items of a batch. Their arrays are views of the batch's."""
+
+    def cells(leaf: Any, path: Path) -> list[Any]:
+        check_rows(leaf, n, path)
+        values = leaf.values if isinstance(leaf, Column) else leaf
+        if isinstance(values, pa.Array):
+            return arrow_cells(values)
+        return [leaf[row] for row in range(n)] if isinstance(leaf, Column) else list(leaf)
+
+    items: list[Any] = unzip(cells, batch, n)
+    return items
+
+
+def arrow_cells(array: pa.Array) -> list[Any]:
+    """One Python value for each row. A list of numbers becomes an array."""
+    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+        flat = from_arrow(array.values)
+        if isinstance(flat, np.ndarray | Column) and as_column(flat).missing is None:
+            edges = array.offsets.to_numpy().tolist()
+            valid = array.is_valid().to_pylist()
+            numbers = as_column(flat).values
+            spans = zip(edges, edges[1:], valid, strict=False)
+            return [numbers[start:stop].copy() if ok else None for start, stop, ok in spans]
+    cells: list[Any] = array.to_pylist()
+    return cells

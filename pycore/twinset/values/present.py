@@ -1,0 +1,109 @@
+"""Leaves as Python users see them: numpy arrays, scalars and lists."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import DataError, Field, Verb
+from twinset.values import exact
+from twinset.values.collate import arrow_cells
+from twinset.values.column import PLAIN, TORCH, Column, Kind
+from twinset.values.tree import Path, leaves, map_leaves
+
+
+def dense(column: Column, path: Path, index: Indices | None) -> Any:
+    """The numbers of a column without their mask: NaN where a float is missing."""
+    values = column.values
+    if not isinstance(values, np.ndarray | np.generic):
+        return values
+    if column.missing is not None and column.missing.any():
+        if values.dtype.kind not in "fc":
+            raise DataError(
+                "{field} is missing in row {row}, and an array of {type} has no missing value. "
+                "Use {drop} or {fill}.",
+                field=Field(path),
+                row=exact.first_row(column.missing, index),
+                type="codes" if column.kind.codes else values.dtype,
+                drop=Verb("drop_missing"),
+                fill=Verb("fill_missing"),
+            )
+        values = np.where(column.missing, values.dtype.type(np.nan), values)[()]
+    return values.astype(np.int64, copy=False) if column.kind.codes else values
+
+
+def for_tensor(column: Column, path: Path, index: Indices | None) -> Any:
+    """Like `dense`, in the type that the column has as a tensor."""
+    values = dense(column, path, index)
+    if column.kind.untyped and isinstance(values, np.ndarray | np.generic):
+        target = {"f": np.float32, "i": np.int64, "c": np.complex64}.get(values.dtype.kind)
+        if target is np.complex64:
+            return values.astype(target)
+        if target is not None:
+            return exact.cast(np.asarray(values), target, path, index)
+    return values
+
+
+def present_leaf(leaf: Any, path: Path, index: Indices | None) -> Any:
+    if isinstance(leaf, Column):
+        values = leaf.values
+        if isinstance(values, np.generic) and leaf.missing and values.dtype.kind not in "fc":
+            return None
+        leaf = dense(leaf, path, index)
+    if isinstance(leaf, pa.Array):
+        naive = pa.types.is_timestamp(leaf.type) and leaf.type.tz is None
+        if naive or pa.types.is_date(leaf.type) or pa.types.is_duration(leaf.type):
+            return leaf.to_numpy(zero_copy_only=False, writable=True)
+        return arrow_cells(leaf)
+    if isinstance(leaf, list) and any(isinstance(v, Column | tuple | dict) for v in leaf):
+        rows = [None] * len(leaf) if index is None or len(index) != len(leaf) else index[:, None]
+        return [present(value, row, path) for value, row in zip(leaf, rows, strict=True)]
+    return leaf
+
+
+def present(tree: Any, index: Indices | None, path: Path = ()) -> Any:
+    """An item or a batch for Python code. What began as a torch tensor is one again."""
+
+    def show(leaf: Any, path: Path) -> Any:
+        shown = present_leaf(leaf, path, index)
+        if isinstance(leaf, Column) and leaf.kind == TORCH and "torch" in sys.modules:
+            return shown if shown is None else sys.modules["torch"].as_tensor(shown)
+        return shown
+
+    return map_leaves(show, tree, path)
+
+
+def call_keeping_kinds(function: Callable[[Any], Any], tree: Any, index: Indices) -> Any:
+    """Call a user's function. A field that it passes on keeps its kind and its missing values."""
+    shown = present(tree, index)
+    # Holding the shown values here keeps their ids from being reused.
+    originals = {
+        id(value): (value, leaf)
+        for (_, leaf), (_, value) in zip(leaves(tree), leaves(shown), strict=True)
+        if isinstance(leaf, Column) and leaf.kind != TORCH and _is_numeric(value)
+    }
+    result = function(shown)
+    if not originals:
+        return result
+
+    def restore(value: Any, path: Path) -> Any:
+        if id(value) not in originals:
+            return value
+        column = originals[id(value)][1]
+        kind: Kind = column.kind
+        # Only floats can be shown with missing values, and the function may have filled them.
+        floats = column.missing is not None and value.dtype.kind == "f"
+        missing = column.missing & np.isnan(value) if floats else None
+        return value if missing is None and kind == PLAIN else Column(value, missing, kind)
+
+    return map_leaves(restore, result)
+
+
+def _is_numeric(value: Any) -> bool:
+    # numpy's two boolean scalars are singletons, so their ids say nothing about where they are from.
+    return isinstance(value, np.number | np.ndarray)

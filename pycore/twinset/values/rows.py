@@ -1,0 +1,135 @@
+"""Fetched rows, kept in the form they came in until another form is needed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import DataError
+from twinset.values import column
+from twinset.values.arrow import from_arrow
+from twinset.values.collate import check_rows, collate, uncollate
+from twinset.values.tree import Path, branches, map_leaves, rebuild
+
+
+class Rows(ABC):
+    """Some rows of a dataset. `index` numbers them as their source does, for messages."""
+
+    index: Indices
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @abstractmethod
+    def items(self) -> list[Any]:
+        """One tree for each row."""
+
+    @abstractmethod
+    def batch(self) -> Any:
+        """One tree of columns, which the caller owns."""
+
+    @abstractmethod
+    def take(self, positions: Indices) -> Rows:
+        """The rows at `positions`."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> Rows:
+        """Rows of this class, one part after another."""
+        return Items([item for part in parts for item in part.items()], joined_index(parts))
+
+
+class Items(Rows):
+    """Separate items. With `from_user`, they are just what a user's code returned."""
+
+    def __init__(self, values: list[Any], index: Indices, from_user: bool = False) -> None:
+        self.values = values
+        self.index = index
+        self.from_user = from_user
+
+    def items(self) -> list[Any]:
+        return self.values
+
+    def batch(self) -> Any:
+        return collate(self.values, self.index)
+
+    def take(self, positions: Indices) -> Rows:
+        return Items(column.take(self.values, positions), self.index[positions], self.from_user)
+
+
+class Columns(Rows):
+    """A batch whose arrays nothing else refers to."""
+
+    def __init__(self, tree: Any, index: Indices) -> None:
+        self.tree = tree
+        self.index = index
+
+    @classmethod
+    def from_user(cls, batch: Any, index: Indices) -> Columns:
+        """Copy what a user's code returned: it may be a view of the source or a reused buffer."""
+        if isinstance(batch, list) and batch and holds_fields(batch, len(index)):
+            batch = tuple(batch)
+        return cls(map_leaves(_own, batch), index)
+
+    def items(self) -> list[Any]:
+        return uncollate(self.tree, len(self))
+
+    def batch(self) -> Any:
+        return self.tree
+
+    def take(self, positions: Indices) -> Rows:
+        def take(leaf: Any, path: Path) -> Any:
+            check_rows(leaf, len(self), path)
+            return column.take(leaf, positions)
+
+        return Columns(map_leaves(take, self.tree), self.index[positions])
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> Rows:
+        return Columns(join_batches([part.tree for part in parts]), joined_index(parts))
+
+
+def holds_fields(values: Sequence[Any], n: int) -> bool:
+    """Whether a sequence in a batch of `n` rows holds fields, rather than one value a row."""
+    return len(values) != n or all(column.row_count(value) == n for value in values)
+
+
+def _own(leaf: Any, path: Path) -> Any:
+    if isinstance(leaf, pa.Table | pa.RecordBatch):
+        leaf = leaf.to_struct_array()
+    elif hasattr(leaf, "__arrow_c_stream__") and not isinstance(leaf, pa.ChunkedArray):
+        leaf = pa.chunked_array(leaf)
+    if isinstance(leaf, pa.ChunkedArray):
+        leaf = leaf.combine_chunks()
+    if isinstance(leaf, pa.Array):
+        return map_leaves(column.duplicate, from_arrow(leaf))
+    return column.duplicate(leaf)
+
+
+def joined_index(parts: Sequence[Rows]) -> Indices:
+    return np.concatenate([part.index for part in parts])
+
+
+def join_rows(parts: Sequence[Rows]) -> Rows:
+    """Any rows, one part after another."""
+    if len(parts) == 1:
+        return parts[0]
+    same_class = len({type(part) for part in parts}) == 1
+    return type(parts[0]).join(parts) if same_class else Rows.join(parts)
+
+
+def join_batches(batches: Sequence[Any], path: Path = ()) -> Any:
+    children = [branches(batch) for batch in batches]
+    layouts = [None if child is None else set(child) for child in children]
+    for child, layout in zip(children, layouts, strict=True):
+        if layout != layouts[0]:
+            a, b = (list(keys or ()) for keys in (children[0], child))
+            raise DataError(f"The parts have different fields: {a} and {b}.")
+    if children[0] is None:
+        return column.join(batches, path)
+    joined = [join_batches([b[key] for b in batches], (*path, key)) for key in children[0]]
+    return rebuild(batches[0], joined)

@@ -1,0 +1,1 @@
+"""Immutable, lazy views of other datasets."""

@@ -1,0 +1,83 @@
+"""Marks a field as codes, which each language counts in its own base."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import ArgumentError, DataError, Field
+from twinset.values import exact
+from twinset.values.arrow import from_arrow, is_ragged, to_arrow
+from twinset.values.column import Column, Kind, as_column, describe
+from twinset.values.rows import Columns, Rows
+from twinset.values.tree import Path, field_of, key_of, map_leaves
+from twinset.verbs import Key
+from twinset.views.stage import Stage
+
+CODES = Kind(codes=True)
+
+
+class AsIndex(Stage):
+    def __init__(self, field: Key, base: int) -> None:
+        if isinstance(base, bool) or base not in (0, 1):
+            raise ArgumentError(f"`base` must be 0 or 1, not {base!r}.")
+        self.field = field
+        self.base = base
+
+    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+        if not isinstance(self.field, str):
+            return None
+        return self if self.field in fields else _Unchanged()
+
+    def __call__(self, rows: Rows) -> Rows:
+        batch = rows.batch()
+        field_of(batch, self.field)
+        key = key_of(batch, self.field)
+
+        def mark(leaf: Any, path: Path) -> Any:
+            return self._codes(leaf, path, rows.index) if path[0] == key else leaf
+
+        return Columns(map_leaves(mark, batch), rows.index)
+
+    def _codes(self, leaf: Any, path: Path, index: Indices) -> Column:
+        column = as_column(to_arrow(leaf, "", path)[1] if isinstance(leaf, list) else leaf)
+        values = column.values
+        if column.kind.codes:
+            return column
+        if isinstance(values, pa.Array) and is_ragged(values.type):
+            lengths = np.asarray(values.value_lengths().fill_null(0))
+            flat = self._codes(from_arrow(values.flatten()), path, np.repeat(index, lengths))
+            offsets = np.concatenate([[0], np.cumsum(lengths)])
+            numbers = pa.array(flat.values, mask=flat.missing)
+            lists = pa.LargeListArray.from_arrays(offsets, numbers, mask=values.is_null())
+            return Column(lists, None, CODES)
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
+            raise DataError(
+                "{field} is {type}, but codes are whole numbers.",
+                field=Field(path),
+                type=describe(leaf),
+            )
+        if column.missing is not None:
+            values = np.where(column.missing, values.dtype.type(self.base), values)
+        codes = exact.cast(values, np.int64, path, index)
+        if (below := codes < self.base).any():
+            raise DataError(
+                "{field} holds {value} in row {row}, but its codes start at {base}.",
+                field=Field(path),
+                value=codes[below][0],
+                row=exact.first_row(below, index),
+                base=self.base,
+            )
+        return Column(codes - self.base, column.missing, CODES)
+
+
+class _Unchanged(Stage):
+    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+        return self
+
+    def __call__(self, rows: Rows) -> Rows:
+        return rows

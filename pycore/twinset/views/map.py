@@ -1,0 +1,27 @@
+"""A user's function on each item or on each batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from twinset.transform import as_transform
+from twinset.values.rows import Rows
+from twinset.views.stage import Stage
+
+
+class MapItems(Stage):
+    pure = False
+    batched = False
+
+    def __init__(self, function: Any) -> None:
+        self.transform = as_transform(function)
+
+    def __call__(self, rows: Rows) -> Rows:
+        return self.transform.on_items(rows)
+
+
+class MapBatches(MapItems):
+    batched = True
+
+    def __call__(self, rows: Rows) -> Rows:
+        return self.transform.on_batch(rows)

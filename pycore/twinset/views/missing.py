@@ -1,0 +1,120 @@
+"""Dropping and filling missing values. NaN counts as missing here, as it does in R and pandas."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from twinset.dataset import Dataset
+from twinset.errors import ArgumentError, DataError, Field
+from twinset.values import exact
+from twinset.values.arrow import is_text
+from twinset.values.column import PLAIN, Column, as_column
+from twinset.values.rows import Columns, Rows
+from twinset.values.tree import Path, field_of, key_of, leaves, map_leaves
+from twinset.verbs import Key
+from twinset.views.filter import Test
+from twinset.views.stage import Stage
+
+
+def _gaps(column: Column) -> NDArray[np.bool_]:
+    values = column.values
+    if isinstance(values, pa.Array):
+        return np.asarray(values.is_null())
+    if isinstance(values, list):
+        return np.array([value is None for value in values], bool)
+    if values.dtype.kind in "fcmM":
+        return np.asarray(column.mask() | np.isnan(values))
+    return column.mask()
+
+
+class Complete(Test):
+    def __init__(self, fields: Sequence[Key]) -> None:
+        self.fields = fields
+
+    def over(self, dataset: Dataset) -> Dataset:
+        return dataset._project(self.fields) if self.fields else dataset
+
+    def __call__(self, rows: Rows) -> NDArray[np.bool_]:
+        batch = rows.batch()
+        chosen = tuple(field_of(batch, key) for key in self.fields) or batch
+        complete = np.ones(len(rows), bool)
+        for _, leaf in leaves(chosen):
+            gaps = _gaps(as_column(leaf))
+            complete &= ~gaps.any(axis=tuple(range(1, gaps.ndim)))
+        return complete
+
+
+class FillMissing(Stage):
+    """One value fills the fields of its own sort, numbers or text. A mapping names its fields."""
+
+    def __init__(self, value: Any) -> None:
+        for fill in value.values() if isinstance(value, Mapping) else [value]:
+            if fill is None or np.ndim(fill):
+                raise ArgumentError(f"A fill value must be one value, not {fill!r}.")
+        self.value = value
+
+    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+        if not isinstance(self.value, Mapping):
+            return self
+        if not all(isinstance(key, str) for key in [*fields, *self.value]):
+            return None
+        narrow = copy.copy(self)
+        narrow.value = {key: fill for key, fill in self.value.items() if key in fields}
+        return narrow
+
+    def __call__(self, rows: Rows) -> Rows:
+        batch = rows.batch()
+        named = isinstance(self.value, Mapping)
+        for key in self.value if named else ():
+            field_of(batch, key)
+        fills = {key_of(batch, key): fill for key, fill in self.value.items()} if named else {}
+
+        def fill(leaf: Any, path: Path) -> Any:
+            value = fills.get(path[0] if path else None) if named else self.value
+            column = as_column(leaf)
+            if value is None or not (named or _suits(column, value)):
+                return leaf
+            gaps = _gaps(column)
+            return _filled(column, gaps, value, path) if named or gaps.any() else leaf
+
+        return Columns(map_leaves(fill, batch), rows.index)
+
+
+def _suits(column: Column, value: Any) -> bool:
+    values = column.values
+    if column.kind.levels is not None:
+        return value in column.kind.levels
+    if isinstance(values, np.ndarray):
+        return values.dtype.kind in "biuf" and isinstance(value, int | float | np.number)
+    if isinstance(values, list) or is_text(values.type):
+        return isinstance(value, str)
+    return bool(pa.scalar(value).type.id == values.type.id)
+
+
+def _filled(column: Column, gaps: NDArray[np.bool_], value: Any, path: Path) -> Any:
+    values, kind = column.values, column.kind
+    try:
+        if isinstance(values, list):
+            return [value if cell is None else cell for cell in values]
+        if isinstance(values, pa.Array):
+            filled = values.fill_null(pa.scalar(value, values.type))
+        else:
+            number = np.array(value if kind.levels is None else kind.levels.index(value))
+            if number.dtype.kind not in "biuf":
+                raise TypeError
+            filled = np.where(gaps, exact.cast(number, values.dtype, path, None), values)
+    except (ValueError, TypeError):
+        holds = getattr(values, "dtype", None) or values.type
+        raise DataError(
+            "Cannot fill {field} with {value!r}: it holds {holds}.",
+            field=Field(path),
+            value=value,
+            holds=holds if kind.levels is None else f"the levels {list(kind.levels)}",
+        ) from None
+    return filled if kind == PLAIN else Column(filled, None, kind)

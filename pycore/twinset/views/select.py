@@ -1,0 +1,88 @@
+"""Choosing fields, and stacking columns into matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from twinset.arguments import Indices
+from twinset.dataset import Dataset
+from twinset.errors import ArgumentError, DataError, Field, Verb
+from twinset.values import exact
+from twinset.values.column import Column, Kind, as_column, describe
+from twinset.values.rows import Columns, Rows
+from twinset.values.tree import field_of, rebuild
+from twinset.verbs import Key
+from twinset.views.packed import Packed
+from twinset.views.stage import Stage
+
+
+class Select(Stage):
+    def __init__(
+        self, fields: tuple[Any, ...], named: Mapping[str, Any], dtype: DTypeLike | None
+    ) -> None:
+        if bool(fields) == bool(named):
+            raise ArgumentError("Select at least one field, and name either all of them or none.")
+        self.layout = fields or dict(named)
+        self.choices = [
+            choice if isinstance(choice, str | int) else list(choice)
+            for choice in fields or named.values()
+        ]
+        if [] in self.choices:
+            raise ArgumentError("Cannot stack an empty list of columns.")
+        try:
+            self.dtype = np.dtype(np.float32 if dtype is None else dtype)
+        except TypeError:
+            self.dtype = np.dtype(object)
+        if self.dtype.kind not in "biuf":
+            raise ArgumentError(f'`dtype` must be a numeric type such as "float64", not {dtype!r}.')
+
+    def view(self, dataset: Dataset) -> Dataset:
+        stacks = any(isinstance(choice, list) and len(choice) > 1 for choice in self.choices)
+        return Packed(dataset, self) if stacks and dataset._resident else super().view(dataset)
+
+    def over(self, dataset: Dataset) -> Dataset:
+        groups = [choice if isinstance(choice, list) else [choice] for choice in self.choices]
+        return dataset._project([key for group in groups for key in group])
+
+    def __call__(self, rows: Rows) -> Rows:
+        batch = rows.batch()
+        chosen = [
+            self._stack(batch, key, rows.index) if isinstance(key, list) else field_of(batch, key)
+            for key in self.choices
+        ]
+        return Columns(rebuild(self.layout, chosen), rows.index)
+
+    def _stack(self, batch: Any, keys: Sequence[Key], index: Indices) -> Any:
+        columns = [as_column(field_of(batch, key)) for key in keys]
+        codes = [column.kind.codes for column in columns]
+        if any(codes) and (not all(codes) or self.dtype.kind not in "iu"):
+            # A matrix has one base, and numbers that differ by language would train two models.
+            raise DataError(
+                "{field} holds codes, which count from 0 in Python and from 1 in R. Give it a field "
+                "of its own in {select}, or stack only codes, with an integer `dtype`.",
+                field=Field((keys[codes.index(True)],)),
+                select=Verb("select"),
+            )
+        blocks = [self._block(c, key, index) for c, key in zip(columns, keys, strict=True)]
+        matrix = np.concatenate(blocks, axis=1)
+        if all(column.missing is None for column in columns):
+            return Column(matrix, None, Kind(codes=True)) if any(codes) else matrix
+        masks = [c.mask().reshape(block.shape) for c, block in zip(columns, blocks, strict=True)]
+        return Column(matrix, np.concatenate(masks, axis=1), Kind(codes=any(codes)))
+
+    def _block(self, column: Column, key: Key, index: Indices) -> Any:
+        values = column.values
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or values.ndim > 2:
+            raise DataError(
+                "Cannot stack {field}: it is {type}, not a column of numbers.",
+                field=Field((key,)),
+                type=describe(column),
+            )
+        if column.missing is not None:
+            values = np.where(column.missing, values.dtype.type(0), values)
+        values = exact.cast(values, self.dtype, (key,), index)
+        return values[:, None] if values.ndim == 1 else values

@@ -1,0 +1,125 @@
+"""Views that change each row on its own, for both kinds of dataset."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinset.arguments import Indices
+from twinset.dataset import BuiltIn, Dataset
+from twinset.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.values.rows import Rows
+from twinset.verbs import Key
+
+
+class Stage(ABC):
+    """A step from rows to as many rows."""
+
+    #: Whether it runs no user's code.
+    pure = True
+    #: Whether it gives a batch, rather than separate items.
+    batched = True
+
+    @abstractmethod
+    def __call__(self, rows: Rows) -> Rows: ...
+
+    def view(self, dataset: Dataset) -> Dataset:
+        return Staged(dataset, self)
+
+    def over(self, dataset: Dataset) -> Dataset:
+        """What to read from `dataset`, which may be less than all its fields."""
+        return dataset
+
+    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+        """This stage for a batch of only `fields`, or None if it needs more."""
+        return None
+
+
+class Staged(BuiltIn):
+    def __init__(self, dataset: Dataset, stage: Stage) -> None:
+        self.dataset = dataset
+        self._stage = stage
+        self._input = stage.over(dataset)
+        if self._gathers_purely:
+            # An unknown field or a wrong type shows now, rather than at the first batch.
+            self._gather(np.empty(0, np.int64), False)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def _gather(self, indices: Indices, single: bool) -> Rows:
+        return self._stage(self._input._fetch(indices, single and not self._stage.batched))
+
+    @property
+    def _gathers_purely(self) -> bool:
+        return self._stage.pure and self.dataset._pure
+
+    @property
+    def _gathers_batches(self) -> bool:
+        return self._stage.batched
+
+    @property
+    def _resident(self) -> bool:
+        return self._pure and self.dataset._resident
+
+    def _project(self, fields: Sequence[Key]) -> Dataset:
+        stage = self._stage.narrowed(fields)
+        return self if stage is None else Staged(self.dataset._project(fields), stage)
+
+    def _sample(self, indices: Indices) -> tuple[object, Indices]:
+        return self.dataset._sample(indices)
+
+
+class IterableView(BuiltInIterable):
+    """The base of views of one iterable."""
+
+    dataset: IterableDataset
+
+    def _splits_by_rank(self) -> bool | None:
+        return self.dataset._splits_by_rank()
+
+    def _is_whole_in_torch_workers(self) -> bool:
+        source = self.dataset
+        return isinstance(source, BuiltInIterable) and source._is_whole_in_torch_workers()
+
+
+class ReaderView(Reader):
+    """The base of readers that hold no rows, so that their position is their source's."""
+
+    def __init__(self, source: Reader) -> None:
+        self.source = source
+        self.stateful = source.stateful
+
+    def state(self) -> str | None:
+        return self.source.state()
+
+    def close(self) -> None:
+        self.source.close()
+
+
+class StagedIterable(IterableView):
+    def __init__(self, dataset: IterableDataset, stage: Stage) -> None:
+        self.dataset = dataset
+        self._stage = stage
+
+    def _open(self, epoch: int | None, state: str | None) -> Reader:
+        return _StagedReader(self.dataset._open(epoch, state), self._stage)
+
+    def _length(self) -> int | None:
+        return self.dataset._length()
+
+    def _stages(self) -> tuple[IterableDataset, list[Stage]]:
+        source, stages = self.dataset._stages()
+        return source, [*stages, self._stage]
+
+
+class _StagedReader(ReaderView):
+    def __init__(self, source: Reader, stage: Stage) -> None:
+        super().__init__(source)
+        self._stage = stage
+
+    def read(self, n: int) -> Rows:
+        rows = self.source.read(n)
+        return self._stage(rows) if len(rows) else rows

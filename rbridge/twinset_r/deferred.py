@@ -1,0 +1,115 @@
+"""Rows that R has yet to compute, and R functions that add to the work.
+
+Fetching from an R dataset only writes down what to do, and so does each R function after it. R
+does it all in one go when the rows are needed. If R code is what needs them, they are never
+converted. `R/rows.R` evaluates these expressions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinset.arguments import Indices
+from twinset.randomness import active_scope
+from twinset.transform import Transform
+from twinset.values.rows import Columns, Rows, joined_index
+from twinset.values.tree import map_leaves
+from twinset_r import from_r, transports
+from twinset_r.reference import Reference
+from twinset_r.session import Session
+from twinset_r.to_r import Converter, positions
+
+
+def next_seed() -> int | None:
+    """The seed for R's next piece of work on the current batch."""
+    scope = active_scope()
+    return None if scope is None else scope.next_seed() >> 33
+
+
+class InR(Rows):
+    def __init__(
+        self, session: Session, expression: tuple[Any, ...], index: Indices, *keep: Any
+    ) -> None:
+        self.session, self.expression, self.index = session, expression, index
+        # The expression names R objects, which live only as long as their references.
+        self._keep = keep
+
+    @classmethod
+    def of(cls, rows: Rows, session: Session) -> InR:
+        if isinstance(rows, InR) and rows.session is session:
+            return rows
+        convert = Converter(session, rows.index, marked=True)
+        if isinstance(rows, Columns):
+            expression = ("batch", convert.batches(rows.batch(), 1)[0], positions(rows.index))
+        else:
+            pairs = zip(rows.items(), rows.index[:, None], strict=True)
+            items = [Converter(session, row, marked=True).value(item) for item, row in pairs]
+            expression = ("items", items, positions(rows.index))
+        return cls(session, expression, rows.index)
+
+    def then(self, op: str, argument: Any, index: Indices, *keep: Any) -> InR:
+        return InR(self.session, (op, self.expression, argument), index, self, *keep)
+
+    def items(self) -> list[Any]:
+        return [from_r.item(item) for item in self.ask("items").data]
+
+    def batch(self) -> Any:
+        return map_leaves(from_r.owned, from_r.batch(self.ask("batch"), len(self)))
+
+    def ask(self, want: str, *arguments: Any) -> Any:
+        return self.session.call("rows", self.expression, next_seed(), want, *arguments)
+
+    def take(self, chosen: Indices) -> Rows:
+        return self.then("take", positions(chosen), self.index[chosen])
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> Rows:
+        session = parts[0].session
+        if any(part.session is not session for part in parts):
+            return Rows.join(parts)
+        return InR(
+            session, ("join", [part.expression for part in parts]), joined_index(parts), parts
+        )
+
+    def __deepcopy__(self, memo: Any) -> InR:
+        return self
+
+    def __reduce__(self) -> Any:
+        packed = self.ask("packed").data.tobytes()
+        return _unpacked, (packed, self.index, not self.session.shares_memory)
+
+
+def _unpacked(packed: bytes, index: Indices, own_process: bool) -> InR:
+    return InR(transports.session(own_process), ("packed", packed), index)
+
+
+class RFunction(Transform):
+    """An R function. Python can call it, and verbs run it in R."""
+
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        session = self._reference.session
+        convert = Converter(session)
+        given = [convert.value(value, (i,), exact_ints=True) for i, value in enumerate(arguments)]
+        by_name = convert.value(named, exact_ints=True)
+        return session.value("call", self._reference.wire, given, by_name, next_seed())
+
+    def _apply(self, op: str, rows: Rows) -> InR:
+        source = InR.of(rows, self._reference.session)
+        return source.then(op, self._reference.wire, rows.index, self._reference)
+
+    def on_items(self, rows: Rows) -> Rows:
+        return self._apply("map", rows)
+
+    def on_batch(self, rows: Rows) -> Rows:
+        return self._apply("map_batches", rows)
+
+    def keeps(self, rows: Rows) -> NDArray[np.bool_]:
+        verdicts = InR.of(rows, self._reference.session).ask("verdicts", self._reference.wire)
+        return np.asarray(verdicts.data != 0)

@@ -1,0 +1,325 @@
+"""R values as batches, items and ordinary Python values."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.errors import DataError, Field
+from twinset.values import exact
+from twinset.values.arrow import to_arrow, to_record_batch
+from twinset.values.collate import arrow_cells
+from twinset.values.column import PLAIN, Column, Kind, as_column, duplicate
+from twinset.values.present import dense
+from twinset.values.rows import holds_fields
+from twinset.values.tree import Path
+from twinset_r import wire
+from twinset_r.wire import Vector
+
+if TYPE_CHECKING:
+    from twinset_r.session import Session
+
+NUMBERS = Kind(untyped=True)
+R_TENSOR = Kind(origin='{"as": "tensor"}')
+_NA_PAYLOAD = 1954
+SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+#: Classes that do not change what a vector's values mean.
+_TRANSPARENT = frozenset({"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "character"})
+
+
+def fields(vector: Vector | None) -> dict[str, Any]:
+    """The elements of a named list, not converted."""
+    if vector is None:
+        return {}
+    return dict(zip(vector.attribute("names") or (), vector.data, strict=False))
+
+
+def scalar(vector: Vector | None) -> Any:
+    """The first element of a vector that the bridge's own R code made."""
+    if vector is None:
+        return None
+    value = vector.data[0]
+    return value if vector.type == wire.TEXT else value.item()
+
+
+def batch(value: Vector | None, n: int, path: Path = ()) -> Any:
+    """A batch of `n` rows. Its arrays may be views of the message or of R's memory."""
+    if value is None:
+        return None
+    if not _is_list(value):
+        return column(value, path)
+    if "data.frame" in value.classes():
+        return _frame(value, path)
+    keys = _keys(value, path)
+    if keys is not None and (not path or "AsIs" not in value.classes()):
+        return {k: batch(part, n, (*path, k)) for k, part in zip(keys, value.data, strict=True)}
+    shells = [np.empty((_rows(part), 0)) for part in value.data]
+    if value.classes() or not (value.data and (not path or holds_fields(shells, n))):
+        return _cells(value, path)
+    return tuple(batch(part, n, (*path, i)) for i, part in enumerate(value.data))
+
+
+def item(value: Vector | None, path: Path = ()) -> Any:
+    """One row, in which a vector of length one is a scalar."""
+    if value is None:
+        return None
+    if _is_list(value):
+        return _branch(value, path, item)
+    if value.type == wire.RAW and not value.attributes:
+        return value.data.tobytes()
+    leaf = column(value, path)
+    values = as_column(leaf).values
+    if isinstance(values, pa.Array):
+        cells = arrow_cells(values)
+        return cells[0] if len(cells) == 1 else cells
+    return leaf[0] if _is_scalar(value, values) else duplicate(leaf)
+
+
+def python(value: Vector | None, session: Session, path: Path = (), whole: bool = False) -> Any:
+    """An argument, a field or a result. With `whole`, a double such as 5 becomes an int.
+
+    A vector that numpy cannot hold exactly, such as a factor, becomes an Arrow array.
+    """
+    if value is None:
+        return None
+    classes = value.classes()
+    if "twinset_link" in classes:
+        return session.resolve(fields(value))
+    if "twinset_arrow" in classes:
+        return python(_imported(fields(value)), session, path, whole)
+    if "twinset_leaf" in classes:
+        return column(value.data[0], path)
+    if "data.frame" in classes:
+        return pa.Table.from_batches([to_record_batch(_frame(value, path))])
+    if _is_list(value):
+        return _branch(value, path, lambda part, at: python(part, session, at, whole))
+    if value.type == wire.RAW and not value.attributes:
+        return value.data.tobytes()
+    leaf = as_column(column(value, path))
+    values, kind = leaf.values, leaf.kind
+    gaps = leaf.missing is not None and leaf.missing.any()
+    single = _is_scalar(value, values)
+    if isinstance(values, pa.Array) or kind.levels is not None or (gaps and values.ndim == 1):
+        array = to_arrow(leaf, "", path)[1]
+        result = array.to_pylist() if single or value.type == wire.TEXT else array
+    elif single or ("names" in value.attributes and values.ndim == 1):
+        result = [int(x) if whole and _is_whole(x) else x for x in values.tolist()]
+    elif gaps and values.dtype.kind != "f":
+        return np.ma.MaskedArray(values, leaf.missing, copy=True)
+    else:
+        return np.array(dense(leaf, path, None), order="C")
+    if "names" in value.attributes and isinstance(result, list):
+        names = value.attribute("names")
+        if all(names) and len(set(names)) == len(names):
+            return dict(zip(names, result, strict=True))
+    return result[0] if single else result
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, float) and number.is_integer() and abs(number) <= 2**53
+
+
+def _is_scalar(value: Vector, values: Any) -> bool:
+    if "twinset_tensor" in value.classes():
+        return False
+    return len(values) == 1 and "dim" not in value.attributes and np.ndim(values) == 1
+
+
+def _is_list(value: Vector) -> bool:
+    return value.type == wire.LIST and not any(c.startswith("twinset_") for c in value.classes())
+
+
+def _rows(value: Vector | None) -> int:
+    if value is None or value.type == wire.OPAQUE:
+        return 0
+    if value.type == wire.LIST and not _is_list(value):
+        return int(scalar(fields(value).get("rows")) or 0)
+    nested = value.type == wire.LIST and value.data and "names" in value.attributes
+    return _rows(value.data[0]) if nested else len(value.data)
+
+
+def _keys(value: Vector, path: Path) -> list[str] | None:
+    classes = value.classes()
+    if "POSIXlt" in classes or "vctrs_rcrd" in classes or "dim" in value.attributes:
+        raise cannot_cross(path, f"a list of class {(classes or ['array'])[0]}")
+    names = value.attribute("names")
+    if names is None or (names and not any(names)):
+        return None
+    if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise cannot_cross(
+            path, f"a list with the names {names}, which are not all there and unique"
+        )
+    return list(names)
+
+
+def _branch(value: Vector, path: Path, convert: Any) -> Any:
+    keys = _keys(value, path)
+    parts = zip(keys or range(len(value.data)), value.data, strict=True)
+    converted = {key: convert(part, (*path, key)) for key, part in parts}
+    return tuple(converted.values()) if keys is None else converted
+
+
+def _frame(value: Vector, path: Path) -> dict[str, Any]:
+    def convert(part: Vector, at: Path) -> Any:
+        if not _is_list(part):
+            return column(part, at)
+        return _frame(part, at) if "data.frame" in part.classes() else _cells(part, at)
+
+    return dict(_branch(value, path, convert))
+
+
+def _cells(value: Vector, path: Path) -> list[Any]:
+    """A list column. Its vectors stay vectors, even those of length one."""
+    _keys(Vector(wire.LIST, [], {"class": value.attributes.get("class")}), path)
+
+    def cell(part: Vector | None) -> Any:
+        if part is None or _is_list(part) or part.type == wire.RAW:
+            unnamed = part is not None and _is_list(part) and "names" not in part.attributes
+            return _cells(part, path) if part is not None and unnamed else item(part, path)
+        leaf = column(part, path)
+        if as_column(leaf).kind.levels is not None:
+            raise cannot_cross(path, "a list of factors")
+        return leaf
+
+    return [cell(part) for part in value.data]
+
+
+def cannot_cross(path: Path, what: str) -> DataError:
+    return DataError("{field} is {what}, and cannot cross to Python.", field=Field(path), what=what)
+
+
+def column(value: Vector, path: Path) -> Any:
+    """An atomic vector or a tensor as a leaf."""
+    classes = value.classes()
+    if "twinset_tensor" in classes:
+        return _tensor(fields(value))
+    if "twinset_arrow" in classes:
+        value = _imported(fields(value))
+        classes = value.classes()
+    if "twinset_link" in classes:
+        raise cannot_cross(path, f"an R object of class {scalar(fields(value).get('class'))}")
+    if value.type == wire.TEXT:
+        return _text(value, path)
+    if value.type not in wire.DTYPES:
+        raise cannot_cross(path, "R code")
+    values = value.data
+    if "integer64" in classes:
+        values = values.view(np.int64)
+        return Column(values, _equal(values, -(2**63)), _kind(value, Kind(), {"as": "integer64"}))
+    missing = _missing(value)
+    if "factor" in classes:
+        levels = _text(value.attributes["levels"], path).to_pylist()
+        kind = Kind(codes=True, levels=tuple(levels), ordered="ordered" in classes)
+        return Column(
+            values - 1 if missing is None else np.where(missing, 0, values - 1), missing, kind
+        )
+    if "twinset_codes" in classes:
+        codes = values if missing is None else np.where(missing, 1, values)
+        return Column(exact.cast(codes, np.int64, path, None) - 1, missing, Kind(codes=True))
+    if not _TRANSPARENT.issuperset(classes):
+        return _temporal(value, path)
+    if value.type == wire.RAW:
+        return Column(values, None, _kind(value, Kind(), {"as": "raw"}))
+    if value.type == wire.LOGICAL:
+        values = values != 0 if missing is None else (values != 0) & ~missing
+    return Column(values, missing, _kind(value, NUMBERS, {}))
+
+
+def _kind(value: Vector, kind: Kind, origin: dict[str, Any]) -> Kind:
+    labels = value.attribute("dimnames")
+    if labels and any(labels[1:]):
+        origin["dimnames"] = [None if part is None else part.data for part in labels[1:]]
+    return Kind(untyped=kind.untyped, origin=json.dumps(origin)) if origin else kind
+
+
+def _equal(values: Any, lowest: int) -> Any:
+    return values == lowest if values.size and values.min() == lowest else None
+
+
+def _missing(value: Vector) -> Any:
+    values = value.data
+    if value.type in (wire.INTEGER, wire.LOGICAL):
+        return _equal(values, wire.NA_INTEGER)
+    if value.type != wire.DOUBLE or not values.size or not np.isnan(values.min()):
+        return None
+    missing = np.isnan(values) & (values.view(np.uint64) & 0xFFFFFFFF == _NA_PAYLOAD)
+    return missing if missing.any() else None
+
+
+def _text(value: Vector, path: Path) -> pa.Array:
+    if len(value.attribute("dim") if "dim" in value.attributes else ()) > 1:
+        raise cannot_cross(path, "a character matrix")
+    if isinstance(value.data, pa.Array):
+        return value.data
+    if bytes in set(map(type, value.data)):
+        invalid = next(string for string in value.data if isinstance(string, bytes))
+        raise cannot_cross(path, f"text in no valid encoding ({invalid[:40]!r}; see `iconv()`)")
+    return pa.array(value.data, pa.string())
+
+
+def _temporal(value: Vector, path: Path) -> Any:
+    classes = value.classes()
+    numbers = value.data.astype(np.float64)
+    missing = np.isnan(numbers) if value.type == wire.DOUBLE else value.data == wire.NA_INTEGER
+    numbers[missing] = 0
+    origin: dict[str, Any] = {}
+    if numbers.ndim > 1 or not {"Date", "POSIXct", "difftime"} & set(classes):
+        raise cannot_cross(path, f"an R object of class {classes[0]}")
+    if "Date" in classes:
+        return pa.array(exact.cast(numbers, np.int32, path, None), pa.date32(), mask=missing)
+    if "POSIXct" in classes:
+        zone = (value.attribute("tzone") or [None])[0]
+        # R's "local time" is the session's, not the data's. The instants are the same in UTC.
+        origin = {} if zone else {"tzone": zone}
+        arrow_type = pa.timestamp("us", zone or "UTC")
+    else:
+        origin = {"units": value.attribute("units")[0]}
+        numbers *= SECONDS[origin["units"]]
+        arrow_type = pa.duration("us")
+    if not (np.abs(numbers) < 9e12).all():
+        raise cannot_cross(path, "a time that is infinite or more than 285,000 years away")
+    seconds = np.floor(numbers)
+    micros = seconds.astype(np.int64) * 10**6 + np.rint((numbers - seconds) * 1e6).astype(np.int64)
+    array = pa.array(micros, arrow_type, mask=missing)
+    return Column(array, None, Kind(origin=json.dumps(origin))) if origin else array
+
+
+def _tensor(parts: dict[str, Any]) -> Column:
+    dtype, shape = np.dtype(scalar(parts["dtype"])), [int(size) for size in parts["shape"].data]
+    data = parts["data"]
+    if data.type == wire.TEXT:
+        # R lends the tensor's memory, and holds the tensor for as long as the core may read it.
+        size = int(np.prod(shape)) * dtype.itemsize
+        start = int(data.data[0], 16) + int(data.data[1]) * dtype.itemsize
+        memory = (ctypes.c_char * size).from_address(start)
+        return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
+    return Column(np.frombuffer(data.data.copy(), dtype).reshape(shape), None, R_TENSOR)
+
+
+def _imported(parts: dict[str, Any]) -> Vector:
+    """A long vector that came through Arrow's C interface."""
+    array = pa.Array._import_from_c(int(scalar(parts["array"])), int(scalar(parts["schema"])))
+    kind, attributes = scalar(parts["type"]), fields(parts["attributes"])
+    if kind == wire.TEXT:
+        return Vector(kind, array, attributes)
+    # The buffer is R's own memory, with R's own NA in it.
+    data = np.frombuffer(array.buffers()[1], wire.DTYPES[kind], len(array))
+    data.flags.writeable = False
+    if "dim" in attributes:
+        data = data.reshape(attributes["dim"].data.tolist(), order="F")
+    return Vector(kind, data, attributes)
+
+
+def owned(leaf: Any, path: Path = ()) -> Any:
+    """A leaf with row-major memory of its own."""
+    if isinstance(leaf, list):
+        return [owned(cell) for cell in leaf]
+    if not isinstance(leaf, Column) or not isinstance(leaf.values, np.ndarray):
+        return leaf
+    values = leaf.values if leaf.kind is R_TENSOR else np.array(leaf.values, order="C")
+    missing = None if leaf.missing is None else np.ascontiguousarray(leaf.missing)
+    return values if missing is None and leaf.kind == PLAIN else Column(values, missing, leaf.kind)

@@ -1,0 +1,198 @@
+"""Python dataset classes for R's `py_dataset()`, in this process or, for PyTorch, in a child."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import io
+import os
+import pickle
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from twinset.dataset import Dataset
+from twinset.errors import ArgumentError
+from twinset.fetch import pickling
+from twinset.iterable import IterableDataset
+from twinset_r.conditions import NeedsOwnProcess
+
+#: An instance that pickles to at most this size is saved with its R object, as it is.
+_SNAPSHOT_BYTES = 2**24
+#: What the R class has in its own way.
+_RESERVED = {*dir(Dataset), *dir(IterableDataset), "clone", "initialize", "print"}
+
+
+class PythonClass:
+    def __init__(self, source: str, name: str) -> None:
+        module = _load(source)
+        if not callable(getattr(module, name, None)):
+            raise ArgumentError(f"{source} defines no class or function called {name!r}.")
+        self._make = getattr(module, name)
+
+    def about(self) -> dict[str, Any]:
+        """What R needs to write the class. Each parameter is (name, form, default)."""
+        make = self._make
+        try:
+            signature = inspect.signature(make)
+        except ValueError:
+            signature = inspect.signature(lambda *arguments: None)
+        if isinstance(make, type):
+            torch_iterable = any(cls.__name__ == "IterableDataset" for cls in make.__mro__)
+            iterable = torch_iterable or not (
+                hasattr(make, "__getitem__") and hasattr(make, "__len__")
+            )
+            methods = [name for name, is_method in _members(make).items() if is_method]
+        else:
+            iterable, methods = "Iterable" in str(signature.return_annotation), []
+        parameters = tuple(map(_parameter, signature.parameters.values()))
+        return {"parameters": parameters, "iterable": iterable, "methods": methods}
+
+    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
+        # R names every argument, which Python's positional-only parameters do not allow.
+        leading = []
+        with contextlib.suppress(ValueError):
+            for parameter in inspect.signature(self._make).parameters.values():
+                by_position = parameter.kind is parameter.POSITIONAL_ONLY or (
+                    arguments and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+                )
+                if not (by_position and parameter.name in named):
+                    break
+                leading.append(named.pop(parameter.name))
+        return self._make(*leading, *arguments, **named)
+
+
+def _parameter(parameter: inspect.Parameter) -> tuple[str, str, Any]:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return "...", "none", None
+    default = parameter.default
+    if default is parameter.empty:
+        return parameter.name, "none", None
+    if default is None or type(default) in (bool, int, float, str):
+        return parameter.name, "value", default
+    return parameter.name, "code", repr(default)
+
+
+class FoundClass:
+    """A class that moves to a process of its own as soon as it turns out to need PyTorch."""
+
+    def __init__(self, source: str, name: str, process: bool | None) -> None:
+        self._source, self._name, self._may_move = source, name, process is None
+        self._class: Any = None
+        if process or (process is None and _names_torch(source)):
+            self._move()
+        else:
+            self._attempt(lambda: setattr(self, "_class", PythonClass(source, name)))
+
+    def _move(self) -> None:
+        from twinset_r.remote import RemoteClass
+
+        self._class = RemoteClass(self._source, self._name)
+
+    def _attempt(self, action: Any) -> Any:
+        try:
+            return action()
+        except NeedsOwnProcess:
+            if not self._may_move:
+                raise
+            self._move()
+            return None
+
+    def about(self) -> Any:
+        return self._class.about()
+
+    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
+        made = self._attempt(lambda: self._class.create(arguments, dict(named)))
+        return self._class.create(arguments, named) if made is None else made
+
+
+def _names_torch(source: str) -> bool:
+    """Whether the code imports torch anywhere, even inside a method that has yet to run."""
+    path: str | None = source
+    if not source.endswith(".py"):
+        top = importlib.util.find_spec(source) if "." not in source and source != "torch" else None
+        path = top.origin if top else None
+    if path is None or not path.endswith(".py"):
+        return False
+    modules = []
+    for node in ast.walk(ast.parse(Path(path).read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            modules.append(node.module or "")
+    return any(module.split(".")[0] == "torch" for module in modules)
+
+
+def _load(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        return importlib.import_module(source)
+    path = Path(source)
+    # The folder stays on the path, so that the file's own imports also work later and in workers.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    code = path.read_bytes()
+    name = f"_twinset_{path.stem}_{hashlib.sha256(os.fsencode(path) + code).hexdigest()[:8]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = source
+    exec(compile(code, source, "exec", dont_inherit=True), vars(module))
+    with contextlib.suppress(ImportError):
+        importlib.import_module("cloudpickle").register_pickle_by_value(module)
+    return module
+
+
+def act(instance: Any, action: str, *arguments: Any) -> Any:
+    if hasattr(type(instance), "_act"):
+        return instance._act(action, *arguments)
+    if action == "members":
+        return _members(instance)
+    if action == "get":
+        return getattr(instance, arguments[0])
+    if action == "set":
+        return setattr(instance, *arguments)
+    if action == "snapshot":
+        return _snapshot(instance)
+    name, given, named = arguments
+    return getattr(instance, name)(*given, **dict(named or {}))
+
+
+def _members(instance: Any) -> dict[str, bool]:
+    """Whether each public name is a method. No property is evaluated."""
+    names = {name for name in dir(instance) if not name.startswith("_")} - _RESERVED
+    names |= {name for name in ("state_dict", "load_state_dict") if hasattr(instance, name)}
+    return {
+        name: inspect.isroutine(inspect.getattr_static(instance, name, None))
+        for name in sorted(names)
+    }
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _SNAPSHOT_BYTES:
+            raise OverflowError
+        return super().write(data)
+
+
+def _snapshot(instance: Any) -> bytes | None:
+    stream = _Bounded()
+    try:
+        pickling.Pickler(stream, 5).dump(instance)
+    except Exception:
+        return None
+    return stream.getvalue()
+
+
+def restore(data: bytes) -> Any:
+    """Unpickle an object that an R object was serialised with."""
+    try:
+        return pickle.loads(data)
+    except NeedsOwnProcess:
+        from twinset_r.remote import restore_remotely
+
+        return restore_remotely(data)

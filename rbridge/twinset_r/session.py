@@ -1,0 +1,158 @@
+"""One R, wherever it runs, and the calls that go to it and come from it.
+
+This is the seam. A message is `list(op, arguments, released, warnings, options)` in R's
+serialisation format, where `op` is "value" or "error" in a reply. A transport only moves bytes, and
+must let a call arrive while one is waiting for its reply. `R/bridge.R` is the other half.
+"""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import itertools
+import sys
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset_r import conditions, from_r, wire
+from twinset_r.wire import Vector
+
+#: Within one process, a vector of at least so many numbers goes through Arrow's C interface.
+_LONG = 2**16
+
+
+class Session(ABC):
+    #: Whether R and Python share an address space.
+    shares_memory = True
+    #: Whether the user's program is in R.
+    r_is_host = False
+
+    def __init__(self) -> None:
+        #: Whether R wants int64 as `bit64::integer64`. Each message from R says.
+        self.integer64 = False
+        #: Python objects that R holds a handle to.
+        self._held: dict[int, Any] = {}
+        self._ids = itertools.count(1)
+        #: Ids of R objects that Python has dropped. A finaliser cannot call R, so they wait.
+        self.released: deque[int] = deque()
+        self._lock = threading.RLock()
+        #: How many calls have gone to R.
+        self.calls = 0
+
+    @abstractmethod
+    def exchange(self, message: bytearray) -> Any:
+        """Send a call to R, and return the bytes of its reply."""
+
+    def call(self, op: str, *arguments: Any) -> Any:
+        """Run one of the operations in `R/operations.R`. Returns a `Vector` or None."""
+        with self._lock:
+            self.calls += 1
+            status, payload = self._open(self.exchange(self._seal(op, arguments, ())))
+        if status == "error":
+            raise conditions.raised_by_r(payload, self)
+        return payload
+
+    def value(self, op: str, *arguments: Any) -> Any:
+        """Like `call`, with the result as an ordinary Python value."""
+        return from_r.python(self.call(op, *arguments), self)
+
+    def serve(self, request: Any) -> bytearray:
+        """Run one of the operations in `entry.py` for R."""
+        from twinset_r.entry import OPERATIONS
+
+        with warnings.catch_warnings(record=self.r_is_host) as caught:
+            try:
+                op, arguments = self._open(request)
+                result = OPERATIONS[op](self, *arguments.data)
+                return self._seal("value", result, caught or ())
+            except (Exception, KeyboardInterrupt, conditions.NeedsOwnProcess) as error:
+                return self._seal("error", conditions.report_for_r(error, self), caught or ())
+
+    def _seal(self, op: str, payload: Any, caught: Any) -> bytearray:
+        released = [self.released.popleft() for _ in range(len(self.released))]
+        return wire.dumps((op, payload, released, [str(each.message) for each in caught]))
+
+    def _open(self, message: Any) -> tuple[str, Any]:
+        op, payload, released, notices, integer64 = wire.loads(message).data
+        self.integer64 = integer64 is not None
+        for key in released.data.tolist() if released is not None else ():
+            self._held.pop(key, None)
+        for kind, notice in from_r.python(notices, self) or ():
+            if kind == "warning":
+                warnings.warn(notice, conditions.RWarning, stacklevel=2)
+            else:
+                print(notice, end="", file=sys.stderr)
+        return op.data[0], payload
+
+    def handle(self, value: Any, kind: str) -> Vector:
+        """What R turns into a handle that keeps `value` alive."""
+        return Vector(wire.PERSISTENT, [kind, str(self.hold(value))])
+
+    def hold(self, value: Any) -> int:
+        key = next(self._ids)
+        self._held[key] = value
+        return key
+
+    def link(self, value: Any) -> Vector | None:
+        """What stands for a function or a dataset in R. None for any other value."""
+        from twinset_r.proxies import link
+
+        return link(value, self)
+
+    def resolve(self, link: dict[str, Any]) -> Any:
+        """The Python object, or the proxy of the R object, that a link from R stands for."""
+        from twinset_r.proxies import proxy
+
+        if "id" not in link:
+            return self._held[from_r.scalar(link["python"])]
+        return proxy(link, self)
+
+    def attach(self, vector: Vector) -> Vector:
+        """Send a long vector through Arrow, so that R copies it once, from where it is."""
+        data = vector.data
+        long = vector.type in (wire.INTEGER, wire.DOUBLE) and data.size >= _LONG
+        if not (long and self.shares_memory):
+            return vector
+        shape = {"dim": Vector(wire.INTEGER, np.array(data.shape))} if data.ndim > 1 else {}
+        flat = np.ascontiguousarray(data.T, wire.DTYPES[vector.type]).reshape(-1)
+        attributes = base64.b64encode(wire.dumps(shape | vector.attributes)).decode()
+        return Vector(wire.PERSISTENT, ["vector", *self._export(pa.array(flat)), attributes])
+
+    def arrow(self, batch: pa.RecordBatch) -> Vector:
+        """A record batch as a nanoarrow array."""
+        return Vector(wire.PERSISTENT, ["arrow", *self._export(batch), str(batch.nbytes)])
+
+    def _export(self, exportable: Any) -> list[str]:
+        """R moves the two C structures out. Their capsules release whatever it has not taken."""
+        capsules = exportable.__arrow_c_array__()
+        names = (b"arrow_schema", b"arrow_array")
+        addresses = [_capsule_pointer(c, name) for c, name in zip(capsules, names, strict=True)]
+        return [str(self.hold(capsules)), *map(str, addresses)]
+
+    def tensors(self, values: Any, n: int) -> list[Any]:
+        """`values` as `n` R torch tensors of equal size."""
+        key = self.hold(values) if self.shares_memory else next(self._ids)
+        about = [str(key), str(n), values.dtype.name, " ".join(map(str, values.shape))]
+        if not self.shares_memory:
+            about.append(base64.b64encode(values.tobytes()).decode())
+        rest = [Vector(wire.PERSISTENT, ["piece", str(key), str(k)]) for k in range(2, n + 1)]
+        return [Vector(wire.PERSISTENT, ["tensor", *about]), *rest]
+
+    def fill(self, key: int, address: int) -> int:
+        """Write a tensor's values into the memory that R has allocated, and say how many bytes."""
+        values = self._held.pop(key)
+        if values.size:
+            memory = (ctypes.c_char * values.nbytes).from_address(address)
+            np.frombuffer(memory, values.dtype).reshape(values.shape)[...] = values
+        return int(values.nbytes)
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)

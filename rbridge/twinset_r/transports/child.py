@@ -1,0 +1,70 @@
+"""R runs in a process of its own, where it may load R torch."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Any
+
+from twinset.errors import WorkerError
+from twinset.fetch.process import Child, ProcessLostError
+from twinset_r import installation
+from twinset_r.conditions import SetupError
+from twinset_r.session import Session
+
+#: The first byte of each message on the socket.
+_CALL, _REPLY, _PROBLEM = b"c", b"r", b"p"
+
+
+class ChildSession(Session):
+    shares_memory = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        command = [installation.rscript(), str(installation.BOOT), *installation.boot_arguments()]
+        self._child = Child(command, {})
+        self._process = os.getpid()
+
+    def is_alive(self) -> bool:
+        return self._process == os.getpid() and self._child.is_alive()
+
+    def exchange(self, message: bytearray) -> Any:
+        if self._process != os.getpid():
+            raise WorkerError(
+                "A forked process cannot use its parent's R process. Use twinset's DataLoader, "
+                'or give torch\'s `multiprocessing_context="spawn"`.'
+            )
+        try:
+            return self._converse(message)
+        except ProcessLostError:
+            self._child.close(grace=0.2)
+            raise ProcessLostError(
+                f"The R process {self._child.fate()}, and the R objects in it are gone."
+            ) from None
+
+    def _converse(self, message: bytearray) -> Any:
+        channel = self._child.channel
+        channel.send(_CALL, message)
+        interrupted = False
+        while True:
+            try:
+                channel.wait(None)
+            except KeyboardInterrupt:
+                if interrupted:
+                    self._child.close(grace=0)
+                    raise
+                # Its reply must still be read, or it would be taken for the next one.
+                interrupted = True
+                self._child.process.send_signal(signal.SIGINT)
+                continue
+            received = channel.receive()
+            kind, body = received[:1], memoryview(received)[1:]
+            if kind == _PROBLEM:
+                self._child.close()
+                raise SetupError(str(body, "utf-8"))
+            if kind == _CALL:
+                channel.send(_REPLY, self.serve(body))
+            elif interrupted:
+                raise KeyboardInterrupt
+            else:
+                return body

@@ -1,0 +1,44 @@
+"""R is the host, and this Python runs inside it through reticulate."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from twinset.errors import WorkerError
+from twinset_r import transports
+from twinset_r.conditions import NeedsOwnProcess
+from twinset_r.session import Session
+
+
+class HostedSession(Session):
+    r_is_host = True
+
+    def __init__(self, serve_in_r: Callable[[bytearray], bytearray]) -> None:
+        super().__init__()
+        self._serve_in_r = serve_in_r
+        self._depth = 0
+        sys.meta_path.insert(0, self)
+        transports.set_host(self)
+
+    def exchange(self, message: bytearray) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            raise WorkerError("R code can run only on the main thread.")
+        return self._serve_in_r(message)
+
+    def serve(self, request: Any) -> bytearray:
+        self._depth += 1
+        try:
+            return super().serve(request)
+        finally:
+            self._depth -= 1
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Keeps code that twinset runs from importing PyTorch, which R torch cannot live with."""
+        if name == "torch" and self._depth:
+            raise NeedsOwnProcess(
+                "This code imports PyTorch, which cannot share a process with R torch. "
+                "Pass `process = TRUE` to `py_dataset()`."
+            )

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils import data
+
+import kinds
+import twinset as ts
+from contract import epoch, load, numbers, plain, rows_in
+
+
+def test_our_datasets_in_torchs_loader():
+    source = kinds.ByBatch(5)
+    assert rows_in(data.DataLoader(source, 2)) == [0, 1, 2, 3, 4]
+    assert source.calls == [2, 2, 1]
+    table = ts.TableDataset({"a": [1, 2], "s": ["x", "y"]})
+    assert plain(next(iter(data.DataLoader(table, 2)))) == {"a": [1, 2], "s": ["x", "y"]}
+    assert rows_in(data.DataLoader(kinds.Counter(5).map(kinds.double), 2)) == [0, 2, 4, 6, 8]
+
+
+def test_an_iterable_made_before_torch_is_imported():
+    code = (
+        "import twinset as ts; ds = ts.as_dataset({1}); import torch;"
+        "print(list(torch.utils.data.DataLoader(ds)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[tensor([1])]\n"
+
+
+def test_torchs_datasets_in_our_loader():
+    tensors = data.TensorDataset(torch.arange(6))
+    assert rows_in(load(data.ConcatDataset([data.Subset(tensors, [4, 1]), tensors]))) == [
+        *(4, 1),
+        *range(6),
+    ]
+    assert rows_in(load(data.ChainDataset([kinds.Counter(2)] * 2))) == [0, 1, 0, 1]
+
+
+def test_tensor_types_and_gradients_survive():
+    weights = torch.ones(100, 2, requires_grad=True)
+    dataset = ts.TensorDataset(weights, torch.ones(100, dtype=torch.bfloat16))
+    for x, y in load(dataset, 10, output="torch"):
+        x.sum().backward()
+    assert y.dtype == torch.bfloat16
+    assert weights.grad.eq(1).all()
+
+
+def test_pin_memory():
+    loader = load(numbers(3), pin_memory=True, output="torch")
+    assert epoch(loader) == [([0, 1, 2],)]
+    if not torch.cuda.is_available():
+        pytest.skip("harmless without CUDA; pinning itself needs a GPU")
+    assert loader.peek()[0].is_pinned()
