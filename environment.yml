@@ -15,7 +15,6 @@ dependencies:
   - pytorch=*=cpu_generic*
   - rpy2
   - tqdm
-  - filelock
   - lightning
   - seaweedfs
   - pytest

@@ -72,17 +72,19 @@ slice_item <- function(x, row) {
 }
 
 split_batch <- function(batch, n) {
-  columns <- map_columns(batch, n, function(column) {
-    cells <- lapply(seq_len(n), slice_item, x = column)
-    structure(cells, class = "twinset_cells")
-  })
-  zip <- function(x) {
-    if (inherits(x, "twinset_cells")) {
-      return(unclass(x))
-    }
-    .mapply(list, lapply(x, zip), NULL)
+  zip_cells(map_columns(batch, n, function(column) {
+    as_cells(lapply(seq_len(n), slice_item, x = column))
+  }))
+}
+
+as_cells <- function(pieces) structure(pieces, class = "twinset_cells")
+
+# From a tree of columns that are cut into cells, a tree for each cell.
+zip_cells <- function(x) {
+  if (inherits(x, "twinset_cells")) {
+    return(unclass(x))
   }
-  zip(columns)
+  .mapply(list, lapply(x, zip_cells), NULL)
 }
 
 bind_batches <- function(batches, sizes, path = list()) {

@@ -66,7 +66,13 @@ hide_reference <- function(x) ""
 open_message <- function(bytes) {
   # Python has now read all that the last message pointed to.
   the$in_flight <- NULL
+  outer <- the$unfilled
+  the$unfilled <- NULL
+  on.exit(the$unfilled <- outer)
   message <- unserialize(bytes, refhook = revive)
+  if (!is.null(the$unfilled)) {
+    note_unseen_memory(core_call("fill", the$unfilled))
+  }
   for (id in message[[3L]]) {
     release_object(id)
   }

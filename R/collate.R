@@ -19,8 +19,9 @@ collate <- function(items, index, path = list()) {
 collate_fields <- function(items, index, path) {
   first <- items[[1L]]
   keys <- names(first)
-  same <- length(unique(lapply(items, names))) == 1L &&
-    all(lengths(items) == length(first))
+  values <- unlist(items, recursive = FALSE)
+  same <- is.list(values) && all(lengths(items) == length(first)) &&
+    identical(names(values), rep(keys, length(items)))
   if (!same) {
     items <- lapply(seq_along(items), function(i) {
       item <- items[[i]]
@@ -30,10 +31,13 @@ collate_fields <- function(items, index, path) {
       }
       if (is.null(keys)) item else item[keys]
     })
+    values <- unlist(items, recursive = FALSE)
   }
+  names(values) <- NULL
   keys <- field_keys(first)
   batch <- lapply(seq_along(keys), function(k) {
-    collate(lapply(items, .subset2, k), index, c(path, keys[[k]]))
+    field <- values[seq.int(k, by = length(keys), length.out = length(items))]
+    collate(field, index, c(path, keys[[k]]))
   })
   names(batch) <- names(first)
   batch
@@ -46,8 +50,10 @@ stack_vectors <- function(items, index, path) {
     return(items)
   }
   flat <- unlist(items, recursive = FALSE, use.names = FALSE)
-  plain <- !is.list(flat) && all(sizes == sizes[[1L]]) &&
-    is.character(flat) == is.character(first) && !is.character(flat) &&
+  if (!is.list(flat) && !is.object(flat) && are_scalars(items, flat)) {
+    return(flat)
+  }
+  plain <- !is.list(flat) && !is.character(flat) && all(sizes == sizes[[1L]]) &&
     length(unique(lapply(items, attributes))) == 1L
   if (!plain) {
     check_alike(items, index, path)
@@ -65,6 +71,10 @@ stack_vectors <- function(items, index, path) {
     attributes(flat) <- c(attributes(flat), meaning(first))
   }
   flat
+}
+
+are_scalars <- function(items, flat) {
+  length(flat) == length(items) && identical(as.list(flat), items)
 }
 
 # The attributes that say what a vector's values are, as against its shape.

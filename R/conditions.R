@@ -91,7 +91,8 @@ users_calls <- function(calls) {
   lines <- lines[-seq_len(start)]
   handlers <- grep("^([.]handleSimpleError|[(]function [(]e[)])", lines)
   lines <- lines[seq_len(min(handlers, length(lines) + 1L) - 1L)]
-  utils::tail(grep("^withCallingHandlers", lines, value = TRUE, invert = TRUE))
+  ours <- "^(withCallingHandlers|with_stream|do.call[(]name|(evaluate|fetch)_r)"
+  utils::tail(lines[!grepl(ours, lines)], 20L)
 }
 
 raise_from_python <- function(report) {

@@ -34,8 +34,10 @@ is_dataloader <- function(x) {
 # that the loader takes on when the user receives it.
 new_pass <- function(loader) {
   token <- new.env(parent = emptyenv())
+  # Unlike `loader`, this has no class for which `$` would look for methods.
+  place <- loader$.place
   pin <- loader$pin_memory && loader$output == "torch" && can_pin()
-  handle <- progress <- NULL
+  handle <- progress <- finish <- NULL
   queue <- list()
   after <- character()
   k <- 0L
@@ -46,29 +48,29 @@ new_pass <- function(loader) {
       core <- loader_core(loader)
       handle <<- core_call("begin", core)
       handle$loader <- attach_to(handle, core)
+      # Drawing the seed is the one change that a pass makes before it yields.
+      control(loader, "_seed_if_needed", core = core)
     }
     first <- is.null(progress)
-    # Drawing the seed is the one change that a pass makes before it yields.
-    if (first) {
-      control(loader, "_seed_if_needed")
-    }
-    run <- core_call("pull", handle, progress %||% loader$.progress, first)
-    queue <<- run[[1L]]
-    after <<- run[[2L]]
+    queue <<- list()
     k <<- 0L
+    run <- core_call("pull", handle, progress %||% place$progress, first)
+    finish <<- finisher(loader, run[[1L]])
+    after <<- run[[3L]]
+    queue <<- queued(run)
     done <<- !length(queue)
     if (done) {
-      advance(run[[3L]])
+      advance(after)
     }
   }
 
   advance <- function(to) {
     if (is.null(progress)) {
-      loader$.newest <- token
+      place$newest <- token
     }
     progress <<- to
-    if (identical(.subset2(loader, ".newest"), token)) {
-      assign(".progress", to, loader)
+    if (identical(place$newest, token)) {
+      place$progress <- to
     }
   }
 
@@ -79,11 +81,7 @@ new_pass <- function(loader) {
     if (done) {
       return(coro::exhausted())
     }
-    entry <- queue[[k + 1L]]
-    batch <- entry[[1L]]
-    if (!is.null(entry[[2L]])) {
-      batch <- finish_batch(loader, entry)
-    }
+    batch <- if (is.null(finish)) queue[[k + 1L]] else finish(queue[[k + 1L]])
     k <<- k + 1L
     advance(after[[k]])
     if (pin) pin_tensors(batch) else batch
@@ -92,16 +90,26 @@ new_pass <- function(loader) {
   list2env(list(.next = next_batch, .length = loader$.length))
 }
 
-# An entry is a batch, or the work and the seed that give one.
-finish_batch <- function(loader, entry) {
-  work <- entry[[2L]]
-  if (is.null(work)) {
-    return(entry[[1L]])
+# A run comes as "batches", as "columns" that are cut up, or as "work" for R.
+queued <- function(run) {
+  if (run[[1L]] == "columns") zip_cells(run[[2L]]) else run[[2L]]
+}
+
+# The function that makes a batch from an entry of the queue, if one is needed.
+finisher <- function(loader, form) {
+  if (form != "work") {
+    return(NULL)
   }
-  single <- is.null(.subset2(loader, "batch_size")) &&
-    is.null(.subset2(loader, "batch_sampler"))
-  with_stream(
-    work[[2L]],
-    finish_rows(evaluate_rows(work[[1L]]), .subset2(loader, "output"), single)
-  )
+  output <- loader$output
+  single <- is.null(loader$batch_size) && is.null(loader$batch_sampler)
+  function(work) {
+    with_stream(
+      work[[2L]], finish_rows(evaluate_rows(work[[1L]]), output, single)
+    )
+  }
+}
+
+peek_batch <- function(loader) {
+  run <- control(loader, "peek")
+  (finisher(loader, run[[1L]]) %||% identity)(queued(run)[[1L]])
 }

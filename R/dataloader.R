@@ -73,6 +73,7 @@ new_loader_class <- function() {
   public <- list(
     initialize = function(arguments) {
       list2env(arguments, self)
+      self$.place <- new.env(parent = emptyenv())
       self$.worker_start <- worker_start(arguments)
       if (self$output == "torch") {
         load_torch()
@@ -81,7 +82,7 @@ new_loader_class <- function() {
     },
     .iter = function() new_pass(self),
     .length = function() control(self, "length") %||% NA_integer_,
-    peek = function() finish_batch(self, control(self, "peek")[[1L]]),
+    peek = function() peek_batch(self),
     set_epoch = function(epoch) move(self, "set_epoch", epoch),
     state_dict = function() jsonlite::parse_json(control(self, "state_dict")),
     load_state_dict = function(state) move(self, "load_state_dict", state),
@@ -116,29 +117,27 @@ loader_core <- function(loader) {
 
 # Calls a method of the core's loader. R holds the progress between calls: see
 # `twinset_r/loader.py`.
-control <- function(loader, method, ...) {
-  core <- loader_core(loader)
-  answer <- core_call("control", core, current_progress(loader), method, ...)
-  loader$.progress <- answer[[2L]]
+control <- function(loader, method, ..., core = loader_core(loader)) {
+  place <- loader$.place
+  answer <- core_call("control", core, current_progress(place), method, ...)
+  place$progress <- answer[[2L]]
   answer[[1L]]
 }
 
 # Like `control()`, for a method after which no earlier pass counts.
 move <- function(loader, method, ...) {
   control(loader, method, ...)
-  loader$.newest <- NULL
+  loader$.place$newest <- NULL
   invisible(loader)
 }
 
 # A loader that was read back goes on as if it had loaded its own state.
-current_progress <- function(loader) {
-  if (!identical(loader$.process, the$process)) {
-    loader$.process <- the$process
-    if (!is.null(loader$.progress)) {
-      loader$.progress <- sub("false(, \\w+\\])$", "true\\1", loader$.progress)
-    }
+current_progress <- function(place) {
+  if (!identical(place$process, the$process) && !is.null(place$progress)) {
+    place$progress <- sub("false(, \\w+\\])$", "true\\1", place$progress)
   }
-  loader$.progress
+  place$process <- the$process
+  place$progress
 }
 
 absolute_path <- function(path) {

@@ -76,7 +76,7 @@ known_length <- function(x) {
   if (!is_map_dataset(x) && (is.null(n) || isTRUE(!is.finite(n)))) {
     return(NULL)
   }
-  if (!rlang::is_scalar_integerish(n, finite = TRUE) || n < 0) {
+  if (!is_count(n)) {
     abort_argument("`.length` must return a whole number, not {brief_call(n)}.")
   }
   as.vector(n)

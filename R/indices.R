@@ -44,6 +44,10 @@ check_positions <- function(i, n) {
   }
 }
 
+is_count <- function(x) {
+  is.numeric(x) && length(x) == 1L && isTRUE(x >= 0 & x <= 2^53 & x == trunc(x))
+}
+
 plain <- function(number) {
   format(number, scientific = FALSE, digits = 15L)
 }

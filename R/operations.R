@@ -58,13 +58,13 @@ operations <- list(
       rows <- evaluate_rows(expression)
       switch(want,
         items = items_of(rows),
-        batch = batch_of(rows),
         verdicts = verdicts_on(rows, ...),
         packed = pack_value(rows),
         finished = pack_value(finish_rows(rows, ...))
       )
     })
   },
+  batches = function(works) quick_batches(works),
   iterate = function(x, seed) {
     reader <- open_reader(x, seed)
     list(register_object(reader), is.function(reader$state_dict))

@@ -52,7 +52,12 @@ type_name <- function(dtype) {
 }
 
 tensor_bytes <- function(x) {
-  torch::buffer_from_torch_tensor(x$detach()$cpu()$contiguous())
+  # R torch reads from the start of the storage, even for a view into its middle.
+  fresh <- torch::torch_empty_like(
+    x,
+    device = "cpu", memory_format = torch::torch_contiguous_format()
+  )
+  torch::buffer_from_torch_tensor(fresh$copy_(x$detach()))
 }
 
 tensor_from_bytes <- function(bytes, shape, type) {
@@ -83,18 +88,25 @@ tensor_for_python <- function(x) {
   describe_tensor(x, tensor_bytes(x))
 }
 
-# Lets the core read a tensor's own memory, if it is plain enough. The recipe
-# holds the result, and through it the tensor.
+# A tensor as the core can gather it, or NULL if only R torch can. The core reads
+# the tensor's own memory where that is laid out plainly, and otherwise a copy.
+# The recipe holds the result, and changes when the core's view would be stale.
 lend_tensor <- function(x) {
-  plain <- the$host == "r" && type_name(x$dtype) %in% numpy_types &&
-    x$device$type == "cpu" && !x$requires_grad && x$is_contiguous()
-  if (plain && x$numel() > 0) {
-    address <- c(x$storage()$data_ptr(), plain(x$storage_offset()))
-    as_leaf(structure(describe_tensor(x, address), tensor = x))
+  known <- type_name(x$dtype) %in% numpy_types && x$device$type == "cpu"
+  if (!known || x$requires_grad || x$is_sparse()) {
+    return(NULL)
   }
+  direct <- the$host == "r" && x$numel() > 0 && x$is_contiguous() &&
+    !x$is_complex() &&
+    x$is_set_to(x$as_strided(dim(x), x$stride(), 0L))
+  if (!direct) {
+    return(structure(as_leaf(x), revision = torch_revision(x)))
+  }
+  structure(as_leaf(describe_tensor(x, x$storage()$data_ptr())), tensor = x)
 }
 
-# The core writes into the tensor's memory, unless it is in another process.
+# Unless the core is in another process, the tensor is only allocated here, and
+# `open_message()` has the core write into it.
 receive_tensors <- function(id, about) {
   load_torch()
   shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
@@ -108,11 +120,10 @@ receive_tensors <- function(id, about) {
     } else {
       torch::torch_scalar_tensor(0, dtype = dtype)
     }
-    note_unseen_memory(core_call("fill", id, whole$storage()$data_ptr()))
+    the$unfilled <- c(the$unfilled, list(list(id, whole$storage()$data_ptr())))
   }
   n <- as.integer(about[[1L]])
-  the$pieces <- if (n > 1L) whole$split(shape[[1L]] / n)
-  if (n > 1L) the$pieces[[1L]] else whole
+  if (n) as_cells(whole$split(shape[[1L]] / n)) else whole
 }
 
 # An R vector as R torch converts it, or an error if that would change a value.
@@ -147,7 +158,8 @@ as_tensor <- function(x, index, path) {
 
 check_float32 <- function(x, path, row_of) {
   limit <- 3.4028235677973366e38
-  if (max(x, 0, na.rm = TRUE) >= limit || min(x, 0, na.rm = TRUE) <= -limit) {
+  # The sum of squares is the quickest way to rule out a value that large.
+  if (!isTRUE(crossprod(c(x))[[1L]] < limit^2)) {
     large <- is.finite(x) & abs(x) >= limit
     if (any(large)) {
       abort_data(

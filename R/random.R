@@ -60,8 +60,7 @@ as_seed <- function(seed) {
   if (inherits(seed, "integer64")) {
     return(as.character(seed))
   }
-  whole <- rlang::is_scalar_integerish(seed, finite = TRUE)
-  if (!is.null(seed) && !(whole && seed >= 0 && seed <= 2^53)) {
+  if (!is.null(seed) && !is_count(seed)) {
     abort_argument("{.arg seed} must be a whole number from 0 to 2^53.")
   }
   seed

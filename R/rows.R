@@ -16,6 +16,21 @@ evaluate_rows <- function(expression) {
   )
 }
 
+# The first of the batches, and as many more as fit in two milliseconds. One that
+# fails is left for when it is due.
+quick_batches <- function(works) {
+  compute <- function(work) {
+    list(with_stream(work[[2L]], batch_of(evaluate_rows(work[[1L]]))))
+  }
+  deadline <- .subset(Sys.time(), 1L) + 0.002
+  batches <- compute(works[[1L]])
+  tryCatch(error = function(e) NULL, for (work in works[-1L]) {
+    if (.subset(Sys.time(), 1L) > deadline) break
+    batches <- c(batches, compute(work))
+  })
+  batches
+}
+
 apply_to_rows <- function(op, rows, f) {
   index <- rows$index
   switch(op,
@@ -35,7 +50,11 @@ fetch_rows <- function(dataset, index, single) {
   if (if (single) !reads_items(dataset) else reads_batches(dataset)) {
     return(list(batch = dataset$.getbatch(index), index = index))
   }
-  list(items = call_each(dataset$.getitem, index, index), index = index)
+  getitem <- dataset$.getitem
+  if (length(index) >= 32L) {
+    getitem <- fast_method(getitem, dataset)
+  }
+  list(items = call_each(getitem, index, index), index = index)
 }
 
 call_each <- function(f, values, index) {

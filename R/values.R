@@ -126,7 +126,6 @@ revive <- function(name) {
   id <- as.integer(name[[2L]])
   switch(name[[1L]],
     r = registered_object(id),
-    piece = the$pieces[[as.integer(name[[3L]])]],
     tensor = receive_tensors(id, name[-(1:2)]),
     object = new_handle(id),
     dataset = adopt_dataset(orphan(new_handle(id))),

@@ -4,17 +4,26 @@ source("timing.R")
 set.seed(1)
 
 ours <- function(dataset, size, output = "torch") {
-  function() dataloader(dataset, size, shuffle = TRUE, output = output)
+  loader <- dataloader(dataset, size, shuffle = TRUE, output = output)
+  function() loader
 }
 
 theirs <- function(dataset, size) {
-  function() torch::dataloader(dataset, size, shuffle = TRUE)
+  loader <- torch::dataloader(dataset, size, shuffle = TRUE)
+  function() loader
 }
 
-# An epoch must hold each row once. `y` numbers the rows.
-check_rows <- function(make, n) {
-  rows <- unlist(lapply(coro::collect(make()), function(b) as.integer(b$y)))
-  stopifnot(identical(sort(rows), seq_len(n)))
+# An epoch must hold each row once, with its own values. `y` numbers the rows.
+check_rows <- function(make, x) {
+  batches <- coro::collect(make())
+  rows <- lapply(batches, function(batch) as.integer(batch$y))
+  stopifnot(identical(sort(unlist(rows)), seq_len(nrow(x))))
+  for (k in c(1, 2, length(rows))) {
+    expected <- as.numeric(matrix(x, nrow(x))[rows[[k]], ])
+    given <- batches[[k]]$x
+    given <- if (is.array(given)) given else given$to(torch::torch_double())
+    stopifnot(all.equal(as.numeric(given), expected, tolerance = 1e-6))
+  }
 }
 
 base_loop <- function(x, y, size) {
@@ -35,7 +44,7 @@ as_arrays <- function(x, y) {
     twinset = ours(tensor_dataset(x = x, y = y), 256, "array"),
     "base R" = function() base_loop(x, y, 256L)
   )
-  lapply(loaders, check_rows, length(y))
+  lapply(loaders, check_rows, x)
   values <- medians(lapply(loaders, per_batch))
   report(
     "R, table as arrays", "µs a batch", values,
@@ -54,7 +63,7 @@ as_tensors <- function(name, array, dtype, size, least) {
   )
   loaders <- lapply(sources, ours, size)
   loaders$"R torch" <- theirs(do.call(torch::tensor_dataset, tensors), size)
-  lapply(loaders, check_rows, length(y))
+  lapply(loaders, check_rows, array)
   values <- medians(lapply(loaders, per_batch))
   targets <- lapply(names(sources), function(x) list("R torch", x, ">=", least))
   do.call(report, c(list(name, "µs a batch", values), targets))

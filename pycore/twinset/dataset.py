@@ -143,6 +143,11 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         return False
 
     @property
+    def _defers(self) -> bool:
+        """Whether `_fetch` only writes down work, which is done when the rows are needed."""
+        return False
+
+    @property
     def _resident(self) -> bool:
         """Whether the rows are in memory and can never change."""
         return False

@@ -97,8 +97,8 @@ class DataLoader:
         data = as_dataset(dataset)
         source, stages = (data, []) if isinstance(data, Dataset) else data._stages()
         self._job = Job(source, stages, made)
-        merged = 0 if collate_fn is not None or made.single or num_workers else made.merged_bytes
-        self._plan = choose_plan(source, shuffle, order, sampler, batch_sampler, merged)
+        may_merge = collate_fn is None and not made.single and not num_workers
+        self._plan = choose_plan(source, shuffle, order, sampler, batch_sampler, may_merge)
         self._share()
 
         self._progress = Progress(seed=self._asked_seed)
@@ -152,7 +152,7 @@ class DataLoader:
 
     def peek(self) -> Any:
         """The batch that a new pass would start with. The loader does not move."""
-        return self._deliver(self._peek_run())[0]
+        return next(self._deliver(self._peek_run()))
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's position, as a few JSON-safe values that either language can load."""
@@ -207,7 +207,10 @@ class DataLoader:
         """The prepared batches from `start` to the end of its epoch."""
         place = (start, self._seed_if_needed() or 0, self._share())
         if not self.num_workers:
-            return self._job.run_all(self._tasks(place, peeking))
+            deferred = self._defers() and not peeking and self.collate_fn is None
+            return (self._job.run_deferred if deferred else self._job.run_all)(
+                self._tasks(place, peeking)
+            )
         self._pool = self._pool or Pool(
             self.num_workers, self.prefetch_factor, self.timeout or None
         )
@@ -216,6 +219,9 @@ class DataLoader:
             spread = bool(self._job.stages) or self.collate_fn is not None
             return run_stream(self._pool, *place, spread)
         return run_tasks(self._pool, self._tasks(place, peeking))
+
+    def _defers(self) -> bool:
+        return isinstance(self._plan, IndexedPlan) and self._plan.dataset._defers
 
     def _tasks(self, place: tuple[Cursor, int, Share], peeking: bool) -> Iterator[Task]:
         peeked, self._peeked = self._peeked, None
@@ -232,14 +238,14 @@ class DataLoader:
             return run
         raise RowError("The loader has no batch to show.")
 
-    def _deliver(self, run: Run) -> list[Any]:
+    def _deliver(self, run: Run) -> Iterator[Any]:
         output = self._job.output
         assert isinstance(output, NumpyOutput)
         batches = output.deliver(run[0], len(run[1]))
         torch = sys.modules.get("torch")
         if self.pin_memory and torch is not None and torch.cuda.is_available():
-            return [pin(batch) for batch in batches]
-        return batches
+            return map(pin, batches)
+        return iter(batches)
 
 
 class _Pass:
@@ -252,7 +258,7 @@ class _Pass:
         self._token = object()
         self._cursor: Cursor | None = None
         self._runs: Iterator[Run] | None = None
-        self._batches: list[Any] = []
+        self._batches: Iterator[Any] = iter(())
         self._cursors: list[Cursor] = []
         self._done = False
 
@@ -263,26 +269,31 @@ class _Pass:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if not self._batches:
+        if not self._cursors:
             self._refill()
+        try:
+            batch = next(self._batches)
+        except BaseException:
+            self._runs, self._cursors = None, []
+            raise
         self._cursor = cursor = self._cursors.pop()
         loader = self._loader
         if loader._newest is self._token:
             loader._progress.cursor = cursor
-        return self._batches.pop()
+        return batch
 
     def _refill(self) -> None:
         loader = self._loader
         start = self._cursor or loader._progress.next_start()
         # Only the batch that ends an epoch leaves the cursor at position 0.
         self._done = self._done or (self._cursor is not None and not start[1])
-        runs, self._runs = self._runs, None
+        runs, self._runs, self._batches = self._runs, None, iter(())
         run = None
         if not self._done:
             runs = runs or loader._runs(start)
             run = next(runs, None)
         if run is not None:
-            self._batches, self._cursors = loader._deliver(run)[::-1], run[1][::-1]
+            self._batches, self._cursors = loader._deliver(run), run[1][::-1]
             self._runs = runs
         if self._cursor is None and not self._done:
             loader._newest, loader._progress.loaded = self._token, False

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,12 +19,15 @@ from twinset.randomness import seed_globals
 from twinset.transform import presented_items
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Column, as_column, duplicate, is_tensor
+from twinset.values.picks import Pick, Picks
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.rows import Rows
 from twinset.values.tree import Path, map_leaves, unzip
 
 #: Drawn seeds stay below this, so that every language holds them exactly.
 SEED_LIMIT = 2**48
+#: A field of this size a batch is gathered batch by batch, while it can stay in the cache.
+_LARGE_BYTES = 2**14
 
 
 class Output(ABC):
@@ -33,8 +37,6 @@ class Output(ABC):
     collate: Any = None
     #: Whether the loader yields items rather than batches.
     single = False
-    #: Batches are read as one up to about this size, which stays in the processor's cache.
-    merged_bytes = 2**20
 
     @abstractmethod
     def prepare(self, rows: Rows, n: int) -> Any:
@@ -46,6 +48,8 @@ class Output(ABC):
 
 
 class NumpyOutput(Output):
+    _makes_tensors = False
+
     def prepare(self, rows: Rows, n: int) -> Any:
         if self.collate is not None:
             items = presented_items(rows)
@@ -54,6 +58,10 @@ class NumpyOutput(Output):
                 return self.collate(items[0] if self.single else items)
         if self.single:
             return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
+        if n > 1 and isinstance(rows, Picks):
+            least = _LARGE_BYTES * n // len(rows)
+            batch = rows.lazily(lambda c: c.values.strides[0] >= least, self._makes_tensors)
+            return self._prepare_tree(batch, rows.index)
         return self._prepare_tree(rows.batch(), rows.index)
 
     def _prepare_tree(self, tree: Any, index: Indices) -> Any:
@@ -64,21 +72,25 @@ class NumpyOutput(Output):
             return leaf.tolist()
         return present_leaf(as_column(leaf) if is_tensor(leaf) else leaf, path, index)
 
-    def deliver(self, prepared: Any, n: int) -> list[Any]:
+    def deliver(self, prepared: Any, n: int) -> Iterable[Any]:
         """The `n` batches in what `prepare` made."""
         if self.collate is not None:
             return [prepared]
 
-        def cut(leaf: Any, path: Path) -> list[Any]:
+        def cut(leaf: Any, path: Path) -> Iterable[Any]:
             if n == 1:
-                return self._finish([leaf])
+                return self._finish([leaf], leaf)
+            if isinstance(leaf, Pick):
+                gathers = map(leaf.source.take, leaf.rows.reshape(n, -1), itertools.repeat(0))
+                return self._finish(gathers, leaf.source)
             size = len(leaf) // n
-            return self._finish([leaf[start : start + size] for start in range(0, n * size, size)])
+            if isinstance(leaf, np.ndarray):
+                return self._finish(leaf.reshape(n, size, *leaf.shape[1:]), leaf)
+            return self._finish([leaf[at : at + size] for at in range(0, n * size, size)], leaf)
 
-        batches: list[Any] = unzip(cut, prepared, n)
-        return batches
+        return unzip(cut, prepared, n)
 
-    def _finish(self, pieces: list[Any]) -> list[Any]:
+    def _finish(self, pieces: Iterable[Any], model: Any) -> Iterable[Any]:
         return pieces
 
     def draw_seed(self) -> int:
@@ -86,6 +98,8 @@ class NumpyOutput(Output):
 
 
 class TorchOutput(NumpyOutput):
+    _makes_tensors = True
+
     def __init__(self) -> None:
         try:
             importlib.import_module("torch")
@@ -101,11 +115,9 @@ class TorchOutput(NumpyOutput):
             leaf = for_tensor(leaf, path, index)
         return super()._prepare_leaf(leaf, path, index)
 
-    def _finish(self, pieces: list[Any]) -> list[Any]:
-        first = pieces[0]
-        if type(first) is np.ndarray and first.dtype.kind in "biufc" and first.dtype.isnative:
-            return list(map(sys.modules["torch"].from_numpy, pieces))
-        return [_to_tensors(piece) for piece in pieces]
+    def _finish(self, pieces: Iterable[Any], model: Any) -> Iterable[Any]:
+        plain = type(model) is np.ndarray and model.dtype.kind in "biufc" and model.dtype.isnative
+        return map(sys.modules["torch"].from_numpy if plain else _to_tensors, pieces)
 
     def draw_seed(self) -> int:
         return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))

@@ -20,6 +20,9 @@ from twinset.values.tree import map_leaves
 class Transform(ABC):
     """A user's function. A bridge subclasses this to run a function of another language."""
 
+    #: Whether it only writes down work, which is done when the rows are needed.
+    defers = False
+
     @abstractmethod
     def on_items(self, rows: Rows) -> Rows:
         """Call it on each item."""

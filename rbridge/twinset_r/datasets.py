@@ -112,6 +112,10 @@ class RDataset(_RData, BuiltIn):
         return bool(self._about["batched"])
 
     @property
+    def _defers(self) -> bool:
+        return self._core is None or bool(self._core._defers)
+
+    @property
     def _resident(self) -> bool:
         return self._core is not None and bool(self._core._resident)
 

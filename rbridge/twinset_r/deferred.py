@@ -23,6 +23,9 @@ from twinset_r.reference import Reference
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, positions
 
+#: How many batches to offer R in one crossing.
+_ahead = [1]
+
 
 def next_seed() -> int | None:
     """The seed for R's next piece of work on the current batch."""
@@ -31,6 +34,11 @@ def next_seed() -> int | None:
 
 
 class InR(Rows):
+    _seed: int | None = None
+    _queue: Sequence[Rows] = ()
+    #: The batch, if R computed it along with an earlier one.
+    _ready: Any = None
+
     def __init__(
         self, session: Session, expression: tuple[Any, ...], index: Indices, *keep: Any
     ) -> None:
@@ -44,7 +52,7 @@ class InR(Rows):
             return rows
         convert = Converter(session, rows.index, marked=True)
         if isinstance(rows, Columns):
-            expression = ("batch", convert.batches(rows.batch(), 1)[0], positions(rows.index))
+            expression = ("batch", convert.batch(rows.batch()), positions(rows.index))
         else:
             pairs = zip(rows.items(), rows.index[:, None], strict=True)
             items = [Converter(session, row, marked=True).value(item) for item, row in pairs]
@@ -58,10 +66,26 @@ class InR(Rows):
         return [from_r.item(item) for item in self.ask("items").data]
 
     def batch(self) -> Any:
-        return map_leaves(from_r.owned, from_r.batch(self.ask("batch"), len(self)))
+        if self._ready is None:
+            group = [self, *(rows for rows in self._queue if isinstance(rows, InR))][: _ahead[0]]
+            reply = self.session.call("batches", [rows.work() for rows in group]).data
+            # R stops when its time is up, so offer it a little more than it did last time.
+            _ahead[0] = len(reply) + 1
+            for rows, value in zip(group, reply, strict=False):
+                rows._ready = [value]
+        (value,), self._ready = self._ready, None
+        return map_leaves(from_r.owned, from_r.batch(value, len(self)))
+
+    def enqueue(self, queue: list[Rows]) -> None:
+        self._seed, self._queue = next_seed(), queue
+        queue.append(self)
+
+    def work(self) -> tuple[Any, int | None]:
+        """The expression, and the seed to evaluate it with."""
+        return self.expression, next_seed() if self._seed is None else self._seed
 
     def ask(self, want: str, *arguments: Any) -> Any:
-        return self.session.call("rows", self.expression, next_seed(), want, *arguments)
+        return self.session.call("rows", *self.work(), want, *arguments)
 
     def take(self, chosen: Indices) -> Rows:
         return self.then("take", positions(chosen), self.index[chosen])
@@ -89,6 +113,8 @@ def _unpacked(packed: bytes, index: Indices, own_process: bool) -> InR:
 
 class RFunction(Transform):
     """An R function. Python can call it, and verbs run it in R."""
+
+    defers = True
 
     def __init__(self, reference: Reference) -> None:
         self._reference = reference

@@ -73,8 +73,8 @@ def versions(session: Session) -> Any:
 
 
 @operation
-def fill(session: Session, key: int, address: str) -> int:
-    return session.fill(key, int(address, 16))
+def fill(session: Session, targets: Any) -> int:
+    return sum(session.fill(key, int(address, 16)) for key, address in targets)
 
 
 @operation
@@ -259,7 +259,7 @@ def control(
     result: Any = None
     if method == "peek":
         run = target._peek_run()
-        result = (target.for_r(run, session)[0], session.handle(run, "object"))
+        result = (*target.for_r(run, session), session.handle(run, "object"))
     elif method == "state_dict":
         result = json.dumps(target.state_dict())
     elif method == "summary":

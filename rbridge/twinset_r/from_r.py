@@ -26,9 +26,12 @@ if TYPE_CHECKING:
 NUMBERS = Kind(untyped=True)
 R_TENSOR = Kind(origin='{"as": "tensor"}')
 _NA_PAYLOAD = 1954
+_SIMPLE = (wire.LOGICAL, wire.INTEGER, wire.DOUBLE, wire.TEXT)
 SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 #: Classes that do not change what a vector's values mean.
 _TRANSPARENT = frozenset({"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "character"})
+#: Lists by which `R/values.R` stands in for other things.
+_BRIDGE_CLASSES = frozenset({"twinset_arrow", "twinset_leaf", "twinset_link", "twinset_tensor"})
 
 
 def fields(vector: Vector | None) -> dict[str, Any]:
@@ -86,6 +89,12 @@ def python(value: Vector | None, session: Session, path: Path = (), whole: bool 
     """
     if value is None:
         return None
+    if not value.attributes and value.type in _SIMPLE and len(value.data) == 1:
+        simple = scalar(value)
+        # Not NA, NaN or text in no valid encoding.
+        if simple == simple and simple != wire.NA_INTEGER and type(simple) is not bytes:
+            as_int = whole and _is_whole(simple)
+            return bool(simple) if value.type == wire.LOGICAL else int(simple) if as_int else simple
     classes = value.classes()
     if "twinset_link" in classes:
         return session.resolve(fields(value))
@@ -130,7 +139,7 @@ def _is_scalar(value: Vector, values: Any) -> bool:
 
 
 def _is_list(value: Vector) -> bool:
-    return value.type == wire.LIST and not any(c.startswith("twinset_") for c in value.classes())
+    return value.type == wire.LIST and _BRIDGE_CLASSES.isdisjoint(value.classes())
 
 
 def _rows(value: Vector | None) -> int:
@@ -195,6 +204,8 @@ def cannot_cross(path: Path, what: str) -> DataError:
 def column(value: Vector, path: Path) -> Any:
     """An atomic vector or a tensor as a leaf."""
     classes = value.classes()
+    if not classes and value.type in (wire.DOUBLE, wire.INTEGER):
+        return Column(value.data, _missing(value), _kind(value, NUMBERS, {}))
     if "twinset_tensor" in classes:
         return _tensor(fields(value))
     if "twinset_arrow" in classes:
@@ -294,8 +305,7 @@ def _tensor(parts: dict[str, Any]) -> Column:
     if data.type == wire.TEXT:
         # R lends the tensor's memory, and holds the tensor for as long as the core may read it.
         size = int(np.prod(shape)) * dtype.itemsize
-        start = int(data.data[0], 16) + int(data.data[1]) * dtype.itemsize
-        memory = (ctypes.c_char * size).from_address(start)
+        memory = (ctypes.c_char * size).from_address(int(scalar(data), 16))
         return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
     return Column(np.frombuffer(data.data.copy(), dtype).reshape(shape), None, R_TENSOR)
 

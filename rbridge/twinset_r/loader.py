@@ -6,47 +6,46 @@ has received. It therefore keeps the progress, as text, and passes it in with ev
 
 from __future__ import annotations
 
+import itertools
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from twinset.errors import DataError
 from twinset.fetch.job import Run
 from twinset.fetch.process import is_child
 from twinset.loader import DataLoader
 from twinset.output import Output
-from twinset.plan.indexed import IndexedPlan
 from twinset.plan.progress import Progress
 from twinset.plan.task import Cursor
 from twinset.transform import presented_items
 from twinset.values.arrow import to_record_batch
+from twinset.values.picks import Picks
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
-from twinset_r.deferred import InR, RFunction, next_seed
+from twinset_r.deferred import InR, RFunction
 from twinset_r.session import Session
 from twinset_r.to_r import Converter
 from twinset_r.wire import text
 
-#: Work for R is written down for at most so many batches, or so long, in one crossing.
+#: Work for R is written down for so many batches in one crossing.
 _DEFERRED_BATCHES = 32
-_DEFERRED_SECONDS = 0.002
 
 
 @dataclass
 class _Work:
     """What R must still do for one batch."""
 
-    rows: InR
+    expression: tuple[Any, ...]
     seed: int | None
+    #: Keeps the R objects that the expression names alive.
+    rows: InR | None = None
 
 
 class ROutput(Output):
-    # Each crossing costs more than a few cache misses do.
-    merged_bytes = 2**23
-
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -61,41 +60,35 @@ class ROutput(Output):
         elif self.name == "arrow":
             return to_record_batch(rows.batch())
         if not isinstance(rows, InR):
-            return (
-                Items(rows.items(), rows.index)
-                if self.single
-                else Columns(rows.batch(), rows.index)
-            )
+            if self.single:
+                return Items(rows.items(), rows.index)
+            return rows if isinstance(rows, Columns) else Columns(rows.batch(), rows.index)
         if is_child():
-            return _Packed(rows.ask("finished", self.name, self.single).data)
-        return _Work(rows, next_seed())
+            packed = rows.ask("finished", self.name, self.single).data
+            return _Work(("finished", packed), None)
+        return _Work(*rows.work(), rows)
 
-    def for_r(self, prepared: Any, n: int, session: Session) -> list[Any]:
-        """For each batch, its value and None, or None and the work that gives its value."""
+    def for_r(self, prepared: Any, n: int, session: Session) -> tuple[str, Any]:
+        """What `R/dataloader-pass.R` makes `n` batches from."""
         if isinstance(prepared, _Work):
-            return [(None, (prepared.rows.expression, prepared.seed))]
-        if isinstance(prepared, _Packed):
-            return [(None, (("finished", memoryview(prepared.data)), None))]
+            return "work", [(prepared.expression, prepared.seed)]
         if not isinstance(prepared, Rows):
             size = len(prepared) // n
-            values = [session.arrow(prepared.slice(k * size, size)) for k in range(n)]
-        else:
-            convert = Converter(session, prepared.index, tensors=self.name == "torch")
-            if isinstance(prepared, Columns):
-                values = convert.batches(prepared.tree, n)
-            else:
-                values = [convert.value(prepared.items()[0])]
-        return [(value, None) for value in values]
+            return "batches", [session.arrow(prepared.slice(k * size, size)) for k in range(n)]
+        convert = Converter(session, prepared.index, tensors=self.name == "torch")
+        if not isinstance(prepared, Columns):
+            return "batches", [convert.value(prepared.items()[0])]
+        batch = (
+            prepared.lazily(convert.fits_tensor, True)
+            if isinstance(prepared, Picks)
+            else prepared.tree
+        )
+        return (
+            ("batches", [convert.batch(batch)]) if n == 1 else ("columns", convert.batch(batch, n))
+        )
 
     def draw_seed(self) -> int:
         return int(from_r.scalar(_requester[-1].call("draw_seed", self.name)))
-
-
-@dataclass
-class _Packed:
-    """A batch that a worker's R has finished and serialised."""
-
-    data: Any
 
 
 #: The session whose request is being served. An output cannot hold it, since outputs are pickled.
@@ -123,7 +116,7 @@ class RLoader(DataLoader):
     def progress(self) -> str:
         return json.dumps([*self._progress.cursor, self._progress.loaded, self._progress.seed])
 
-    def for_r(self, run: Run, session: Session) -> list[Any]:
+    def for_r(self, run: Run, session: Session) -> tuple[str, Any]:
         output = self._job.output
         assert isinstance(output, ROutput)
         return output.for_r(run[0], len(run[1]), session)
@@ -136,69 +129,43 @@ class RPass:
         self._loader = loader
         self._runs: Iterator[Run] | None = None
         self._expected: str | None = None
-        self._failure: Exception | None = None
-        #: The rows of work that R has not done yet keep the R objects that it needs alive.
-        self._pending: list[Run] = []
+        #: The last runs sent, which keep the R objects that they name alive until R has read them.
+        self._sent: list[Run] = []
 
     def pull(self, session: Session, progress: str | None, first: bool) -> Any:
-        """Some batches, the progress after each, and the progress if there are none."""
+        """Some batches in one form, and the progress after each. With none, the epoch is over."""
         loader = self._loader.resume(session, progress)
         start = loader._progress.next_start() if first else loader._progress.cursor
         if not first and not start[1]:
-            return [], None, progress
+            return "batches", [], progress
         runs, self._runs = self._runs, None
-        failure, self._failure = self._failure, None
         if runs is None or progress != self._expected:
             runs = loader._runs(start)
-        elif failure is not None:
-            raise failure
-        self._pending = self._read(runs, session)
-        try:
-            batches = [batch for run in self._pending for batch in loader.for_r(run, session)]
-        except ValueError:
-            batches = self._until_failure(session)
-        cursors = [cursor for _, each in self._pending for cursor in each][: len(batches)]
-        texts = [self._text(cursor) for cursor in cursors]
-        self._runs, self._expected = runs, texts[-1] if texts else None
-        self._pending = [run for run in self._pending if isinstance(run[0], _Work)]
-        return batches, text(texts), self._text((start[0] + 1, 0, None))
-
-    def _read(self, runs: Iterator[Run], session: Session) -> list[Run]:
-        loader, calls = self._loader, session.calls
-        deadline = time.monotonic() + _DEFERRED_SECONDS
-        ahead = isinstance(loader._plan, IndexedPlan) and not loader.num_workers
-        pending: list[Run] = []
-        try:
-            for run in runs:
-                pending.append(run)
-                cheap = isinstance(run[0], _Work) and session.calls == calls
-                if not (ahead and cheap) or len(pending) == _DEFERRED_BATCHES:
-                    break
-                if time.monotonic() > deadline:
-                    break
-        except Exception as error:
-            if not pending:
-                raise
-            self._failure = error
-        return pending
-
-    def _until_failure(self, session: Session) -> list[Any]:
-        """The batches of a merged run before the one that R cannot hold."""
-        batches: list[Any] = []
-        try:
-            for prepared, cursors in self._pending:
-                parts = [prepared]
-                if len(cursors) > 1:
-                    parts = [
-                        prepared.take(p) for p in np.split(np.arange(len(prepared)), len(cursors))
-                    ]
-                for part in parts:
-                    batches += self._loader.for_r((part, cursors[:1]), session)
-        except ValueError as error:
-            if not batches:
-                raise
-            self._failure = error
-        return batches
+        run = next(runs, None)
+        if run is None:
+            return "batches", [], self._text((start[0] + 1, 0, None))
+        if isinstance(run[0], _Work):
+            cheap = loader._defers() and not loader.num_workers
+            self._sent = [run, *itertools.islice(runs, _DEFERRED_BATCHES - 1 if cheap else 0)]
+            self._runs = runs
+            form, content = "work", [loader.for_r(each, session)[1][0] for each in self._sent]
+        else:
+            self._sent = [run]
+            try:
+                form, content = loader.for_r(run, session)
+                self._runs = runs
+            except DataError:
+                # The batches before the one that R cannot hold are still due.
+                if len(run[1]) == 1:
+                    raise
+                rows = run[0].take(np.arange(len(run[0]) // len(run[1])))
+                self._sent = [(rows, run[1][:1])]
+                form, content = loader.for_r(self._sent[0], session)
+        texts = [self._text(cursor) for _, cursors in self._sent for cursor in cursors]
+        self._expected = texts[-1]
+        if form != "work":
+            self._sent = []
+        return form, content, text(texts)
 
     def _text(self, cursor: Cursor) -> str:
         epoch, position, mark = cursor

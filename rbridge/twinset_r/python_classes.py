@@ -20,6 +20,7 @@ from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling
 from twinset.iterable import IterableDataset
+from twinset.sources.foreign import ForeignDataset, ForeignIterable
 from twinset_r.conditions import NeedsOwnProcess
 
 #: An instance that pickles to at most this size is saved with its R object, as it is.
@@ -150,6 +151,8 @@ def _load(source: str) -> ModuleType:
 def act(instance: Any, action: str, *arguments: Any) -> Any:
     if hasattr(type(instance), "_act"):
         return instance._act(action, *arguments)
+    if isinstance(instance, ForeignDataset | ForeignIterable):
+        instance = instance.source
     if action == "members":
         return _members(instance)
     if action == "get":

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import base64
 import ctypes
+import functools
 import itertools
+import math
+import mmap
 import sys
 import threading
 import warnings
@@ -20,6 +23,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from twinset.values.picks import Pick
 from twinset_r import conditions, from_r, wire
 from twinset_r.wire import Vector
 
@@ -135,22 +139,41 @@ class Session(ABC):
         addresses = [_capsule_pointer(c, name) for c, name in zip(capsules, names, strict=True)]
         return [str(self.hold(capsules)), *map(str, addresses)]
 
-    def tensors(self, values: Any, n: int) -> list[Any]:
-        """`values` as `n` R torch tensors of equal size."""
-        key = self.hold(values) if self.shares_memory else next(self._ids)
-        about = [str(key), str(n), values.dtype.name, " ".join(map(str, values.shape))]
+    def tensors(self, values: Any, n: int | None) -> Vector:
+        """An array or a `Pick` as an R torch tensor, or as a list of `n` of equal size."""
+        key = self.hold(values) if self.shares_memory else 0
+        about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         if not self.shares_memory:
-            about.append(base64.b64encode(values.tobytes()).decode())
-        rest = [Vector(wire.PERSISTENT, ["piece", str(key), str(k)]) for k in range(2, n + 1)]
-        return [Vector(wire.PERSISTENT, ["tensor", *about]), *rest]
+            data = values.source[values.rows] if isinstance(values, Pick) else values
+            about.append(base64.b64encode(data.tobytes()).decode())
+        return Vector(wire.PERSISTENT, ["tensor", *about])
 
     def fill(self, key: int, address: int) -> int:
         """Write a tensor's values into the memory that R has allocated, and say how many bytes."""
         values = self._held.pop(key)
-        if values.size:
-            memory = (ctypes.c_char * values.nbytes).from_address(address)
-            np.frombuffer(memory, values.dtype).reshape(values.shape)[...] = values
-        return int(values.nbytes)
+        size: int = math.prod(values.shape) * values.dtype.itemsize
+        if size:
+            _prefer_huge_pages(address, size)
+            memory = (ctypes.c_char * size).from_address(address)
+            target = np.frombuffer(memory, values.dtype).reshape(values.shape)
+            if isinstance(values, Pick):
+                values.into(target)
+            else:
+                target[...] = values
+        return size
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def _prefer_huge_pages(address: int, size: int) -> None:
+    """R frees tensors late, so each gets fresh memory, and faulting it in would cost the most."""
+    if size >= 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+        _c_library().madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

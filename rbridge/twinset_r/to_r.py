@@ -19,6 +19,7 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
 from twinset.values.column import Column, as_column, is_array
+from twinset.values.picks import Pick
 from twinset.values.present import for_tensor
 from twinset.values.tree import Path, branches
 from twinset_r import wire
@@ -64,27 +65,32 @@ class Converter:
     #: Whether codes keep a class, by which they are known when an R function passes them on.
     marked: bool = False
 
-    def batches(self, node: Any, n: int, path: Path = ()) -> list[Any]:
-        """`n` batches of equal size from one."""
+    def batch(self, node: Any, n: int | None = None, path: Path = ()) -> Any:
+        """A batch. With `n`, each column is cut into a list of `n` equal pieces, for R to zip."""
         children = branches(node)
         if children is None:
-            return self._pieces(node, n, path)
-        parts = [self.batches(child, n, (*path, key)) for key, child in children.items()]
-        model = r_list(node, [], path)
-        groups = zip(*parts, strict=True) if parts else [()] * n
-        return [Vector(wire.LIST, group, model.attributes) for group in groups]
+            return self._column(node, path, n)
+        return r_list(node, [self.batch(v, n, (*path, k)) for k, v in children.items()], path)
 
-    def _pieces(self, leaf: Any, n: int, path: Path) -> list[Any]:
+    def _column(self, leaf: Any, path: Path, n: int | None = None) -> Any:
+        if isinstance(leaf, Pick):
+            return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
-            return [self.value(leaf, path)]
+            return self.value(leaf, path)
         tensor = self._tensor(as_column(leaf), path)
         if tensor is not None:
             return self.session.tensors(tensor, n)
         vector = self.vector(leaf, path)
-        if n == 1:
-            return [self.session.attach(vector)]
+        if n is None:
+            return self.session.attach(vector)
         size = len(vector.data) // n
-        return [_rows(vector, start, start + size) for start in range(0, n * size, size)]
+        pieces = [_rows(vector, start, start + size) for start in range(0, n * size, size)]
+        return Vector(wire.LIST, list(map(self.session.attach, pieces)), {"class": "twinset_cells"})
+
+    def fits_tensor(self, column: Column) -> bool:
+        """Whether a column becomes a tensor, of a type that R torch has."""
+        wanted = self.tensors or _origin(column).get("as") == "tensor"
+        return wanted and column.values.dtype.name not in _TENSOR_TYPES
 
     def value(self, value: Any, path: Path = (), exact_ints: bool = False) -> Any:
         """An item, or with `exact_ints` an argument, whose integers may become doubles."""
@@ -107,7 +113,7 @@ class Converter:
         if hasattr(value, "__arrow_c_stream__") and not is_array(value):
             return self._arrow_like(value, path)
         if is_array(value) or isinstance(value, np.number):
-            return self._pieces(as_column(value), 1, path)[0]
+            return self._column(as_column(value), path)
         link = self.session.link(value) if exact_ints else None
         if link is None:
             raise cannot_cross(path, f"a Python {type(value).__name__}")
@@ -122,11 +128,11 @@ class Converter:
             return _text(values, path)
         rows = self.index if self.index is not None and len(self.index) else np.zeros(1, np.int64)
         leaf = collate(values, np.resize(rows, len(values)), path)
-        return self._pieces(leaf, 1, path)[0] if self.tensors else self.vector(leaf, path)
+        return self._column(leaf, path) if self.tensors else self.vector(leaf, path)
 
     def _arrow_like(self, value: Any, path: Path) -> Any:
         if not hasattr(value, "columns"):
-            return self._pieces(from_arrow(_whole(as_table({"": value}).column(0))), 1, path)[0]
+            return self._column(from_arrow(_whole(as_table({"": value}).column(0))), path)
         table = as_table(value)
         columns = {f.name: from_arrow(_whole(table[f.name]), kind_of(f)) for f in table.schema}
         return self._frame(columns, table.num_rows, path)

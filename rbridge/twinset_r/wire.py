@@ -58,7 +58,7 @@ class Vector:
         return value.data if isinstance(value, Vector) else value
 
     def classes(self) -> list[str]:
-        return self.attribute("class") or []
+        return ("class" in self.attributes and self.attribute("class")) or []
 
 
 def text(values: list[Any]) -> Vector:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from twinset.views.stage import Stage
 #: What `Output.prepare` made of one or more batches, and the cursor after each.
 Run = tuple[Any, list[Cursor]]
 
+_DEFERRED_BATCHES = 32
+
 
 @dataclass
 class Job:
@@ -30,13 +33,16 @@ class Job:
 
     def run(self, task: Task) -> Run:
         with Scope(task.key):
-            rows = task.rows
-            if not isinstance(rows, Rows):
-                assert isinstance(self.source, Dataset)
-                rows = self.source._fetch(rows, self.output.single)
-            for stage in self.stages:
-                rows = stage(rows)
-            return self.output.prepare(rows, len(task.cursors)), task.cursors
+            return self.output.prepare(self._rows(task), len(task.cursors)), task.cursors
+
+    def _rows(self, task: Task) -> Rows:
+        rows = task.rows
+        if not isinstance(rows, Rows):
+            assert isinstance(self.source, Dataset)
+            rows = self.source._fetch(rows, self.output.single)
+        for stage in self.stages:
+            rows = stage(rows)
+        return rows
 
     def run_all(self, tasks: Iterable[Task]) -> Iterator[Run]:
         for task in tasks:
@@ -49,3 +55,13 @@ class Job:
                 pieces = np.split(np.asarray(task.rows), len(task.cursors))
                 for rows, cursor in zip(pieces, task.cursors, strict=True):
                     yield self.run(Task(rows, task.key, [cursor]))
+
+    def run_deferred(self, tasks: Iterator[Task]) -> Iterator[Run]:
+        """For a source that only writes down its work: several batches may share a crossing."""
+        while group := list(itertools.islice(tasks, _DEFERRED_BATCHES)):
+            queue: list[Rows] = []
+            for task in group:
+                with Scope(task.key):
+                    self._rows(task).enqueue(queue)
+            for task in group:
+                yield self.output.prepare(queue.pop(0), 1), task.cursors

@@ -155,7 +155,6 @@ class Child:
     def close(self, grace: float = _GRACE_SECONDS) -> None:
         if os.getpid() != self._owner or self not in _children:
             return
-        _children.discard(self)
         self.hang_up()
         deadline = time.monotonic() + (grace if self._channel else 0)
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -166,6 +165,7 @@ class Child:
         self.process.kill()
         self.process.wait()
         _remove_openmp_file(self.process.pid)
+        _children.discard(self)
 
 
 def _remove_openmp_file(pid: int) -> None:

@@ -22,7 +22,7 @@ def choose_plan(
     order: str | None,
     sampler: Any,
     batch_sampler: Any,
-    merged_bytes: int,
+    may_merge: bool,
 ) -> Plan:
     if shuffle not in (None, True, False):
         raise ArgumentError(f"`shuffle` must be true or false, not {shuffle!r}.")
@@ -48,5 +48,5 @@ def choose_plan(
     if batch_sampler is not None:
         return SampledPlan(source, batch_sampler, of_batches=True)
     if sampler is None or isinstance(sampler, Order):
-        return IndexedPlan(source, sampler or _ORDERS[order](), merged_bytes)
+        return IndexedPlan(source, sampler or _ORDERS[order](), may_merge)
     return SampledPlan(source, sampler, of_batches=False)

@@ -15,12 +15,14 @@ from twinset.plan.task import Cursor, Plan, Task
 
 #: Positions are turned into rows this many at a time, which spreads numpy's call overhead.
 _BLOCK = 2**15
-_MERGED_BATCHES = 64
+#: Batches are read as one up to about this size.
+_MERGED_BYTES = 2**24
+_MERGED_BATCHES = 256
 
 
 class IndexedPlan(Plan):
-    def __init__(self, dataset: Dataset, order: Order, merged_bytes: int) -> None:
-        self.dataset, self.order, self._merged_bytes = dataset, order, merged_bytes
+    def __init__(self, dataset: Dataset, order: Order, may_merge: bool) -> None:
+        self.dataset, self.order, self._may_merge = dataset, order, may_merge
         self.name, self.seeded = order.name, order.seeded
         order.length(len(dataset))
 
@@ -58,7 +60,7 @@ class IndexedPlan(Plan):
             yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)])
 
     def _batches_per_task(self, batch_size: int) -> int:
-        if not (self._merged_bytes and self.dataset._pure):
+        if not (self._may_merge and self.dataset._pure):
             return 1
-        fitting = self._merged_bytes // (batch_size * self.dataset._row_bytes())
+        fitting = _MERGED_BYTES // (batch_size * self.dataset._row_bytes())
         return max(1, min(fitting, _MERGED_BATCHES))

@@ -13,7 +13,8 @@ from twinset.arguments import Indices
 from twinset.dataset import BuiltIn
 from twinset.errors import ArgumentError, Field, StateError
 from twinset.values import column
-from twinset.values.rows import Columns, Rows
+from twinset.values.picks import Picks
+from twinset.values.rows import Rows
 from twinset.values.tree import Path, branches, leaves, map_leaves, rebuild
 
 
@@ -65,8 +66,7 @@ class TensorDataset(BuiltIn):
         self.tensors = arrays if refer_to_state_dict else map_leaves(column.duplicate, arrays)
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        batch = map_leaves(lambda array, _: column.take(_fastest(array), indices), self._tensors)
-        return Columns(batch, indices)
+        return Picks(map_leaves(_fastest, self._tensors), indices)
 
     @property
     def _gathers_purely(self) -> bool:
@@ -88,7 +88,7 @@ def _as_array(value: Any, path: Path) -> Any:
     return value
 
 
-def _fastest(array: Any) -> Any:
+def _fastest(array: Any, path: Path) -> Any:
     """numpy gathers several times faster than torch, so use its view of a tensor if it has one."""
     if type(array) is np.ndarray or not column.is_tensor(array):
         return array

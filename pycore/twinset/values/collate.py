@@ -189,8 +189,7 @@ def uncollate(batch: Any, n: int) -> list[Any]:
             return arrow_cells(values)
         return [leaf[row] for row in range(n)] if isinstance(leaf, Column) else list(leaf)
 
-    items: list[Any] = unzip(cells, batch, n)
-    return items
+    return list(unzip(cells, batch, n))
 
 
 def arrow_cells(array: pa.Array) -> list[Any]:

@@ -41,7 +41,7 @@ PLAIN = Kind()
 TORCH = Kind(origin="torch")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Column:
     """Values with a kind, and a mask of the same shape where some are missing."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,13 @@ def cast(values: NDArray[Any], dtype: DTypeLike, path: Path, index: Indices | No
         return values
     if values.dtype.kind == target.kind and values.dtype.itemsize < target.itemsize:
         return values.astype(target)
+    if values.dtype.kind == target.kind == "f":
+        with contextlib.suppress(FloatingPointError), np.errstate(over="raise", invalid="ignore"):
+            return values.astype(target)
     with np.errstate(invalid="ignore", over="ignore"):
         result = values.astype(target)
         if values.dtype.kind == target.kind == "f":
-            changed = np.isinf(result)
-            if changed.any():
-                changed &= np.isfinite(values)
+            changed = np.isinf(result) & np.isfinite(values)
         else:
             changed = (result.astype(values.dtype) != values) | ((result < 0) != (values < 0))
             if target.kind == "f" and values.dtype.kind in "iu":

@@ -37,6 +37,10 @@ class Rows(ABC):
     def take(self, positions: Indices) -> Rows:
         """The rows at `positions`."""
 
+    def enqueue(self, queue: list[Rows]) -> None:
+        """Join a queue of rows that will be needed in turn, and may be computed together."""
+        queue.append(self)
+
     @classmethod
     def join(cls, parts: Sequence[Any]) -> Rows:
         """Rows of this class, one part after another."""
@@ -118,8 +122,9 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
     """Any rows, one part after another."""
     if len(parts) == 1:
         return parts[0]
-    same_class = len({type(part) for part in parts}) == 1
-    return type(parts[0]).join(parts) if same_class else Rows.join(parts)
+    shared = next(cls for cls in type(parts[0]).__mro__ if all(isinstance(p, cls) for p in parts))
+    assert issubclass(shared, Rows)
+    return shared.join(parts)
 
 
 def join_batches(batches: Sequence[Any], path: Path = ()) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -44,7 +45,9 @@ def leaves(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(child, (*path, key))
 
 
-def unzip(function: Callable[[Any, Path], list[Any]], node: Any, n: int, path: Path = ()) -> Any:
+def unzip(
+    function: Callable[[Any, Path], Iterable[Any]], node: Any, n: int, path: Path = ()
+) -> Iterable[Any]:
     """The `n` trees that result when `function` cuts each leaf into `n` pieces."""
     children = branches(node)
     if children is None:
@@ -52,8 +55,10 @@ def unzip(function: Callable[[Any, Path], list[Any]], node: Any, n: int, path: P
     pieces = [unzip(function, child, n, (*path, key)) for key, child in children.items()]
     groups = zip(*pieces, strict=True) if pieces else [()] * n
     if type(node) is tuple:
-        return list(groups)
-    return [rebuild(node, group) for group in groups]
+        return groups
+    if type(node) is dict:
+        return map(dict, map(zip, itertools.repeat(list(node)), groups))
+    return (rebuild(node, group) for group in groups)
 
 
 def field_of(batch: Any, key: Any) -> Any:

@@ -15,6 +15,7 @@ class MapItems(Stage):
 
     def __init__(self, function: Any) -> None:
         self.transform = as_transform(function)
+        self.defers = self.transform.defers
 
     def __call__(self, rows: Rows) -> Rows:
         return self.transform.on_items(rows)

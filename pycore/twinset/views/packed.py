@@ -12,7 +12,8 @@ import numpy as np
 from twinset.arguments import Indices
 from twinset.dataset import Dataset
 from twinset.errors import DataError
-from twinset.values.rows import Columns, Rows
+from twinset.values.picks import Picks
+from twinset.values.rows import Rows, join_batches
 from twinset.views.filter import in_blocks
 from twinset.views.stage import Stage, Staged
 
@@ -23,7 +24,7 @@ _EARNEST = 1 / 64
 
 class Packed(Staged):
     def __init__(self, dataset: Dataset, stage: Stage) -> None:
-        self._packed: Rows | None = None
+        self._packed: Any = None
         self._countdown = max(4096.0, len(dataset) * _EARNEST)
         super().__init__(dataset, stage)
 
@@ -37,13 +38,13 @@ class Packed(Staged):
             self._packed = self._pack()
         if self._packed is None:
             return super()._gather(indices, single)
-        return self._packed.take(indices)
+        return Picks(self._packed, indices)
 
-    def _pack(self) -> Rows | None:
+    def _pack(self) -> Any:
         if self._row_bytes() * len(self) > _LARGEST:
             return None
         try:
-            return Columns.join(list(in_blocks(self)))
+            return join_batches([rows.batch() for rows in in_blocks(self)])
         except DataError:
             # The bad value may lie in a row that is never read.
             return None

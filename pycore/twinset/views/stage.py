@@ -21,6 +21,8 @@ class Stage(ABC):
     pure = True
     #: Whether it gives a batch, rather than separate items.
     batched = True
+    #: Whether it only writes down work for later.
+    defers = False
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Rows: ...
@@ -59,6 +61,10 @@ class Staged(BuiltIn):
     @property
     def _gathers_batches(self) -> bool:
         return self._stage.batched
+
+    @property
+    def _defers(self) -> bool:
+        return self._stage.defers and self.dataset._defers
 
     @property
     def _resident(self) -> bool:

@@ -33,6 +33,10 @@ class Subset(BuiltIn):
     def _gathers_batches(self) -> bool:
         return self.dataset._batched
 
+    @property
+    def _defers(self) -> bool:
+        return self.dataset._defers
+
     def _row_bytes(self) -> int:
         return self.dataset._row_bytes()
 

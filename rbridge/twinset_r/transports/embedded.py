@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _signal as signal  # The public module spends 10 microseconds on enums.
 import os
 import random
-import signal
 import threading
 from typing import Any
 
@@ -50,7 +50,7 @@ class EmbeddedSession(Session):
             self._process = os.getpid()
             self.call("seed", random.getrandbits(31))
         # Python's own handler would raise inside one of rpy2's callbacks, where it is ignored.
-        main = threading.current_thread() is threading.main_thread()
+        main = threading.get_ident() == threading.main_thread().ident
         if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             return self._evaluate(message)
         self._interrupted = False

@@ -1,0 +1,4 @@
+library(testthat)
+library(twinset)
+
+test_check("twinset")

@@ -1,0 +1,148 @@
+shuffled <- function(seed = 1, n = 10) {
+  arrays(numbers(n), 1, shuffle = TRUE, seed = seed)
+}
+
+resumed <- function(loader) {
+  shuffled(NULL)$load_state_dict(loader$state_dict())
+}
+
+test_that("every row comes once, in Python's order", {
+  for (n in c(0:3, 4095:4097)) {
+    rows <- rows_in(arrays(numbers(n), 7, shuffle = TRUE))
+    expect_identical(sort(c(integer(), rows)), seq_len(n))
+  }
+  expect_identical(rows_in(shuffled(0))[1:4], c(10L, 9L, 4L, 7L))
+})
+
+test_that("the state counts what was received, not what was read ahead", {
+  loader <- shuffled()
+  for (k in 1:2) {
+    coro::collect(loader, 3)
+    loader <- resumed(loader)
+  }
+  expected <- rows_in(shuffled())[7:10]
+  dataloader_make_iter(loader)
+  expect_identical(loader$peek()$row, expected[[1]])
+  loader$set_epoch(0)
+  expect_identical(rows_in(loader), expected)
+  expect_identical(loader$epoch, 1L)
+})
+
+test_that("an abandoned pass counts, and the state follows the newest", {
+  loader <- shuffled()
+  old <- dataloader_make_iter(loader)
+  dataloader_next(old)
+  first <- coro::collect(loader, 1)[[1]]
+  expect_identical(first, shuffled()$set_epoch(1)$peek())
+  expect_length(coro::collect(old$.next), 9)
+  expect_identical(loader$state_dict()[c("epoch", "position")], list(
+    epoch = 1L, position = 1L
+  ))
+})
+
+test_that("set.seed() gives the same order the first time as the second", {
+  orders <- in_new_r(function() {
+    lapply(1:2, function(attempt) {
+      set.seed(1)
+      ds <- tensor_dataset(1:20)
+      dataloader(ds, 20, shuffle = TRUE, output = "array")$peek()
+    })
+  })
+  expect_identical(orders[[1]], orders[[2]])
+})
+
+test_that("datasets, loaders and large numbers survive saveRDS()", {
+  file <- withr::local_tempfile()
+  huge <- arrays(by_batch(1e12), 2, shuffle = TRUE, seed = 2^53)
+  huge$load_state_dict(modifyList(huge$state_dict(), list(position = 2^35)))
+  small <- arrays(dataset_map(table_dataset(iris), ~ .x[1]), 50, TRUE)
+  iterators <- lapply(list(huge, small), dataloader_make_iter)
+  lapply(iterators, dataloader_next)
+  saveRDS(list(huge, small, huge$state_dict()), file)
+  after <- in_new_r(function(file) {
+    saved <- readRDS(file)
+    list(saved[[1]]$peek(), saved[[2]]$peek(), saved[[3]]$position)
+  }, file)
+  expect_identical(after, c(lapply(iterators, dataloader_next), 2^35 + 2))
+})
+
+test_that("a state that does not fit shows both sides", {
+  state <- shuffled()$state_dict()
+  expect_snapshot(error = TRUE, {
+    shuffled(2)$load_state_dict(state)
+    shuffled(n = 11)$load_state_dict(state)
+  })
+})
+
+test_that("after an error, the batch that was due comes next", {
+  fail <- TRUE
+  ds <- items_from(function(i) if (i == 3 && fail) stop("once") else i)
+  iter <- dataloader_make_iter(arrays(ds, 2))
+  dataloader_next(iter)
+  expect_error(dataloader_next(iter), "once")
+  fail <- FALSE
+  expect_identical(dataloader_next(iter), 3:4)
+  expect_identical(dataloader_next(iter, "over"), "over")
+})
+
+test_that("loading leaves the session's random numbers alone", {
+  set.seed(1)
+  expected <- runif(1)
+  set.seed(1)
+  coro::collect(arrays(items_from(function(i) runif(1)), seed = 1))
+  expect_identical(runif(1), expected)
+})
+
+test_that("lengths", {
+  expect_length(arrays(numbers(10)), 4)
+  expect_length(arrays(numbers(10), drop_last = TRUE), 3)
+  expect_identical(length(arrays(counter())), NA_integer_)
+})
+
+test_that("ranks share the rows", {
+  rows <- lapply(0:1, function(rank) {
+    rows_in(arrays(counter(7), 2, rank = rank, world_size = 2))
+  })
+  expect_identical(rows, list(c(1:2, 5:6), c(3:4, 7L)))
+})
+
+test_that("samplers draw what they should, and resume", {
+  last <- arrays(numbers(3), sampler = weighted_sampler(c(0, 0, 1)))
+  expect_identical(rows_in(last), rep(3L, 3))
+  classes <- stratified_sampler(factor(rep(c("a", "b"), c(100, 900))))
+  batches <- coro::collect(arrays(numbers(1000), 100, sampler = classes))
+  expect_identical(vapply(batches, \(b) sum(b$row <= 100), 0L), rep(10L, 10))
+
+  own <- sampler(.iter = function() coro::as_iterator(sample(7)))
+  groups <- sampler(.iter = function() coro::as_iterator(list(3:1, 7, 4:5)))
+  expect_setequal(rows_in(arrays(numbers(7), sampler = own())), 1:7)
+  expect_resumes(function() arrays(numbers(7), sampler = own(), seed = 1))
+  expect_resumes(function() arrays(numbers(7), 1, batch_sampler = groups()))
+  expect_resumes(function() arrays(numbers(1000), 400, sampler = classes, seed = 1))
+  expect_error(rows_in(arrays(numbers(6), 7, sampler = own())), "Index 7")
+})
+
+test_that("a batch outlives its dataset, under gctorture too", {
+  make <- function() dataloader(table_dataset(iris), 2, output = "arrow")
+  iter <- dataloader_make_iter(make())
+  gctorture2(50)
+  batch <- dataloader_next(iter)
+  column <- table_dataset(data.frame(a = 1:7e4 / 2))[]$a
+  gctorture2(0)
+  rm(iter)
+  gc()
+  make()$peek()
+  expect_identical(as.vector(batch$children$Sepal.Width), c(3.5, 3))
+  expect_identical(column, 1:7e4 / 2)
+})
+
+test_that("a view whose function refers to it is still collected", {
+  collected <- FALSE
+  local(envir = new.env(), {
+    view <- dataset_map(numbers(3), function(item) item)
+    coro::collect(arrays(view))
+    reg.finalizer(view, function(x) collected <<- TRUE)
+  })
+  gc()
+  expect_true(collected)
+})
