@@ -11,6 +11,7 @@
 #' * `epoch`: how many epochs are behind.
 #' * `set_epoch(epoch)`: run that epoch next, counting as `epoch` does.
 #' * `peek()`: the batch that a new pass would start with.
+#' * `memory_needed()`: the bytes of a stored dataset that its order keeps.
 #' * `close()`: stop the workers.
 #'
 #' @param dataset A dataset, of twinset or of R torch.
@@ -29,7 +30,17 @@
 #' @param seed Fixes the order and the random numbers of the dataset's code. By
 #'   default it is drawn at first need: from R torch's generator if the output
 #'   is tensors, and otherwise from R's.
-#' @param order `"sequential"` or `"random"`.
+#' @param order `"sequential"`, `"random"` or `"quasi_random"`, which shuffles
+#'   about `window` rows at a time and reads each page of storage once.
+#' @param window See `order`.
+#' @param max_tokens Batches have as many rows as fit, counting each as the
+#'   longest. A `batch_size` above 1 then caps the rows.
+#' @param batch_multiple With `max_tokens`, the rows are a multiple of this.
+#' @param pad List columns are padded with 0, or with this value, or with these
+#'   values by field. Giving values, `mask` or `max_tokens` also pads items of
+#'   unequal length. `FALSE` pads nothing. Codes are padded with 1 by default.
+#' @param mask `TRUE` adds `<field>_mask`, true at real tokens, for each padded
+#'   field. Names add it for those fields.
 #' @param rank,world_size This process's place in a job. As in launchers'
 #'   `RANK`, ranks count from 0.
 #' @param even_ranks Whether all ranks must get the same number of batches.
@@ -47,6 +58,8 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
                        pin_memory = FALSE, drop_last = FALSE, timeout = -1,
                        worker_init_fn = NULL, worker_globals = NULL,
                        worker_packages = NULL, seed = NULL, order = NULL,
+                       window = NULL, max_tokens = NULL, batch_multiple = 1,
+                       pad = TRUE, mask = FALSE,
                        rank = NULL, world_size = NULL, even_ranks = TRUE,
                        output = NULL) {
   check_dataset(dataset)
@@ -91,6 +104,7 @@ new_loader_class <- function() {
       invisible(self)
     },
     load_state = function(path) move(self, "load_state", absolute_path(path)),
+    memory_needed = function() control(self, "memory_needed"),
     close = function() {
       control(self, "close")
       invisible(self)
@@ -104,7 +118,8 @@ new_loader_class <- function() {
 loader_core <- function(loader) {
   passed <- c(
     "batch_size", "shuffle", "num_workers", "collate_fn", "drop_last", "seed",
-    "order", "rank", "world_size", "even_ranks", "output"
+    "order", "window", "max_tokens", "batch_multiple", "pad", "mask", "rank",
+    "world_size", "even_ranks", "output"
   )
   options <- c(mget(passed, loader), list(
     sampler = as_core_sampler(loader$sampler, "sampler"),
@@ -138,15 +153,6 @@ current_progress <- function(place) {
   }
   place$process <- the$process
   place$progress
-}
-
-absolute_path <- function(path) {
-  if (!rlang::is_string(path)) {
-    abort_argument("A path must be one string, not {.obj_type_friendly {path}}.")
-  }
-  path <- path.expand(path)
-  relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
-  if (relative) file.path(getwd(), path) else path
 }
 
 #' @export

@@ -1,13 +1,42 @@
-#' Join datasets end to end
+#' Combine datasets
 #'
-#' @param ... Datasets, or one list of them, with the same fields, types and
-#'   levels. They must be all map-style or all iterable.
+#' `dataset_concat()` joins datasets end to end. `dataset_mix()` interleaves
+#' them in exact proportions. Their members must have the same fields, types and
+#' levels.
+#'
+#' `dataset_round_robin_zip()` makes items with one item of each member. Shorter
+#' members repeat, up to the longest, and in a shuffled loader each has an order
+#' of its own in each epoch. A member's `collater` method collates its items.
+#'
+#' @param ... Datasets, or one list of them. A zip and a mix need names.
+#' @param eval_key A member to give alone, at its own length.
+#' @param weights The members' shares, in order or by name. By default equal.
+#' @param temperature Makes shares follow length to the power `1 / temperature`.
+#' @param stop With `"all"`, an epoch ends once every row has come, and members
+#'   that run out start again. With `"first"`, it ends when one runs out.
 #' @return A dataset.
 #' @examples
-#' dataset_concat(tensor_dataset(1:2), tensor_dataset(7:9))[]
+#' a <- tensor_dataset(x = 1:4)
+#' b <- tensor_dataset(x = 11:12)
+#' dataset_concat(a, b)[]
+#' dataset_mix(a = a, b = b, weights = c(2, 1))[]
+#' dataset_round_robin_zip(a = a, b = b)[3]
 #' @export
 dataset_concat <- function(...) {
   make_view("dataset_concat", "concat", unname(member_list(...)))
+}
+
+#' @rdname dataset_concat
+#' @export
+dataset_round_robin_zip <- function(..., eval_key = NULL) {
+  make_view("dataset_zip", "round_robin_zip", member_list(...), eval_key)
+}
+
+#' @rdname dataset_concat
+#' @export
+dataset_mix <- function(..., weights = NULL, temperature = NULL, stop = "all") {
+  weights <- if (!is.null(weights)) as.list(weights)
+  make_view("dataset_mix", "mix", member_list(...), weights, temperature, stop)
 }
 
 member_list <- function(...) {

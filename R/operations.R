@@ -59,6 +59,11 @@ operations <- list(
       switch(want,
         items = items_of(rows),
         verdicts = verdicts_on(rows, ...),
+        as_they_are = {
+          itemised <- is.null(rows$batch) && is.null(rows$by)
+          list(itemised, if (itemised) items_of(rows) else batch_of(rows))
+        },
+        held = register_object(rows),
         packed = pack_value(rows),
         finished = pack_value(finish_rows(rows, ...))
       )
@@ -82,6 +87,17 @@ operations <- list(
     x$set_epoch(epoch)
     NULL
   },
+  sizes = function(x) {
+    sizes <- x$sizes
+    as_leaf(unname(if (is.function(sizes)) sizes() else sizes))
+  },
+  prefetch = function(x, rows) {
+    x$prefetch(rows)
+    NULL
+  },
+  verb = function(x, name, ...) apply_verb(x, name, ...),
+  fingerprint = function(x) fingerprint(x),
+  message = function(text) message(text),
   seed = function(seed) set.seed(seed),
   draw_seed = function(output) draw_seed(output),
   pack = function(x) pack(x),

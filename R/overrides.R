@@ -48,6 +48,14 @@ hide_inherited_getbatch <- function(dataset) {
   makeActiveBinding(".getbatch", function() if (running) getbatch, dataset)
 }
 
+# Which of the optional members a user has given a dataset.
+own_hooks <- function(dataset) {
+  lapply(c(sizes = "sizes", prefetch = "prefetch", collater = "collater"), \(x) {
+    exists(x, dataset, inherits = FALSE) && !is_built_in(dataset[[x]]) &&
+      (is.null(dataset$.instance) || !bindingIsActive(x, dataset))
+  })
+}
+
 # The handle of a dataset that the core can read by itself, or NULL if some
 # method of a user's must run.
 core_of <- function(dataset) {

@@ -1,6 +1,6 @@
 # Evaluates the expressions that `twinset_r/deferred.py` writes down. The result
-# has the `index` of its rows, and their `items`, their `batch`, or a `value`
-# that is ready for the user.
+# has the `index` of its rows, and their `items`, their `batch`, the
+# `members` of a zip, or a `value` that is ready for the user.
 
 evaluate_rows <- function(expression) {
   first <- expression[[2L]]
@@ -11,6 +11,7 @@ evaluate_rows <- function(expression) {
     held = first,
     packed = unpack_value(first),
     finished = list(value = unpack_value(first)),
+    zip = list(members = lapply(first, evaluate_rows), index = expression[[3L]]),
     join = join_rows(lapply(first, evaluate_rows)),
     apply_to_rows(expression[[1L]], evaluate_rows(first), expression[[3L]])
   )
@@ -34,16 +35,32 @@ quick_batches <- function(works) {
 apply_to_rows <- function(op, rows, f) {
   index <- rows$index
   switch(op,
-    take = if (has_items(rows)) {
-      list(items = rows$items[f], index = index[f])
-    } else {
-      list(batch = take_rows(rows$batch, f, length(index)), index = index[f])
-    },
+    take = take_from(rows, f),
+    collater = list(items = items_of(rows), by = f$collater, index = index),
     map = list(items = call_each(f, items_of(rows), index), index = index),
     map_batches = list(batch = f(batch_of(rows)), index = index),
-    collate = list(value = f(unmark(rows$items %||% rows$batch))),
+    collate = list(value = f(unmark(as_fetched(rows)))),
     collate_item = list(value = f(unmark(items_of(rows)[[1L]])))
   )
+}
+
+take_from <- function(rows, chosen) {
+  n <- length(rows$index)
+  rows$index <- rows$index[chosen]
+  if (has_items(rows)) {
+    rows$items <- rows$items[chosen]
+  } else if (is.null(rows$members)) {
+    rows$batch <- take_rows(rows$batch, chosen, n)
+  } else {
+    rows$members <- lapply(rows$members, take_from, chosen)
+  }
+  rows
+}
+
+# What a `collate_fn` gets: the batch if there is one, and otherwise the items.
+as_fetched <- function(rows) {
+  itemised <- any(vapply(c(list(rows), rows$members), has_items, NA))
+  if (itemised) items_of(rows) else batch_of(rows)
 }
 
 fetch_rows <- function(dataset, index, single) {
@@ -77,11 +94,22 @@ has_items <- function(rows) {
 }
 
 items_of <- function(rows) {
+  if (!is.null(rows$members)) {
+    return(.mapply(list, lapply(rows$members, items_of), NULL))
+  }
   rows$items %||% split_batch(rows$batch, length(rows$index))
 }
 
 batch_of <- function(rows) {
-  if (has_items(rows)) collate(rows$items, rows$index) else rows$batch
+  if (!is.null(rows$members)) {
+    lapply(rows$members, batch_of)
+  } else if (!is.null(rows$by)) {
+    rows$by(rows$items)
+  } else if (has_items(rows)) {
+    collate(rows$items, rows$index)
+  } else {
+    rows$batch
+  }
 }
 
 join_rows <- function(parts) {
@@ -90,7 +118,7 @@ join_rows <- function(parts) {
   if (any(vapply(parts, has_items, NA))) {
     return(list(items = do.call(c, lapply(parts, items_of)), index = index))
   }
-  batches <- lapply(parts, `[[`, "batch")
+  batches <- lapply(parts, batch_of)
   list(batch = bind_batches(batches, lengths(indices)), index = index)
 }
 

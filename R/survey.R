@@ -2,9 +2,10 @@
 
 # Returns the `values` that were reached, by name; those that are `globals`; and
 # the `packages` and `namespaces` that the code calls. Something that cannot
-# leave this process is an error.
-survey <- function(x) {
+# leave this process is an error, unless `lenient`.
+survey <- function(x, lenient = FALSE) {
   found <- new.env(parent = emptyenv())
+  found$lenient <- lenient
   found$values <- found$globals <- found$seen <- list()
   visit(x, "the dataset", found)
   found
@@ -15,8 +16,11 @@ visit <- function(x, name, found) {
     return()
   }
   if (is_torch_pointer(x)) {
-    record(found, name, torch_revision(x))
+    record(found, name, if (!found$lenient) torch_revision(x))
   } else if (cannot_travel(x)) {
+    if (found$lenient) {
+      return()
+    }
     abort_argument(c(
       "{.field {name}} holds {.obj_type_friendly {x}}, which cannot leave R.",
       i = "Keep what it is made from, and make it where it is used."
@@ -47,14 +51,14 @@ visit_once <- function(x, name, found) {
   if (is.function(x)) {
     visit_function(x, found)
   } else if (inherits(x, "twinset_handle")) {
-    record(found, name, core_call("revision", x))
+    record(found, name, if (found$lenient) x else core_call("revision", x))
   } else if (!nzchar(environmentName(x))) {
     visit_environment(x, found)
   }
 }
 
 visit_environment <- function(env, found) {
-  for (name in setdiff(sort(names(env)), c(".handle", ".class", "clone"))) {
+  for (name in setdiff(sort(names(env)), c(".handle", ".class", ".place", "clone"))) {
     value <- if (bindingIsActive(name, env)) {
       activeBindingFunction(name, env)
     } else {

@@ -33,7 +33,8 @@ lift_object <- function(x, owner) {
     return(new_link(python = handle_id(x)))
   }
   core <- if (is_any_dataset(x)) core_of(x)
-  if (!is.null(core) && (!is.null(owner) || !is.null(x$.adopted))) {
+  whole <- !is.null(core) && !any(unlist(own_hooks(x)))
+  if (whole && (!is.null(owner) || !is.null(x$.adopted))) {
     return(lift_object(core, owner))
   }
   link <- c(id = register_object(x, owner), describe_object(x))
@@ -50,7 +51,7 @@ describe_object <- function(x) {
   about <- if (is.function(x)) {
     list(kind = "function")
   } else if (is_map_dataset(x)) {
-    list(kind = "dataset", batched = reads_batches(x))
+    list(kind = "dataset", batched = reads_batches(x), hooks = own_hooks(x))
   } else if (is_iterable_dataset(x) || is_sampler(x)) {
     list(
       kind = "iterable",

@@ -65,7 +65,10 @@ plain_view_class <- function(iterable) {
     the[[key]] <- view_class(
       NULL, iterable,
       .core = function() self$.adopted %||% follow_recipe(self, self$.recipe),
-      active = list(indices = function() core_call("indices", self$.core()))
+      active = list(
+        indices = function() core_call("rows_named", self$.core(), "indices"),
+        dropped = function() core_call("rows_named", self$.core(), "dropped")
+      )
     )
   }
   the[[key]]

@@ -20,6 +20,11 @@ dataloader(
   worker_packages = NULL,
   seed = NULL,
   order = NULL,
+  window = NULL,
+  max_tokens = NULL,
+  batch_multiple = 1,
+  pad = TRUE,
+  mask = FALSE,
   rank = NULL,
   world_size = NULL,
   even_ranks = TRUE,
@@ -55,7 +60,22 @@ packages for the workers, beyond those that the code visibly uses.}
 default it is drawn at first need: from R torch's generator if the output
 is tensors, and otherwise from R's.}
 
-\item{order}{\code{"sequential"} or \code{"random"}.}
+\item{order}{\code{"sequential"}, \code{"random"} or \code{"quasi_random"}, which shuffles
+about \code{window} rows at a time and reads each page of storage once.}
+
+\item{window}{See \code{order}.}
+
+\item{max_tokens}{Batches have as many rows as fit, counting each as the
+longest. A \code{batch_size} above 1 then caps the rows.}
+
+\item{batch_multiple}{With \code{max_tokens}, the rows are a multiple of this.}
+
+\item{pad}{List columns are padded with 0, or with this value, or with these
+values by field. Giving values, \code{mask} or \code{max_tokens} also pads items of
+unequal length. \code{FALSE} pads nothing. Codes are padded with 1 by default.}
+
+\item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each padded
+field. Names add it for those fields.}
 
 \item{rank, world_size}{This process's place in a job. As in launchers'
 \code{RANK}, ranks count from 0.}
@@ -81,6 +101,7 @@ A loader has these members:
 \item \code{epoch}: how many epochs are behind.
 \item \code{set_epoch(epoch)}: run that epoch next, counting as \code{epoch} does.
 \item \code{peek()}: the batch that a new pass would start with.
+\item \code{memory_needed()}: the bytes of a stored dataset that its order keeps.
 \item \code{close()}: stop the workers.
 }
 }

@@ -2,20 +2,45 @@
 % Please edit documentation in R/dataset-combine.R
 \name{dataset_concat}
 \alias{dataset_concat}
-\title{Join datasets end to end}
+\alias{dataset_round_robin_zip}
+\alias{dataset_mix}
+\title{Combine datasets}
 \usage{
 dataset_concat(...)
+
+dataset_round_robin_zip(..., eval_key = NULL)
+
+dataset_mix(..., weights = NULL, temperature = NULL, stop = "all")
 }
 \arguments{
-\item{...}{Datasets, or one list of them, with the same fields, types and
-levels. They must be all map-style or all iterable.}
+\item{...}{Datasets, or one list of them. A zip and a mix need names.}
+
+\item{eval_key}{A member to give alone, at its own length.}
+
+\item{weights}{The members' shares, in order or by name. By default equal.}
+
+\item{temperature}{Makes shares follow length to the power \code{1 / temperature}.}
+
+\item{stop}{With \code{"all"}, an epoch ends once every row has come, and members
+that run out start again. With \code{"first"}, it ends when one runs out.}
 }
 \value{
 A dataset.
 }
 \description{
-Join datasets end to end
+\code{dataset_concat()} joins datasets end to end. \code{dataset_mix()} interleaves
+them in exact proportions. Their members must have the same fields, types and
+levels.
+}
+\details{
+\code{dataset_round_robin_zip()} makes items with one item of each member. Shorter
+members repeat, up to the longest, and in a shuffled loader each has an order
+of its own in each epoch. A member's \code{collater} method collates its items.
 }
 \examples{
-dataset_concat(tensor_dataset(1:2), tensor_dataset(7:9))[]
+a <- tensor_dataset(x = 1:4)
+b <- tensor_dataset(x = 11:12)
+dataset_concat(a, b)[]
+dataset_mix(a = a, b = b, weights = c(2, 1))[]
+dataset_round_robin_zip(a = a, b = b)[3]
 }

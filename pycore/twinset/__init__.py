@@ -6,9 +6,13 @@ from twinset.errors import (
     DataError,
     RowError,
     StateError,
+    StorageError,
     TwinsetError,
     WorkerError,
 )
+from twinset.files.features import read_features, stream_features
+from twinset.files.read import read
+from twinset.files.stream import stream
 from twinset.iterable import IterableDataset
 from twinset.loader import DataLoader
 from twinset.plan.samplers import StratifiedSampler, WeightedSampler
@@ -16,6 +20,8 @@ from twinset.sources.foreign import as_dataset
 from twinset.sources.table import TableDataset
 from twinset.sources.tensor import TensorDataset
 from twinset.views.concat import concat
+from twinset.views.mix import mix
+from twinset.views.zip import round_robin_zip
 
 __version__ = "0.1.0"
 
@@ -27,6 +33,7 @@ __all__ = [
     "IterableDataset",
     "RowError",
     "StateError",
+    "StorageError",
     "StratifiedSampler",
     "TableDataset",
     "TensorDataset",
@@ -35,4 +42,10 @@ __all__ = [
     "WorkerError",
     "as_dataset",
     "concat",
+    "mix",
+    "read",
+    "read_features",
+    "round_robin_zip",
+    "stream",
+    "stream_features",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from twinset.arguments import Indices, is_single, many_indices, one_index
 from twinset.errors import ArgumentError, DataError
 from twinset.fields import ArrayFields
 from twinset.randomness import seed_globals
-from twinset.transform import call_each, presented_items
+from twinset.transform import call_each, own_collation, presented_items
 from twinset.values.column import Column, byte_count
 from twinset.values.present import for_tensor, present
 from twinset.values.rows import Columns, Items, Rows
@@ -20,8 +20,11 @@ from twinset.values.tree import leaves, map_leaves
 from twinset.verbs import Key, SharedVerbs
 
 if TYPE_CHECKING:
+    from twinset.plan.layout import Layout
     from twinset.views.stage import Stage
     from twinset.views.subset import Subset
+
+_GUESSED_ROW_BYTES = 512
 
 
 class Dataset(ArrayFields, SharedVerbs["Dataset"]):
@@ -82,9 +85,6 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self):,} rows>"
-
     def subset(self, indices: Any) -> Subset:
         """The rows at `indices`: positions, a slice or a mask.
 
@@ -111,6 +111,41 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         from twinset.views.split import split
 
         return split(self, fractions, seed, stratify)
+
+    def sizes(self) -> Any:
+        """Each row's length in tokens: that of its longest list. No item is fetched.
+
+        Override this, or set an attribute of this name, to give a dataset of your own sizes.
+
+        >>> ts.TableDataset({"ids": [[1, 2, 3], [4]]}).sizes()
+        array([3, 1])
+        """
+        from twinset.views.sizes import no_sizes
+
+        raise no_sizes()
+
+    def sort_by_size(self) -> Dataset:
+        """The rows from the shortest to the longest. Ties keep their order.
+
+        >>> ts.TableDataset({"ids": [[1, 2, 3], [4]]}).sort_by_size().indices
+        array([1, 0])
+        """
+        from twinset.views.sizes import sort_by_size
+
+        return sort_by_size(self)
+
+    def filter_by_size(self, limit: Any) -> Dataset:
+        """The rows of at most `limit` tokens. The result's `dropped` has the other source rows.
+
+        >>> ts.TableDataset({"ids": [[1, 2, 3], [4]]}).filter_by_size(2).dropped
+        array([0])
+        """
+        from twinset.views.sizes import filter_by_size
+
+        return filter_by_size(self, limit)
+
+    def prefetch(self, indices: Any) -> None:
+        """A hook that does nothing. A loader calls it with rows that it will soon read."""
 
     def _then(self, stage: Stage) -> Dataset:
         return stage.view(self)
@@ -160,6 +195,46 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         except DataError:
             return 2**20
         return max(1, sum(byte_count(leaf) for _, leaf in leaves(batch)) // max(1, len(probe)))
+
+    def _tokens(self) -> Indices:
+        """One size for each row."""
+        from twinset.views.sizes import checked_sizes
+
+        return checked_sizes(self.sizes, len(self))
+
+    def _collater(self) -> Callable[[Rows], Rows] | None:
+        """What makes rows collate in this dataset's own way, as a member of a zip."""
+        return own_collation(self)
+
+    def _for_epoch(self, key: int | None) -> Dataset:
+        """This dataset as an epoch sees it. `key` is None unless the epoch is shuffled."""
+        return self
+
+    def _layout(self) -> Layout:
+        """How the rows lie in storage."""
+        from twinset.plan.layout import Layout
+
+        return Layout.even(len(self), self._row_bytes() if self._pure else _GUESSED_ROW_BYTES)
+
+    @property
+    def _limited(self) -> bool:
+        """Whether some source reads its files by itself, within a limit on memory."""
+        return any(source._limited for source in self._inputs())
+
+    @property
+    def _prefetches(self) -> bool:
+        """Whether calling `prefetch` may do anything."""
+        inputs = self._inputs()
+        if inputs:
+            return any(source._prefetches for source in inputs)
+        return type(self).prefetch is not Dataset.prefetch
+
+    def _stages(self) -> tuple[Dataset, list[Stage]]:
+        """The rows' source, and the stages after it that run a user's code."""
+        return self, []
+
+    def _specimen(self) -> Rows | None:
+        return self._fetch(np.empty(0, np.int64)) if self._pure else None
 
     def _project(self, fields: Sequence[Key]) -> Dataset:
         """The same rows with at least `fields`. A source may leave the others unread."""

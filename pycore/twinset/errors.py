@@ -47,6 +47,9 @@ class TwinsetError(Exception):
         text = template.format(**{name: spell(fact) for name, fact in self.facts.items()})
         return text[0].upper() + text[1:] if template.startswith("{") else text
 
+    def __reduce__(self) -> Any:
+        return type(self), self.args[:1], vars(self)
+
     def __str__(self) -> str:
         return self.render(spell_in_python)
 
@@ -65,6 +68,10 @@ class RowError(TwinsetError, IndexError):
 
 class StateError(TwinsetError, ValueError):
     """A saved state does not fit the loader or dataset that is loading it."""
+
+
+class StorageError(TwinsetError, OSError):
+    """A folder cannot be written, is not twinset's, or is damaged."""
 
 
 class WorkerError(TwinsetError, RuntimeError):

@@ -65,9 +65,27 @@ class IterableDataset(ArrayFields, SharedVerbs["IterableDataset"]):
     def __iter__(self) -> Iterator[Any]:
         raise ArgumentError(f"{type(self).__name__} must define `__iter__`.")
 
-    def __repr__(self) -> str:
-        length = self._length()
-        return f"<{type(self).__name__}: {'unknown' if length is None else f'{length:,}'} rows>"
+    def shuffle(self, buffer: int) -> IterableDataset:
+        """Read `buffer` rows at a time, and yield them in an order set by the loader's seed and epoch.
+
+        >>> sorted(ts.as_dataset(iter(range(5))).shuffle(3))
+        [0, 1, 2, 3, 4]
+        """
+        from twinset.views.shuffle import Shuffled
+
+        return Shuffled(self, buffer)
+
+    def pack(self, length: int, drop_last: bool = False) -> IterableDataset:
+        """Join the rows' token lists, and cut them into rows of `length`. Other fields are left out.
+
+        The last row is shorter, unless `drop_last` drops it.
+
+        >>> list(ts.as_dataset(iter([[1, 2, 3], [4, 5]])).pack(2))
+        [array([1, 2]), array([3, 4]), array([5])]
+        """
+        from twinset.views.pack import PackedTokens
+
+        return PackedTokens(self, length, drop_last)
 
     def _then(self, stage: Stage) -> IterableDataset:
         from twinset.views.stage import StagedIterable
@@ -91,6 +109,13 @@ class IterableDataset(ArrayFields, SharedVerbs["IterableDataset"]):
     def _stages(self) -> tuple[IterableDataset, list[Stage]]:
         """The part that must be read in turn, and the stages after it, which may run anywhere."""
         return self, []
+
+    def _identity(self) -> str | None:
+        """What tells the source's data from other data, without reading them."""
+        found = [
+            source._identity() for source in self._inputs() if isinstance(source, IterableDataset)
+        ]
+        return found[0] if len(found) == 1 else None
 
     def _splits_by_rank(self) -> bool | None:
         """Whether each rank's iterator yields that rank's share only. None if it does not say."""

@@ -6,7 +6,8 @@ import copy
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from twinset.arguments import checked_seed, whole_number
@@ -15,16 +16,20 @@ from twinset.errors import ArgumentError, RowError
 from twinset.fetch.job import Job, Run
 from twinset.fetch.parallel import run_stream, run_tasks
 from twinset.fetch.pool import Pool
+from twinset.hashing import derive
 from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, Output, pin
 from twinset.plan import ranks
+from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.choose import choose_plan
 from twinset.plan.identity import identify
 from twinset.plan.indexed import IndexedPlan
-from twinset.plan.progress import Progress, from_state, read_state, to_state, write_state
+from twinset.plan.progress import Progress, from_state, read_state, to_state, write_json
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.sources.foreign import as_dataset
+from twinset.summary import as_html, summarise
+from twinset.values.padding import Padding
 
 
 class DataLoader:
@@ -36,7 +41,13 @@ class DataLoader:
     Args:
         seed: Fixes the order and the random numbers of the dataset's code. By default it is drawn
             at first need from `generator`, from torch's generator for tensors, or from numpy's.
-        order: "sequential" or "random", for which `shuffle` is short.
+        order: "sequential" or "random", for which `shuffle` is short, or "quasi_random", which
+            shuffles about `window` rows at a time and reads each page of storage once.
+        max_tokens: Batches have as many rows as fit, counting each as the longest. Then a
+            `batch_size` above 1 caps the rows, and their number is a multiple of `batch_multiple`.
+        pad: List columns are padded with 0, or with this value or these values by field. Giving
+            values, `mask` or `max_tokens` also pads items of unequal length. False pads nothing.
+        mask: Adds `<field>_mask`, true at real tokens, for each padded field or for these.
         rank, world_size: This process's place in a job. By default, its place in torch's group.
         even_ranks: Whether all ranks must get the same number of batches.
         output: "torch", "numpy" or "arrow".
@@ -68,6 +79,11 @@ class DataLoader:
         in_order: bool = True,
         seed: int | None = None,
         order: str | None = None,
+        window: int | None = None,
+        max_tokens: int | None = None,
+        batch_multiple: int = 1,
+        pad: bool | float | Mapping[str, float] = True,
+        mask: bool | str | Sequence[str] = False,
         rank: int | None = None,
         world_size: int | None = None,
         even_ranks: bool = True,
@@ -94,12 +110,25 @@ class DataLoader:
 
         made = output if isinstance(output, Output) else OUTPUTS[output]()
         made.collate, made.single = collate_fn, batch_size is None and batch_sampler is None
-        data = as_dataset(dataset)
-        source, stages = (data, []) if isinstance(data, Dataset) else data._stages()
+        budget = None
+        if max_tokens is not None:
+            cap = None if self.batch_size == 1 else self.batch_size
+            multiple = whole_number("batch_multiple", batch_multiple, 1)
+            budget = Budget(whole_number("max_tokens", max_tokens, 1), cap, multiple)
+            made.single = False
+        made.padding = Padding(pad, mask, max_tokens, made.base)
+        self._data = data = as_dataset(dataset)
+        # Only one process may read a stream, or files within a limit on memory.
+        whole = isinstance(data, Dataset) and not (num_workers and data._limited)
+        source, stages = (data, []) if whole else data._stages()
         self._job = Job(source, stages, made)
         may_merge = collate_fn is None and not made.single and not num_workers
-        self._plan = choose_plan(source, shuffle, order, sampler, batch_sampler, may_merge)
+        planned = data if isinstance(data, Dataset) else source
+        self._plan = choose_plan(
+            planned, shuffle, order, window, sampler, batch_sampler, budget, may_merge
+        )
         self._share()
+        self._reserve_memory()
 
         self._progress = Progress(seed=self._asked_seed)
         #: Stands for the pass that the progress follows.
@@ -111,7 +140,7 @@ class DataLoader:
         return _Pass(self)
 
     def __len__(self) -> int:
-        count = self._plan.count(self._share())
+        count = self._count()
         if count is None:
             raise TypeError("The loader has no length, because its dataset or sampler has none.")
         return count
@@ -119,9 +148,34 @@ class DataLoader:
     def __repr__(self) -> str:
         epoch, position, _ = self._progress.cursor
         return (
-            f"<DataLoader: batch size {self.batch_size}, {self._plan.name} order, "
-            f"epoch {epoch}, position {position:,}>\n{self._job.source!r}"
+            f"<loader: {self._plan.name} order, batch size {self.batch_size}, "
+            f"epoch {epoch}, position {position:,}>\n{summarise(self._data, self._job.output.base)}"
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self))
+
+    def _count(self) -> int | None:
+        # Only a budget of tokens makes the count depend on the seed.
+        seed = self._seed_if_needed() if isinstance(self._plan, BudgetedPlan) else None
+        return self._plan.count(self._share(), derive(seed or 0, self.epoch))
+
+    def memory_needed(self) -> int:
+        """How many bytes of a stored dataset this order keeps in memory, to read each once an epoch.
+
+        With `os_cache=False`, this must fit `memory_limit`. Otherwise it is what the operating
+        system's cache must hold for the loader to run at full speed.
+        """
+        if not isinstance(self._data, Dataset):
+            return 0
+        layout = self._data._layout()
+        return layout.bytes_of(self._plan.pages_needed(layout))
+
+    def _reserve_memory(self) -> None:
+        if isinstance(self._data, Dataset) and self._data._limited:
+            layout = self._data._layout()
+            for cache in layout.caches:
+                cache.reserve(layout, self._plan.pages_needed(layout), self._plan.name)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from here, as if it had loaded this loader's state."""
@@ -167,19 +221,20 @@ class DataLoader:
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Write `state_dict()` to a JSON file, atomically."""
-        write_state(self.state_dict(), path)
+        write_json(self.state_dict(), path)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
         """Load a file from `save_state()`."""
         self.load_state_dict(read_state(path))
 
     def _about(self) -> dict[str, Any]:
-        source = self._job.source
+        source = self._data if isinstance(self._data, Dataset) else self._job.source
         if isinstance(source, Dataset):
             return {"order": self._plan.name, "rows": len(source), "data": identify(source)}
         # The length of an iterable that splits itself differs from rank to rank.
         alike = source._splits_by_rank() is False or self._share().world_size == 1
-        return {"order": self._plan.name, "rows": source._length() if alike else None}
+        rows = source._length() if alike else None
+        return {"order": self._plan.name, "rows": rows, "data": source._identity()}
 
     def _share(self) -> Share:
         """Worked out anew each time, since a process group may start after the loader is made."""
@@ -192,8 +247,7 @@ class DataLoader:
         return Share(self.batch_size or 1, self.drop_last, rank, world_size, self._even_ranks)
 
     def _seed_if_needed(self) -> int | None:
-        source = self._job.source
-        pure = isinstance(source, Dataset) and source._pure and self.collate_fn is None
+        pure = isinstance(self._data, Dataset) and self._data._pure and self.collate_fn is None
         if self._progress.seed is None and (self._plan.seeded or not pure):
             world_size = self._share().world_size
             draw = self._job.output.draw_seed if self.generator is None else self._draw_own_seed
@@ -206,6 +260,7 @@ class DataLoader:
     def _runs(self, start: Cursor, peeking: bool = False) -> Iterator[Run]:
         """The prepared batches from `start` to the end of its epoch."""
         place = (start, self._seed_if_needed() or 0, self._share())
+        self._reserve_memory()
         if not self.num_workers:
             deferred = self._defers() and not peeking and self.collate_fn is None
             return (self._job.run_deferred if deferred else self._job.run_all)(
@@ -218,7 +273,11 @@ class DataLoader:
         if type(self._plan) is StreamedPlan and not self._plan.needs_peers(place[2]):
             spread = bool(self._job.stages) or self.collate_fn is not None
             return run_stream(self._pool, *place, spread)
-        return run_tasks(self._pool, self._tasks(place, peeking))
+        tasks = self._tasks(place, peeking)
+        source = self._job.source
+        if isinstance(source, Dataset) and source._limited and source._pure:
+            tasks = (replace(task, rows=self._job.fetch(task), upcoming=None) for task in tasks)
+        return run_tasks(self._pool, tasks)
 
     def _defers(self) -> bool:
         return isinstance(self._plan, IndexedPlan) and self._plan.dataset._defers
@@ -226,7 +285,7 @@ class DataLoader:
     def _tasks(self, place: tuple[Cursor, int, Share], peeking: bool) -> Iterator[Task]:
         peeked, self._peeked = self._peeked, None
         tasks = peeked[1] if peeked and peeked[0] == place else self._plan.tasks(*place)
-        if not peeking or isinstance(self._plan, IndexedPlan):
+        if not peeking or not isinstance(self._plan, StreamedPlan):
             return tasks
         # Some iterables can be read only once, so what a peek reads is kept for the next pass.
         first = list(itertools.islice(tasks, 1))

@@ -19,6 +19,7 @@ from twinset.randomness import seed_globals
 from twinset.transform import presented_items
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Column, as_column, duplicate, is_tensor
+from twinset.values.padding import Padded, Padding
 from twinset.values.picks import Pick, Picks
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.rows import Rows
@@ -37,6 +38,23 @@ class Output(ABC):
     collate: Any = None
     #: Whether the loader yields items rather than batches.
     single = False
+
+    padding = Padding()
+    #: The number from which the user counts.
+    base = 0
+
+    def padded(self, rows: Rows, picks: Callable[[Column], bool], as_tensors: bool) -> Any:
+        """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
+        padding = self.padding
+        if isinstance(rows, Picks):
+            batch = rows.lazily(picks, as_tensors, padding.pad is not False)
+        else:
+            batch = rows.ragged_batch() if padding.asked else rows.batch()
+        return padding.apply(batch, rows.index, as_tensors)
+
+    def as_arrow(self, rows: Rows) -> pa.RecordBatch:
+        """Arrow has list columns of its own, so it never pads."""
+        return to_record_batch(rows.ragged_batch() if self.padding.asked else rows.batch())
 
     @abstractmethod
     def prepare(self, rows: Rows, n: int) -> Any:
@@ -58,11 +76,9 @@ class NumpyOutput(Output):
                 return self.collate(items[0] if self.single else items)
         if self.single:
             return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
-        if n > 1 and isinstance(rows, Picks):
-            least = _LARGE_BYTES * n // len(rows)
-            batch = rows.lazily(lambda c: c.values.strides[0] >= least, self._makes_tensors)
-            return self._prepare_tree(batch, rows.index)
-        return self._prepare_tree(rows.batch(), rows.index)
+        least = _LARGE_BYTES * n // len(rows) if n > 1 else 2**62
+        batch = self.padded(rows, lambda c: c.values.strides[0] >= least, self._makes_tensors)
+        return self._prepare_tree(batch, rows.index)
 
     def _prepare_tree(self, tree: Any, index: Indices) -> Any:
         return map_leaves(lambda leaf, path: self._prepare_leaf(leaf, path, index), tree)
@@ -78,6 +94,11 @@ class NumpyOutput(Output):
             return [prepared]
 
         def cut(leaf: Any, path: Path) -> Iterable[Any]:
+            if isinstance(leaf, Padded):
+                pieces = leaf.pieces(n)
+                if leaf.kind.codes and leaf.ragged.flat.dtype != np.int64:
+                    pieces = (piece.astype(np.int64) for piece in pieces)
+                return self._finish(pieces, leaf.ragged.flat)
             if n == 1:
                 return self._finish([leaf], leaf)
             if isinstance(leaf, Pick):
@@ -134,7 +155,7 @@ def _to_tensors(value: Any) -> Any:
 
 class ArrowOutput(NumpyOutput):
     def prepare(self, rows: Rows, n: int) -> Any:
-        return to_record_batch(rows.batch()) if self.collate is None else super().prepare(rows, n)
+        return self.as_arrow(rows) if self.collate is None else super().prepare(rows, n)
 
     def deliver(self, prepared: pa.RecordBatch, n: int) -> list[Any]:
         if n == 1:

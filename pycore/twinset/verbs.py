@@ -5,10 +5,13 @@ Each returns a new, lazy dataset. The views import the dataset classes, so verbs
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from numpy.typing import DTypeLike
+
+from twinset.summary import as_html, summarise
 
 if TYPE_CHECKING:
     from twinset.views.stage import Stage
@@ -23,6 +26,57 @@ class SharedVerbs(Generic[View]):
 
     def _keep(self, stage: Any) -> View:
         raise NotImplementedError
+
+    def _inputs(self) -> list[Any]:
+        """The datasets that this one is a view of."""
+        return []
+
+    def _label(self) -> str:
+        return type(self).__name__
+
+    def _specimen(self) -> Any:
+        """Rows that show the fields, if they can be had without running a user's code."""
+        return None
+
+    def __repr__(self) -> str:
+        return summarise(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(repr(self))
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Any:
+        """Write the rows to a folder of Arrow files, atomically, and return them from there.
+
+        >>> ts.TensorDataset(x=np.eye(2)).save(tmp / "eye")[1]
+        {'x': array([0., 1.])}
+        """
+        from twinset.store.save import save
+
+        return save(self, path, overwrite)
+
+    def cache(
+        self,
+        path: str | os.PathLike[str],
+        filter: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        *,
+        key: Any = None,
+        engine: str = "processes",
+        os_cache: bool = True,
+        memory_limit: int | str | None = None,
+    ) -> Any:
+        """Load the items that pass `filter` from the folder `path`, computing them first if needed.
+
+        The cache is built again when the data, the code or a value that it uses has changed. `key`
+        stands for whatever cannot be fingerprinted, such as a database. `engine="ray"` computes the
+        items on Ray. `os_cache` and `memory_limit` are as in `read`.
+
+        >>> ts.TensorDataset(x=np.arange(5)).cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
+        array([1, 3])
+        """
+        from twinset.store.cache import cache
+
+        return cache(self, path, filter, num_workers, key, engine, os_cache, memory_limit)
 
     def map(self, function: Callable[[Any], Any]) -> View:
         """Apply `function` to each item, when the item is read.

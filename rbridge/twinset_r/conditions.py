@@ -19,6 +19,7 @@ _R_CLASSES = {
     "DataError": ["twinset_data_error", "value_error"],
     "RowError": ["twinset_row_error", "index_error"],
     "StateError": ["twinset_state_error", "value_error"],
+    "StorageError": ["twinset_storage_error", "runtime_error"],
     "WorkerError": ["twinset_worker_error", "runtime_error"],
 }
 

@@ -11,11 +11,13 @@ import numpy as np
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
 from twinset.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
+from twinset.plan.layout import Layout
 from twinset.randomness import active_scope
 from twinset.sources.foreign import as_dataset
 from twinset.values.rows import Rows
 from twinset.verbs import Key
 from twinset.views.stage import Stage
+from twinset.views.zip import RoundRobinZip
 from twinset_r import from_r
 from twinset_r.deferred import InR, next_seed
 from twinset_r.reference import Reference
@@ -62,11 +64,21 @@ class _RData(RObject):
     def __init__(self, reference: Reference, about: Mapping[str, Any]) -> None:
         super().__init__(reference, about["class"])
         self._about, self._core = dict(about), about.get("core")
+        self._about["hooks"] = [name for name, has in about.get("hooks", {}).items() if has]
         if self._core is not None:
             self._core = as_dataset(self._core)
 
     def __reduce__(self) -> Any:
         return _described, (self._reference,)
+
+    def _fingerprint(self) -> Any:
+        return self._reference if self._core is None else self._core
+
+    def _label(self) -> str:
+        return self._name if self._core is None else str(self._core._label())
+
+    def _inputs(self) -> list[Any]:
+        return [] if self._core is None else list(self._core._inputs())
 
     def _ask(self, op: str, *arguments: Any) -> Any:
         result = super()._ask(op, *arguments)
@@ -122,8 +134,67 @@ class RDataset(_RData, BuiltIn):
     def _project(self, fields: Sequence[Key]) -> Dataset:
         return self if self._core is None else self._core._project(fields)
 
+    def sizes(self) -> Any:
+        if "sizes" in self._about["hooks"]:
+            return self._ask("sizes")
+        return super().sizes() if self._core is None else self._core.sizes()
+
+    def _tokens(self) -> Indices:
+        own = "sizes" in self._about["hooks"] or self._core is None
+        tokens: Indices = super()._tokens() if own else self._core._tokens()
+        return tokens
+
+    def sort_by_size(self) -> Dataset:
+        return self._sized("sort_by_size")
+
+    def filter_by_size(self, limit: Any) -> Dataset:
+        return self._sized("filter_by_size", limit)
+
+    def _sized(self, verb: str, *arguments: Any) -> Dataset:
+        """A zip has its own way, and its result must keep the R objects of this one alive."""
+        if not isinstance(self._core, RoundRobinZip):
+            view: Dataset = getattr(super(), verb)(*arguments)
+            return view
+        result: Dataset = self._reference.session.value(
+            "verb", self._reference.wire, verb, *(self._converted(a, "limit") for a in arguments)
+        )
+        return result
+
+    def prefetch(self, indices: Any) -> None:
+        if "prefetch" in self._about["hooks"]:
+            self._ask("prefetch", positions(np.asarray(indices)))
+        elif self._core is not None:
+            self._core.prefetch(indices)
+
+    @property
+    def _prefetches(self) -> bool:
+        return "prefetch" in self._about["hooks"] or bool(
+            self._core is not None and self._core._prefetches
+        )
+
+    def _collater(self) -> Any:
+        if "collater" not in self._about["hooks"]:
+            return None if self._core is None else self._core._collater()
+        return functools.partial(_collated_by, self._reference)
+
+    def _for_epoch(self, key: int | None) -> Dataset:
+        arranged: Dataset = self if self._core is None else self._core._for_epoch(key)
+        return self if arranged is self._core else arranged
+
+    def _layout(self) -> Layout:
+        layout: Layout = super()._layout() if self._core is None else self._core._layout()
+        return layout
+
+    @property
+    def _limited(self) -> bool:
+        return self._core is not None and bool(self._core._limited)
+
     def _sample(self, indices: Indices) -> tuple[Any, Indices]:
         return (None, indices) if self._core is None else self._core._sample(indices)
+
+
+def _collated_by(dataset: Reference, rows: Rows) -> Rows:
+    return InR.of(rows, dataset.session).then("collater", dataset.wire, rows.index, dataset)
 
 
 class RIterable(_RData, BuiltInIterable):
@@ -145,6 +216,12 @@ class RIterable(_RData, BuiltInIterable):
 
     def _stages(self) -> tuple[IterableDataset, list[Stage]]:
         return (self, []) if self._core is None else self._core._stages()
+
+    def _identity(self) -> str | None:
+        return None if self._core is None else self._core._identity()
+
+    def _specimen(self) -> Any:
+        return None if self._core is None else self._core._specimen()
 
     def _splits_by_rank(self) -> bool | None:
         split: bool | None = self._about.get("splits_by_rank")

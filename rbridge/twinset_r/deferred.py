@@ -7,7 +7,7 @@ converted. `R/rows.R` evaluates these expressions.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from twinset.arguments import Indices
 from twinset.randomness import active_scope
 from twinset.transform import Transform
-from twinset.values.rows import Columns, Rows, joined_index
+from twinset.values.rows import Items, Rows, Zipped, joined_index
 from twinset.values.tree import map_leaves
 from twinset_r import from_r, transports
 from twinset_r.reference import Reference
@@ -50,8 +50,12 @@ class InR(Rows):
     def of(cls, rows: Rows, session: Session) -> InR:
         if isinstance(rows, InR) and rows.session is session:
             return rows
-        convert = Converter(session, rows.index, marked=True)
-        if isinstance(rows, Columns):
+        if isinstance(rows, Zipped):
+            parts = {name: cls.of(part, session) for name, part in rows.parts.items()}
+            members = {name: part.expression for name, part in parts.items()}
+            return cls(session, ("zip", members, positions(rows.index)), rows.index, parts)
+        if not isinstance(rows, Items | InR):
+            convert = Converter(session, rows.index, marked=True)
             expression = ("batch", convert.batch(rows.batch()), positions(rows.index))
         else:
             pairs = zip(rows.items(), rows.index[:, None], strict=True)
@@ -75,6 +79,26 @@ class InR(Rows):
                 rows._ready = [value]
         (value,), self._ready = self._ready, None
         return map_leaves(from_r.owned, from_r.batch(value, len(self)))
+
+    def ragged_batch(self) -> Any:
+        """R cannot collate rows of unequal length, so their items come here."""
+        of_items, value = self.ask("as_they_are").data
+        if from_r.scalar(of_items):
+            return Items([from_r.item(item) for item in value.data], self.index).ragged_batch()
+        return map_leaves(from_r.owned, from_r.batch(value, len(self)))
+
+    def settled(self) -> Rows:
+        if self.expression[0] == "held":
+            return self
+        held = Reference(self.session, from_r.scalar(self.ask("held")))
+        return InR(self.session, ("held", held.wire), self.index, held)
+
+    @classmethod
+    def zip(cls, parts: Mapping[str, Any], index: Indices) -> Rows:
+        session = next(iter(parts.values())).session
+        if any(part.session is not session for part in parts.values()):
+            return Rows.zip(parts, index)
+        return cls.of(Zipped(parts, index), session)
 
     def enqueue(self, queue: list[Rows]) -> None:
         self._seed, self._queue = next_seed(), queue

@@ -17,11 +17,13 @@ from twinset.arguments import Indices
 from twinset.dataset import Dataset
 from twinset.fetch import pickling
 from twinset.sources.foreign import as_dataset
+from twinset.summary import summarise
 from twinset.values.arrow import kind_of, with_kind
 from twinset.values.column import as_column
 from twinset.values.rows import Rows
 from twinset.values.tree import map_leaves
 from twinset.views.subset import Subset
+from twinset.views.zip import RoundRobinZip
 from twinset_r import from_r, python_classes
 from twinset_r.deferred import InR
 from twinset_r.loader import RLoader, ROutput, RPass, WorkerStart
@@ -48,7 +50,7 @@ def _for_r(session: Session, value: Any) -> Any:
 
 def _rows(indices: Any) -> Indices:
     """R has checked these already."""
-    return np.atleast_1d(indices).astype(np.int64) - 1
+    return np.array(indices, np.int64, ndmin=1) - 1
 
 
 def _mapped(source: Any) -> Dataset:
@@ -175,14 +177,21 @@ def length(session: Session, source: Any) -> Any:
 
 
 @operation
-def indices(session: Session, dataset: Any) -> Any:
-    rows = getattr(dataset, "indices", None)
-    return None if rows is None else positions(np.asarray(rows))
+def rows_named(session: Session, dataset: Any, name: str) -> Any:
+    """`indices` or `dropped`: rows, or for a zip, rows by member."""
+    rows = getattr(dataset, name, None)
+    return None if rows is None else map_leaves(lambda each, _: positions(np.asarray(each)), rows)
+
+
+@operation
+def sizes(session: Session, dataset: Any) -> Any:
+    found = _mapped(dataset)
+    return _for_r(session, found.sizes() if isinstance(found, RoundRobinZip) else found._tokens())
 
 
 @operation
 def summary(session: Session, source: Any, name: str) -> Any:
-    return repr(as_dataset(source))
+    return summarise(as_dataset(source), 1, name)
 
 
 def _work(session: Session, rows: Rows) -> Any:
@@ -265,7 +274,7 @@ def control(
     elif method == "summary":
         result = repr(target)
     elif method == "length":
-        result = target._plan.count(target._share())
+        result = target._count()
     else:
         found = getattr(target, method)
         result = found(*given) if callable(found) else found

@@ -118,7 +118,7 @@ def python(value: Vector | None, session: Session, path: Path = (), whole: bool 
     elif single or ("names" in value.attributes and values.ndim == 1):
         result = [int(x) if whole and _is_whole(x) else x for x in values.tolist()]
     elif gaps and values.dtype.kind != "f":
-        return np.ma.MaskedArray(values, leaf.missing, copy=True)
+        return np.ma.MaskedArray(values, leaf.mask(), copy=True)
     else:
         return np.array(dense(leaf, path, None), order="C")
     if "names" in value.attributes and isinstance(result, list):

@@ -6,13 +6,12 @@ has received. It therefore keeps the progress, as text, and passes it in with ev
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from twinset.errors import DataError
 from twinset.fetch.job import Run
@@ -22,13 +21,11 @@ from twinset.output import Output
 from twinset.plan.progress import Progress
 from twinset.plan.task import Cursor
 from twinset.transform import presented_items
-from twinset.values.arrow import to_record_batch
-from twinset.values.picks import Picks
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
 from twinset_r.deferred import InR, RFunction
 from twinset_r.session import Session
-from twinset_r.to_r import Converter
+from twinset_r.to_r import Converter, fits_tensor
 from twinset_r.wire import text
 
 #: Work for R is written down for so many batches in one crossing.
@@ -46,6 +43,8 @@ class _Work:
 
 
 class ROutput(Output):
+    base = 1
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -58,11 +57,15 @@ class ROutput(Output):
             items = presented_items(rows)
             return Items([self.collate(items[0] if self.single else items)], rows.index[:1])
         elif self.name == "arrow":
-            return to_record_batch(rows.batch())
-        if not isinstance(rows, InR):
-            if self.single:
-                return Items(rows.items(), rows.index)
-            return rows if isinstance(rows, Columns) else Columns(rows.batch(), rows.index)
+            return self.as_arrow(rows)
+        elif self.single and not isinstance(rows, InR):
+            return Items(rows.items(), rows.index)
+        elif not isinstance(rows, InR) or (self.padding.asked and not self.single):
+            tensors = self.name == "torch"
+            picks = functools.partial(fits_tensor, tensors)
+            # A worker cannot pass on a view of the source.
+            batch = self.padded(rows, (lambda column: False) if is_child() else picks, tensors)
+            return Columns(batch, rows.index)
         if is_child():
             packed = rows.ask("finished", self.name, self.single).data
             return _Work(("finished", packed), None)
@@ -78,14 +81,9 @@ class ROutput(Output):
         convert = Converter(session, prepared.index, tensors=self.name == "torch")
         if not isinstance(prepared, Columns):
             return "batches", [convert.value(prepared.items()[0])]
-        batch = (
-            prepared.lazily(convert.fits_tensor, True)
-            if isinstance(prepared, Picks)
-            else prepared.tree
-        )
-        return (
-            ("batches", [convert.batch(batch)]) if n == 1 else ("columns", convert.batch(batch, n))
-        )
+        if n == 1:
+            return "batches", [convert.batch(prepared.tree)]
+        return "columns", convert.batch(prepared.tree, n)
 
     def draw_seed(self) -> int:
         return int(from_r.scalar(_requester[-1].call("draw_seed", self.name)))
@@ -115,6 +113,10 @@ class RLoader(DataLoader):
 
     def progress(self) -> str:
         return json.dumps([*self._progress.cursor, self._progress.loaded, self._progress.seed])
+
+    def _unmerged(self, start: Cursor) -> Iterator[Run]:
+        tasks = self._plan.tasks(start, self._progress.seed or 0, self._share())
+        return map(self._job.run, next(tasks).apart())
 
     def for_r(self, run: Run, session: Session) -> tuple[str, Any]:
         output = self._job.output
@@ -158,8 +160,7 @@ class RPass:
                 # The batches before the one that R cannot hold are still due.
                 if len(run[1]) == 1:
                     raise
-                rows = run[0].take(np.arange(len(run[0]) // len(run[1])))
-                self._sent = [(rows, run[1][:1])]
+                self._sent = [next(loader._unmerged(start))]
                 form, content = loader.for_r(self._sent[0], session)
         texts = [self._text(cursor) for _, cursors in self._sent for cursor in cursors]
         self._expected = texts[-1]

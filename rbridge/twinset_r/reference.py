@@ -5,6 +5,9 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
+import pyarrow as pa
+
+from twinset.store.fingerprint import Unhashable
 from twinset_r import from_r, transports, wire
 from twinset_r.session import Session
 
@@ -31,9 +34,23 @@ class Reference:
     def _packed(self) -> Any:
         return self.session.call("pack", self.wire).data
 
+    def _fingerprint(self) -> Any:
+        """By name, a hash of each value that the object reaches, and the texts, which may be paths."""
+        found = self.session.value("fingerprint", self.wire)
+        return {
+            name: Unhashable(part["unhashable"]) if "unhashable" in part else _hashed(**part)
+            for name, part in dict(found or {}).items()
+        }
+
     def _revision(self) -> str:
         """Changes when the object does, or anything that its code uses."""
         return f"{self._key}.{from_r.scalar(self.session.call('revision', self.wire, self._key))}"
+
+
+def _hashed(hash: str, texts: Any, in_code: bool, python: Any = None) -> Any:
+    """Texts in an Arrow array count as a column's do: a bare word is not taken for a folder."""
+    texts = [text for text in ([texts] if isinstance(texts, str) else texts or []) if text]
+    return hash.encode(), pa.array(texts, pa.string()) if in_code else texts, python
 
 
 def _restore(packed: Any, own_process: bool) -> Reference:

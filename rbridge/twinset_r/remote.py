@@ -8,15 +8,18 @@ import pickle
 import signal
 import sys
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
+from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process, worker
 from twinset.fetch.process import is_child
 from twinset.iterable import BuiltInIterable, Reader
 from twinset.randomness import Scope, active_scope
 from twinset.sources.foreign import as_dataset
+from twinset.store.fingerprint import Unhashable, fingerprint
 from twinset.values.column import as_column, is_tensor
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import branches, rebuild
@@ -68,6 +71,16 @@ class _Server:
 
     def revision(self, key: int) -> str:
         return repr(pickling.revision(self._objects[key])[0])
+
+    def fingerprint(self, key: int) -> Any:
+        try:
+            parts = fingerprint({"dataset": self._objects[key]}, Path(), has_key=False)
+        except ArgumentError:
+            known = fingerprint({"dataset": self._objects[key]}, Path(), has_key=True)
+            return Unhashable("a Python object with a part that has no fingerprint"), repr(
+                known
+            ).encode()
+        return repr(parts).encode()
 
     def act(self, key: int, action: str, *arguments: Any) -> Any:
         return _without_torch(python_classes.act(self._objects[key], action, *arguments))
@@ -184,6 +197,9 @@ class _RemoteInstance(_Remote):
     def __reduce__(self) -> Any:
         return _Pickled(self._ask("pickle")).__reduce__()
 
+    def _fingerprint(self) -> Any:
+        return self._ask("fingerprint")
+
     def _revision(self) -> str:
         return f"{self._key}.{self._ask('revision')}"
 
@@ -233,6 +249,9 @@ class RemoteDataset(_RemoteInstance, BuiltIn):
     def _gather(self, indices: Indices, single: bool) -> Rows:
         rows: Rows = self._ask("on_dataset", _scope_key(), "_fetch", indices, single)
         return rows
+
+    def sizes(self) -> Any:
+        return self._ask("on_dataset", None, "_tokens")
 
     @property
     def _gathers_batches(self) -> bool:

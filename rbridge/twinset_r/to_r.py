@@ -19,6 +19,7 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
 from twinset.values.column import Column, as_column, is_array
+from twinset.values.padding import Padded
 from twinset.values.picks import Pick
 from twinset.values.present import for_tensor
 from twinset.values.tree import Path, branches
@@ -51,6 +52,12 @@ def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
     return Vector(wire.LIST, parts, {"names": text(list(names))})
 
 
+def fits_tensor(tensors: bool, column: Column) -> bool:
+    """Whether a column becomes a tensor, of a type that R torch has."""
+    wanted = tensors or _origin(column).get("as") == "tensor"
+    return wanted and column.values.dtype.name not in _TENSOR_TYPES
+
+
 def cannot_cross(path: Path, what: str) -> DataError:
     return DataError("{field} is {what}, and cannot cross to R.", field=Field(path), what=what)
 
@@ -73,6 +80,9 @@ class Converter:
         return r_list(node, [self.batch(v, n, (*path, k)) for k, v in children.items()], path)
 
     def _column(self, leaf: Any, path: Path, n: int | None = None) -> Any:
+        if isinstance(leaf, Padded):
+            pieces = [self._column(Column(p, None, leaf.kind), path) for p in leaf.pieces(n or 1)]
+            return Vector(wire.LIST, pieces, {"class": "twinset_cells"}) if n else pieces[0]
         if isinstance(leaf, Pick):
             return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
@@ -86,11 +96,6 @@ class Converter:
         size = len(vector.data) // n
         pieces = [_rows(vector, start, start + size) for start in range(0, n * size, size)]
         return Vector(wire.LIST, list(map(self.session.attach, pieces)), {"class": "twinset_cells"})
-
-    def fits_tensor(self, column: Column) -> bool:
-        """Whether a column becomes a tensor, of a type that R torch has."""
-        wanted = self.tensors or _origin(column).get("as") == "tensor"
-        return wanted and column.values.dtype.name not in _TENSOR_TYPES
 
     def value(self, value: Any, path: Path = (), exact_ints: bool = False) -> Any:
         """An item, or with `exact_ints` an argument, whose integers may become doubles."""

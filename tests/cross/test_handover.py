@@ -7,7 +7,7 @@ import pytest
 
 import twinset as ts
 import twinset_r
-from contract import epoch, load, numbers, rows_in
+from contract import epoch, load, numbers, plain, rows_in
 
 
 def test_both_languages_see_the_same_batches(rscript):
@@ -84,3 +84,28 @@ def test_a_state_fits_the_same_table_made_in_the_other_language(rscript, tmp_pat
         vapply(coro::collect(loader$load_state(arguments)), \\(b) as.character(b$s), "")
     """
     assert rscript(code, tmp_path / "state.json") == rows_in(epoch(batches))
+
+
+def test_stored_datasets_open_in_the_other_language(rscript, tmp_path):
+    ts.TableDataset({"ids": [[0, 5, 2]], "y": [0]}).as_index("ids").cache(tmp_path / "python")
+    code = """
+        labelled <- dataset(
+          .getitem = function(i) list(x = diag(2) * i, y = i, f = factor("b", c("a", "b"))),
+          .length = function() 4
+        )
+        odd <- function(item) item$y %% 2 == 1
+        dataset_cache(dataset_as_index(labelled(), "y"), file.path(arguments, "r"), odd)
+        read_dataset(file.path(arguments, "python"))[[1]]
+    """
+    assert rscript(code, tmp_path) == {"ids": [1, 6, 3], "y": 0}
+    cached = ts.read(tmp_path / "r")
+    batch = ts.DataLoader(cached, 2).peek()
+    assert plain([cached.indices, batch["y"], batch["f"]]) == [[0, 2], [0, 2], [1, 1]]
+    assert (str(batch["x"].dtype), plain(batch["x"][1])) == ("torch.float32", [[3, 0], [0, 3]])
+
+
+def test_python_caches_an_r_dataset(r, tmp_path, capsys):
+    code = "ds <- dataset(.getitem = function(i) i * {}, .length = function() 3)()"
+    for factor in (2, 2, 3):
+        assert r(code.format(factor))["ds"].cache(tmp_path / "cache")[2] == 3 * factor
+    assert capsys.readouterr().err.count("Rebuilding") == 1

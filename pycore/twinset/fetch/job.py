@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from twinset.dataset import Dataset
 from twinset.errors import TwinsetError
 from twinset.iterable import IterableDataset
@@ -27,19 +25,34 @@ _DEFERRED_BATCHES = 32
 @dataclass
 class Job:
     source: Dataset | IterableDataset
-    #: What follows an iterable's reader.
+    #: What follows the source, if that must be read in one process.
     stages: Sequence[Stage]
     output: Output
+    #: The source as the current epoch sees it.
+    _arranged: tuple[int | None, Dataset] | None = None
 
     def run(self, task: Task) -> Run:
         with Scope(task.key):
             return self.output.prepare(self._rows(task), len(task.cursors)), task.cursors
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arranged": None}
+
+    def fetch(self, task: Task) -> Rows:
+        if isinstance(task.rows, Rows):
+            return task.rows
+        assert isinstance(self.source, Dataset)
+        if self._arranged is None or self._arranged[0] != task.arrangement:
+            self._arranged = (task.arrangement, self.source._for_epoch(task.arrangement))
+        source = self._arranged[1]
+        if task.upcoming is not None and source._prefetches:
+            # Outside the batch's random stream, since how often this runs depends on the workers.
+            with Scope(task.key ^ 1):
+                source.prefetch(task.upcoming)
+        return source._fetch(task.rows, self.output.single)
+
     def _rows(self, task: Task) -> Rows:
-        rows = task.rows
-        if not isinstance(rows, Rows):
-            assert isinstance(self.source, Dataset)
-            rows = self.source._fetch(rows, self.output.single)
+        rows = self.fetch(task)
         for stage in self.stages:
             rows = stage(rows)
         return rows
@@ -52,9 +65,7 @@ class Job:
                 if len(task.cursors) == 1:
                     raise
                 # The batches before a bad value are still due.
-                pieces = np.split(np.asarray(task.rows), len(task.cursors))
-                for rows, cursor in zip(pieces, task.cursors, strict=True):
-                    yield self.run(Task(rows, task.key, [cursor]))
+                yield from map(self.run, task.apart())
 
     def run_deferred(self, tasks: Iterator[Task]) -> Iterator[Run]:
         """For a source that only writes down its work: several batches may share a crossing."""

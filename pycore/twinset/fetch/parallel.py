@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from twinset.fetch.job import Run
 from twinset.fetch.pool import Pool
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Task
+from twinset.values.rows import Rows
 
 
 def run_tasks(pool: Pool, tasks: Iterable[Task]) -> Iterator[Run]:
-    return pool.map(("run", task) for task in tasks)
+    """Each worker is told only of the rows that it will read itself."""
+    own = (
+        task if isinstance(task.rows, Rows) else replace(task, upcoming=task.rows) for task in tasks
+    )
+    return pool.map(("run", task) for task in own)
 
 
 def run_stream(pool: Pool, start: Cursor, seed: int, share: Share, spread: bool) -> Iterator[Run]:

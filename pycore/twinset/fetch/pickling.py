@@ -26,7 +26,7 @@ _OUT_OF_BAND = 2**14
 
 class Pickler(_Base):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is np.memmap and (mapped := _mapped_region(value)):
+        if type(value) is np.memmap and (mapped := mapped_region(value)):
             return _map_again, mapped
         if is_tensor(value) and type(value) is sys.modules["torch"].Tensor:
             return _reduce_tensor(value)
@@ -89,7 +89,7 @@ def _tensor(array: Any, requires_grad: bool) -> Any:
     return torch.from_numpy(array).requires_grad_(requires_grad)
 
 
-def _mapped_region(array: Any) -> tuple[Any, ...] | None:
+def mapped_region(array: Any) -> tuple[Any, ...] | None:
     """Where a memory-mapped array lies in its file, unless it may have private changes."""
     root = array
     while isinstance(root.base, np.ndarray):

@@ -183,8 +183,7 @@ def python_child(module: str, env: Mapping[str, str], pass_fds: Sequence[int] = 
 
 
 def connect_to_parent() -> Channel:
-    global _is_child
-    _is_child = True
+    mark_as_child()
     port, token = os.environ.pop("TWINSET_PARENT").split(":")
     try:
         channel = Channel(socket.create_connection(("127.0.0.1", int(port))))
@@ -192,6 +191,12 @@ def connect_to_parent() -> Channel:
         sys.exit()
     channel.send(token.encode())
     return channel
+
+
+def mark_as_child() -> None:
+    """This process works for another, which is the user's."""
+    global _is_child
+    _is_child = True
 
 
 def is_child() -> bool:

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from twinset.arguments import whole_number
 from twinset.dataset import Dataset
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, Verb
 from twinset.iterable import IterableDataset
+from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.indexed import IndexedPlan
 from twinset.plan.order import Order, RandomOrder, SequentialOrder
+from twinset.plan.quasi_random import QuasiRandomOrder
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Plan
 
-_ORDERS: dict[str, type[Order]] = {"sequential": SequentialOrder, "random": RandomOrder}
+_ORDERS = ("sequential", "random", "quasi_random")
 
 
 def choose_plan(
     source: Dataset | IterableDataset,
     shuffle: bool | None,
     order: str | None,
+    window: int | None,
     sampler: Any,
     batch_sampler: Any,
+    budget: Budget | None,
     may_merge: bool,
 ) -> Plan:
     if shuffle not in (None, True, False):
@@ -39,14 +44,30 @@ def choose_plan(
     given = [f"`{name}`" for name, used in chosen.items() if used]
     if len(given) > 1:
         raise ArgumentError(f"{' and '.join(given)} each set the order, so give only one.")
+    if window is not None and order != "quasi_random":
+        raise ArgumentError('`window` applies only to the order "quasi_random".')
     if isinstance(source, IterableDataset):
-        if given:
-            raise ArgumentError(f"An iterable has its own order, so {given[0]} cannot apply.")
+        if given or budget:
+            raise ArgumentError(
+                "An iterable has its own order, so {name} cannot apply. See {shuffle} and {pack}.",
+                name=given[0] if given else "`max_tokens`",
+                shuffle=Verb("shuffle"),
+                pack=Verb("pack"),
+            )
         return StreamedPlan(source)
+    if budget is not None:
+        if sampler is not None or batch_sampler is not None or order == "quasi_random":
+            raise ArgumentError(f"`max_tokens` orders rows by size, so {given[0]} cannot apply.")
+        return BudgetedPlan(source, budget, order == "random")
     if isinstance(batch_sampler, Order):
         raise ArgumentError("This sampler draws rows, not batches, so pass it as `sampler`.")
     if batch_sampler is not None:
         return SampledPlan(source, batch_sampler, of_batches=True)
-    if sampler is None or isinstance(sampler, Order):
-        return IndexedPlan(source, sampler or _ORDERS[order](), may_merge)
+    if order == "quasi_random":
+        rows = None if window is None else whole_number("window", window, 1)
+        sampler = QuasiRandomOrder(source._layout(), rows)
+    elif sampler is None:
+        sampler = RandomOrder() if order == "random" else SequentialOrder()
+    if isinstance(sampler, Order):
+        return IndexedPlan(source, sampler, may_merge)
     return SampledPlan(source, sampler, of_batches=False)

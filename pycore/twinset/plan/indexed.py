@@ -9,6 +9,7 @@ import numpy as np
 from twinset.dataset import Dataset
 from twinset.errors import StateError
 from twinset.hashing import derive
+from twinset.plan.layout import Layout
 from twinset.plan.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
@@ -17,6 +18,7 @@ from twinset.plan.task import Cursor, Plan, Task
 _BLOCK = 2**15
 #: Batches are read as one up to about this size.
 _MERGED_BYTES = 2**24
+_MERGED_BYTES_UNDER_LIMIT = 2**20
 _MERGED_BATCHES = 256
 
 
@@ -26,8 +28,11 @@ class IndexedPlan(Plan):
         self.name, self.seeded = order.name, order.seeded
         order.length(len(dataset))
 
-    def count(self, share: Share) -> int:
+    def count(self, share: Share, key: int) -> int:
         return share.count(self.order.length(len(self.dataset)))
+
+    def pages_needed(self, layout: Layout) -> int:
+        return self.order.pages_needed(layout)
 
     def settle(self, cursor: Cursor, share: Share) -> Cursor:
         epoch, position, _ = cursor
@@ -42,6 +47,7 @@ class IndexedPlan(Plan):
         length = self.order.length(len(self.dataset))
         rows_at = self.order.epoch(len(self.dataset), key)
         size, full, first = share.batch_size, share.full, share.rank * share.batch_size
+        arrangement = key if self.seeded else None
         merged = self._batches_per_task(size)
         per_block = max(1, _BLOCK // (size * merged)) * merged
         while steps := min(share.regular_steps(length - position), per_block):
@@ -50,17 +56,20 @@ class IndexedPlan(Plan):
             for step in range(0, steps, merged):
                 rows = block[step * size : (step + merged) * size]
                 ends = range(position + full, position + len(rows) // size * full + 1, full)
-                yield Task(rows, derive(key, position + first), [(epoch, e, None) for e in ends])
+                cursors: list[Cursor] = [(epoch, end, None) for end in ends]
+                upcoming = None if step else block
+                yield Task(rows, derive(key, position + first), cursors, arrangement, upcoming)
                 position = ends[-1]
         while step := share.step(length - position):
             low, high = (position + edge for edge in share.span(step))
             position += step
             cursor = (epoch, position, None) if share.step(length - position) else None
             rows = rows_at(np.arange(low, high))
-            yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)])
+            yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)], arrangement, rows)
 
     def _batches_per_task(self, batch_size: int) -> int:
         if not (self._may_merge and self.dataset._pure):
             return 1
-        fitting = _MERGED_BYTES // (batch_size * self.dataset._row_bytes())
+        room = _MERGED_BYTES_UNDER_LIMIT if self.dataset._limited else _MERGED_BYTES
+        fitting = room // (batch_size * self.dataset._row_bytes())
         return max(1, min(fitting, _MERGED_BATCHES))

@@ -13,6 +13,7 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.hashing import derive, hash_each
+from twinset.plan.layout import Layout
 
 RowsAt = Callable[[Indices], Indices]
 
@@ -32,6 +33,10 @@ class Order(ABC):
         """How many positions an epoch has."""
         return rows
 
+    def pages_needed(self, layout: Layout) -> int:
+        """How many pages must stay in memory for each to be read once an epoch."""
+        return len(layout.pages)
+
     @abstractmethod
     def epoch(self, rows: int, key: int) -> RowsAt:
         """The order of the epoch with this key."""
@@ -40,6 +45,9 @@ class Order(ABC):
 class SequentialOrder(Order):
     name = "sequential"
     seeded = False
+
+    def pages_needed(self, layout: Layout) -> int:
+        return layout.pages_in_sequence()
 
     def epoch(self, rows: int, key: int) -> RowsAt:
         return lambda positions: positions

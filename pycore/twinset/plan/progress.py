@@ -86,8 +86,8 @@ def _compare(what: str, saved: Any, current: Any) -> None:
         )
 
 
-def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Replace the file in one step, so that a crash leaves the old state or the new one."""
+def write_json(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Replace the file in one step, so that a crash leaves the old content or the new."""
     target = Path(path).expanduser()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:

@@ -19,7 +19,7 @@ from twinset.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
-from twinset.randomness import Scope, active_scope
+from twinset.randomness import Scope, pass_key
 from twinset.sources.foreign import ForeignIterable
 from twinset.values import jsonable
 from twinset.values.column import as_column
@@ -32,8 +32,8 @@ class SampledPlan(StreamedPlan):
         self.dataset, self._of_batches = dataset, of_batches
         self.name = "batch sampler" if of_batches else "sampler"
 
-    def count(self, share: Share) -> int | None:
-        return super().count(self._in_draws(share))
+    def count(self, share: Share, key: int) -> int | None:
+        return super().count(self._in_draws(share), key)
 
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         for task in super().tasks(start, seed, self._in_draws(share)):
@@ -41,7 +41,7 @@ class SampledPlan(StreamedPlan):
             rows = many_indices(_flatten(task.rows.items()), len(self.dataset))
             if not len(rows):
                 raise RowError("The batch sampler gave a batch without rows.")
-            yield replace(task, rows=rows)
+            yield replace(task, rows=rows, upcoming=rows)
 
     def _in_draws(self, share: Share) -> Share:
         return replace(share, batch_size=1) if self._of_batches else share
@@ -98,8 +98,7 @@ class _SamplerReader(Reader):
     stateful = True
 
     def __init__(self, source: IterableDataset, epoch: int | None, state: str | None) -> None:
-        outer = active_scope()
-        self._scope = Scope(derive(outer.key if outer else 0), lasting=True)
+        self._scope = Scope(derive(pass_key()), lasting=True)
         count, checksum, inner = jsonable.loads(state) if state else (0, 0, None)
         with self._scope:
             self._source = source._open(epoch, inner)

@@ -36,7 +36,7 @@ class StreamedPlan(Plan):
         self.source = source
         self._self_split = source._splits_by_rank()
 
-    def count(self, share: Share) -> int | None:
+    def count(self, share: Share, key: int) -> int | None:
         length = self.source._length()
         if length is None:
             return None

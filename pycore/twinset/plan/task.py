@@ -6,7 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
 
+import numpy as np
+
 from twinset.arguments import Indices
+from twinset.plan.layout import Layout
 from twinset.plan.share import Share
 from twinset.values.rows import Rows
 
@@ -25,6 +28,15 @@ class Task:
     key: int
     #: Where the pass stands after each batch.
     cursors: list[Cursor]
+    #: In a shuffled epoch, the key by which zips and mixes arrange their members.
+    arrangement: int | None = None
+    #: These rows and some that follow, for the dataset's `prefetch`.
+    upcoming: Indices | None = None
+
+    def apart(self) -> list[Task]:
+        """A task for each batch."""
+        pieces = zip(np.split(np.asarray(self.rows), len(self.cursors)), self.cursors, strict=True)
+        return [Task(rows, self.key, [cursor], self.arrangement) for rows, cursor in pieces]
 
 
 class Plan(ABC):
@@ -37,8 +49,12 @@ class Plan(ABC):
         """The rest of `start`'s epoch. The last cursor is the start of the next epoch."""
 
     @abstractmethod
-    def count(self, share: Share) -> int | None:
-        """How many batches an epoch has, if that is known."""
+    def count(self, share: Share, key: int) -> int | None:
+        """How many batches the epoch with this key has, if that is known."""
+
+    def pages_needed(self, layout: Layout) -> int:
+        """How many pages of a stored dataset must stay in memory."""
+        return len(layout.pages)
 
     def settle(self, cursor: Cursor, share: Share) -> Cursor:
         """Check a loaded cursor, and move it to the next epoch if nothing of its own is left."""

@@ -2,46 +2,161 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
+from twinset.values.arrow import from_arrow, is_number, kind_of
+from twinset.values.column import PLAIN, Column, as_column, duplicate
+from twinset.values.tree import map_leaves
 
 
-def edges_of(lengths: Sequence[int]) -> Indices:
-    """Where each piece starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+class Pieces:
+    """Finds the piece that holds each row."""
+
+    def __init__(self, lengths: Sequence[int] | Indices) -> None:
+        #: Where each piece starts, and where the last one ends.
+        self.edges: Indices = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __reduce__(self) -> Any:
+        return Pieces, (np.diff(self.edges),)
+
+    @functools.cached_property
+    def _guesses(self) -> tuple[int, Indices]:
+        """The piece at every 2^shift-th row, which is several times faster than a search."""
+        shift = max(0, int(self.edges[-1] // max(1, len(self))).bit_length() - 1)
+        marks = np.arange(0, self.edges[-1], 1 << shift)
+        return shift, np.searchsorted(self.edges, marks, side="right") - 1
+
+    def of(self, rows: Indices) -> Indices:
+        shift, guesses = self._guesses
+        pieces = guesses.take(rows >> shift)
+        late = np.flatnonzero(rows >= self.edges[1:].take(pieces))
+        pieces[late] += 1
+        late = late[rows[late] >= self.edges[pieces[late] + 1]]
+        pieces[late] = np.searchsorted(self.edges, rows[late], side="right") - 1
+        return pieces
 
 
-def group_by_piece(
-    edges: Indices, rows: Indices
-) -> tuple[list[tuple[int, Indices]], Indices | None]:
-    """The rows to read from each piece, and the order that puts the joined reads back as asked."""
-    if not len(rows):
-        return [(0, rows)], None
-    pieces = np.searchsorted(edges, rows, side="right") - 1
-    local = rows - edges[pieces]
-    if (pieces == pieces[0]).all():
-        return [(int(pieces[0]), local)], None
-    order = np.argsort(pieces, kind="stable")
-    used, starts = np.unique(pieces[order], return_index=True)
-    restore = np.empty_like(order)
-    restore[order] = np.arange(len(order))
-    return list(zip(used.tolist(), np.split(local[order], starts[1:]), strict=True)), restore
+class Located:
+    """Some rows, with the piece of each."""
+
+    def __init__(self, pieces: Pieces, rows: Indices) -> None:
+        self.rows, self.pieces, self._edges = rows, pieces.of(rows), pieces.edges
+
+    @functools.cached_property
+    def groups(self) -> tuple[list[tuple[int, Indices]], Indices | None]:
+        """The rows to read from each piece, and the order that puts them back as asked."""
+        pieces = self.pieces
+        if not len(pieces):
+            return [(0, self.rows)], None
+        local = self.rows - self._edges[pieces]
+        if (pieces == pieces[0]).all():
+            return [(int(pieces[0]), local)], None
+        order = np.argsort(pieces, kind="stable")
+        used, starts = np.unique(pieces[order], return_index=True)
+        restore = np.empty_like(order)
+        restore[order] = np.arange(len(order))
+        return list(zip(used.tolist(), np.split(local[order], starts[1:]), strict=True)), restore
 
 
 class Chunks:
-    """Takes rows from a chunked array. Arrow's own `take` would first join all the chunks."""
+    """One Arrow column in pieces, which may come and go.
 
-    def __init__(self, data: pa.ChunkedArray) -> None:
-        self._chunks = data.chunks or [pa.array([], data.type)]
-        self._edges = edges_of([len(chunk) for chunk in self._chunks])
+    Plain numbers are gathered by address in one step, however many pieces they lie in. Arrow's own
+    `take` would first join all the pieces.
+    """
 
-    def take(self, rows: Indices) -> pa.Array:
-        if len(self._chunks) == 1:
-            return self._chunks[0].take(rows)
-        groups, restore = group_by_piece(self._edges, rows)
-        parts = [self._chunks[piece].take(local) for piece, local in groups]
-        return parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
+    def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
+        self._kind, self._edges = kind_of(field), pieces.edges
+        self._empty = empty
+        self._arrays: dict[int, pa.Array] = {}
+        self._model = as_column(from_arrow(empty, self._kind)) if _is_flat(field.type) else None
+        if self._model is not None:
+            self._width = math.prod(self._model.values.shape[1:]) * self._model.values.itemsize
+        #: Where row 0 would lie, seen from each piece. Pieces with missing values have no entry.
+        self._origins = np.zeros(len(pieces), np.int64)
+        self._irregular: set[int] = set()
+        self._low, self._high = 2**63, 0
+
+    def admit(self, piece: int, array: pa.Array) -> None:
+        self._arrays[piece] = array
+        start = None if self._model is None or not self._width else _address(array)
+        if start is None:
+            self._irregular.add(piece)
+            return
+        self._origins[piece] = start - int(self._edges[piece]) * self._width
+        self._low = min(self._low, start)
+        self._high = max(self._high, start + len(array) * self._width)
+
+    def evict(self, piece: int) -> None:
+        del self._arrays[piece]
+        self._irregular.discard(piece)
+
+    def take(self, located: Located) -> Any:
+        """The leaf for rows whose pieces are all admitted."""
+        if not len(located.rows):
+            return from_arrow(self._empty, self._kind)
+        if self._model is not None and not self._irregular:
+            return self._by_address(located, self._model)
+        groups, restore = located.groups
+        parts = [self._arrays[piece].take(local) for piece, local in groups]
+        array = parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
+        return map_leaves(_writable, from_arrow(array, self._kind))
+
+    def _by_address(self, located: Located, model: Column) -> Any:
+        # One array spans all pieces and the gaps between them, with a row starting at every byte.
+        # Only rows inside pieces are ever read.
+        width, size = self._width, self._high - self._low
+        memory = (ctypes.c_char * size).from_address(self._low)
+        cell = np.dtype(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")
+        everywhere: Any = np.ndarray((size - width + 1,), cell, memory, 0, (1,))
+        offsets = self._origins.take(located.pieces)
+        offsets += located.rows * width - self._low
+        values = everywhere[offsets].view(model.values.dtype)
+        values = values.reshape(len(offsets), *model.values.shape[1:])
+        return values if model.kind == PLAIN else Column(values, None, model.kind)
+
+
+def _is_flat(arrow_type: pa.DataType) -> bool:
+    """Whether each row is a fixed number of bytes."""
+    if pa.types.is_fixed_size_list(arrow_type):
+        return _is_flat(arrow_type.value_type)
+    plain = is_number(arrow_type) and not pa.types.is_boolean(arrow_type)
+    return plain or pa.types.is_dictionary(arrow_type)
+
+
+def _address(array: pa.Array) -> int | None:
+    """Where the values of a flat array start, or None if some are missing."""
+    start = 0
+    while True:
+        if array.null_count or not len(array):
+            return None
+        start += array.offset
+        if not pa.types.is_fixed_size_list(array.type):
+            break
+        start, array = start * array.type.list_size, array.values
+    if pa.types.is_dictionary(array.type) and array.dictionary.null_count:
+        return None
+    return int(array.buffers()[1].address + start * array.type.bit_width // 8)
+
+
+def numpy_view(array: pa.Array, field: pa.Field) -> Any:
+    """The leaf that shares the memory of a flat array, or None if there is none."""
+    flat = _is_flat(array.type) and _address(array) is not None
+    return from_arrow(array, kind_of(field)) if flat else None
+
+
+def _writable(leaf: Any, path: Any) -> Any:
+    values = as_column(leaf).values
+    frozen = isinstance(values, np.ndarray) and not values.flags.writeable
+    return duplicate(leaf) if frozen else leaf

@@ -15,8 +15,9 @@ from twinset.iterable import BuiltInIterable, IterableDataset, IteratorReader, R
 from twinset.randomness import seed_globals
 from twinset.sources.table import TableDataset
 from twinset.sources.tensor import TensorDataset
-from twinset.transform import call_each
+from twinset.transform import call_each, own_collation
 from twinset.values.rows import Items, Rows
+from twinset.views.sizes import checked_sizes, no_sizes
 
 
 class ForeignDataset(BuiltIn):
@@ -35,6 +36,21 @@ class ForeignDataset(BuiltIn):
         if not isinstance(items, list | tuple) or len(items) != len(rows):
             raise ArgumentError("`__getitems__` must return a list with one item for each index.")
         return Items(list(items), indices, from_user=True)
+
+    def sizes(self) -> Any:
+        if not hasattr(self.source, "sizes"):
+            raise no_sizes()
+        return checked_sizes(self.source.sizes, len(self))
+
+    def prefetch(self, indices: Any) -> None:
+        if hasattr(self.source, "prefetch"):
+            self.source.prefetch(indices)
+
+    def _collater(self) -> Any:
+        return own_collation(self.source)
+
+    def _label(self) -> str:
+        return type(self.source).__name__
 
     _gathers_purely = False
     _gathers_batches = False
@@ -63,6 +79,9 @@ class ForeignIterable(BuiltInIterable):
 
     def _splits_by_rank(self) -> bool | None:
         return getattr(self.source, "splits_by_rank", None)
+
+    def _label(self) -> str:
+        return type(self.source).__name__
 
     def _is_whole_in_torch_workers(self) -> bool:
         return False

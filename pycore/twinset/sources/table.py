@@ -8,18 +8,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
-from twinset.sources.chunks import Chunks
-from twinset.values import column
-from twinset.values.arrow import from_arrow, is_number, kind_of
-from twinset.values.rows import Columns, Rows
-from twinset.values.tree import key_of, map_leaves, unknown_field
+from twinset.sources.chunks import Chunks, Located, Pieces, numpy_view
+from twinset.values.arrow import is_ragged, kind_of
+from twinset.values.column import PLAIN, Column, Gatherable
+from twinset.values.picks import Picks
+from twinset.values.rows import Rows
+from twinset.values.tree import key_of, unknown_field
 from twinset.verbs import Key
+from twinset.views.sizes import longest
 
 
 class TableDataset(BuiltIn):
@@ -45,24 +46,17 @@ class TableDataset(BuiltIn):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "table": self.table.select(self._names), "_readers": {}}
 
+    def _label(self) -> str:
+        return "table"
+
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return Columns({name: self._take(name, indices) for name in self._names}, indices)
+        for name in self._names:
+            if name not in self._readers:
+                self._readers[name] = _reader(self.table.field(name), self.table.column(name))
+        return Picks({name: self._readers[name] for name in self._names}, indices)
 
-    def _take(self, name: str, indices: Indices) -> Any:
-        reader = self._readers.get(name)
-        if reader is None:
-            reader = self._readers[name] = self._reader(name)
-        if not isinstance(reader, Chunks):
-            return column.take(reader, indices)
-        leaf = from_arrow(reader.take(indices), kind_of(self.table.field(name)))
-        return map_leaves(_writable, leaf)
-
-    def _reader(self, name: str) -> Any:
-        """A numpy view of the column where there is one, since numpy gathers faster than Arrow."""
-        data = self.table.column(name)
-        if data.num_chunks == 1 and _has_numpy_view(data.chunk(0)):
-            return from_arrow(data.chunk(0), kind_of(self.table.field(name)))
-        return Chunks(data)
+    def sizes(self) -> Any:
+        return longest([self.table.column(name) for name in self._names])
 
     @property
     def _resident(self) -> bool:
@@ -118,17 +112,25 @@ def _gatherable(arrow_type: pa.DataType) -> pa.DataType:
     return arrow_type
 
 
-def _has_numpy_view(array: pa.Array) -> bool:
-    if array.null_count:
-        return False
-    if pa.types.is_fixed_size_list(array.type):
-        return _has_numpy_view(array.values)
-    if pa.types.is_dictionary(array.type):
-        return not array.dictionary.null_count
-    return is_number(array.type) and not pa.types.is_boolean(array.type)
+def _reader(field: pa.Field, data: pa.ChunkedArray) -> Any:
+    """The column as a leaf that shares its memory, if there is one."""
+    if data.num_chunks == 1:
+        array, kind = data.chunk(0), kind_of(field)
+        if is_ragged(array.type):
+            return array if kind == PLAIN else Column(array, None, kind)
+        if (view := numpy_view(array, field)) is not None:
+            return view
+    return _ChunkedColumn(field, data)
 
 
-def _writable(leaf: Any, path: Any) -> Any:
-    values = column.as_column(leaf).values
-    frozen = isinstance(values, np.ndarray) and not values.flags.writeable
-    return column.duplicate(leaf) if frozen else leaf
+class _ChunkedColumn(Gatherable):
+    def __init__(self, field: pa.Field, data: pa.ChunkedArray) -> None:
+        chunks = [chunk for chunk in data.chunks if len(chunk)]
+        self._pieces = Pieces([len(chunk) for chunk in chunks])
+        empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
+        self._chunks = Chunks(field, empty, self._pieces)
+        for piece, chunk in enumerate(chunks):
+            self._chunks.admit(piece, chunk)
+
+    def gather(self, rows: Indices) -> Any:
+        return self._chunks.take(Located(self._pieces, rows))

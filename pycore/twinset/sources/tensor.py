@@ -11,11 +11,14 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn
-from twinset.errors import ArgumentError, Field, StateError
+from twinset.errors import ArgumentError, DataError, Field, StateError
 from twinset.values import column
+from twinset.values.arrow import is_ragged, to_arrow
+from twinset.values.collate import collate
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows
 from twinset.values.tree import Path, branches, leaves, map_leaves, rebuild
+from twinset.views.sizes import longest
 
 
 class TensorDataset(BuiltIn):
@@ -73,19 +76,43 @@ class TensorDataset(BuiltIn):
         # Batches cut from one gather would share an autograd graph, which backward() frees.
         return not any(getattr(a, "requires_grad", False) for _, a in leaves(self._tensors))
 
+    def sizes(self) -> Any:
+        ragged = [column.as_column(leaf).values for _, leaf in leaves(self._tensors)]
+        lists = [values for values in ragged if isinstance(values, pa.Array)]
+        widths = [values.shape[1] for values in ragged if getattr(values, "ndim", 1) > 1]
+        if widths and not any(is_ragged(values.type) for values in lists):
+            return np.full(len(self), max(widths))
+        return longest(lists)
+
+    def _label(self) -> str:
+        return "arrays"
+
     def _sample(self, indices: Indices) -> tuple[Any, Indices]:
         return self._gather(indices, False).batch(), indices
 
 
 def _as_array(value: Any, path: Path) -> Any:
     if not column.is_array(value):
-        converted = np.asarray(value)
-        value = pa.array(value) if converted.dtype.kind in "OU" else converted
+        value = _from_sequence(value, path)
     if isinstance(value, np.ma.MaskedArray):
         value = column.as_column(value)
     if column.row_count(value) is None:
         raise ArgumentError("{field} is a scalar, so it has no rows.", field=Field(path))
     return value
+
+
+def _from_sequence(value: Any, path: Path) -> Any:
+    """A list is collated as items are, so that no value changes, and may be ragged."""
+    if not isinstance(value, list):
+        return np.asarray(value)
+    rows = np.arange(len(value))
+    try:
+        leaf = collate(value, rows, path)
+    except DataError:
+        leaf = collate(value, rows, path, ragged=True)
+    text = isinstance(leaf, list) and all(isinstance(cell, str | None) for cell in leaf)
+    lists = isinstance(leaf, list) and all(map(column.is_array, leaf))
+    return to_arrow(leaf, "", path)[1] if value and (text or lists) else leaf
 
 
 def _fastest(array: Any, path: Path) -> Any:

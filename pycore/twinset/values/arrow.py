@@ -29,6 +29,46 @@ def is_text(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
 
 
+def widest_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    """The type that can hold the values of both, if they are of one sort."""
+    if a == b or pa.types.is_null(b):
+        return a
+    if pa.types.is_null(a):
+        return b
+    if all(is_ragged(t) or pa.types.is_fixed_size_list(t) for t in (a, b)):
+        inner = widest_type(a.value_type, b.value_type)
+        sizes = {getattr(t, "list_size", -1) for t in (a, b)}
+        if inner is None or (len(sizes) == 1 and -1 not in sizes):
+            return inner and pa.list_(inner, sizes.pop())
+        return (pa.large_list if any(map(pa.types.is_large_list, (a, b))) else pa.list_)(inner)
+    if is_number(a) and is_number(b) and pa.types.is_floating(a) != pa.types.is_floating(b):
+        return None if pa.bool_() in (a, b) else pa.float64()
+    try:
+        schemas = [pa.schema([("", side)]) for side in (a, b)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def logical_bytes(array: pa.Array) -> int:
+    """The size of an array's values, whatever buffers they are a part of."""
+    arrow_type = array.type
+    if pa.types.is_struct(arrow_type):
+        return sum(map(logical_bytes, array.flatten()))
+    if is_ragged(arrow_type) or pa.types.is_fixed_size_list(arrow_type):
+        return logical_bytes(array.flatten())
+    if (
+        is_text(arrow_type)
+        or pa.types.is_binary(arrow_type)
+        or pa.types.is_large_binary(arrow_type)
+    ):
+        return sum(4 + len(cell.as_buffer() or b"") for cell in array)
+    try:
+        return int(len(array) * max(1, arrow_type.bit_width // 8))
+    except ValueError:
+        return int(array.nbytes)
+
+
 def kind_of(field: pa.Field) -> Kind:
     stored = (field.metadata or {}).get(_KIND_KEY)
     return Kind(**json.loads(stored)) if stored else PLAIN
@@ -116,7 +156,9 @@ def to_arrow(node: Any, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
         raise DataError(
             "{field} has no Arrow form: {cause}", field=Field(path), cause=error
         ) from error
-    return with_kind(pa.field(name, array.type), column.kind), array
+    first = next(iter(column.values), None) if isinstance(column.values, list) else None
+    kind = first.kind if isinstance(first, Column) else column.kind
+    return with_kind(pa.field(name, array.type), kind), array
 
 
 def _leaf_to_arrow(column: Column) -> pa.Array:
@@ -124,9 +166,13 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     if isinstance(values, pa.Array):
         return values
     if isinstance(values, list):
-        return pa.array([_cell(value) for value in values])
+        return _list_to_arrow(values)
     if not isinstance(values, np.ndarray) or values.ndim == 0:
         raise TypeError("it has no batch dimension.")
+    if 0 in values.shape[1:]:
+        return pa.array(
+            values.tolist(), _nested(pa.from_numpy_dtype(values.dtype), values.ndim - 1)
+        )
     mask = None if column.missing is None else column.missing.reshape(-1)
     array = pa.array(values.reshape(-1), mask=mask)
     if column.kind.levels is not None:
@@ -135,6 +181,26 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     for size in reversed(values.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, size)
     return array
+
+
+def _nested(inner: pa.DataType, depth: int) -> pa.DataType:
+    return pa.list_(_nested(inner, depth - 1)) if depth else inner
+
+
+def _list_to_arrow(cells: list[Any]) -> pa.Array:
+    columns = [as_column(cell) for cell in cells]
+    if not cells or not all(isinstance(c.values, np.ndarray) and c.values.ndim for c in columns):
+        return pa.array([_cell(cell) for cell in cells])
+    parts = [_leaf_to_arrow(column) for column in columns if len(column)]
+    common: Any = pa.null()
+    for part in parts:
+        common = common and widest_type(common, part.type)
+    if common is None:
+        raise TypeError("its rows differ in type.")
+    parts = [part.cast(common) for part in parts] or [pa.nulls(0)]
+    offsets = np.cumsum([0, *map(len, columns)])
+    lists = pa.ListArray if offsets[-1] < 2**31 else pa.LargeListArray
+    return lists.from_arrays(offsets, pa.concat_arrays(parts))
 
 
 def _cell(value: Any) -> Any:

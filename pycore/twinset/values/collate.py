@@ -13,18 +13,23 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Row
 from twinset.values import exact
-from twinset.values.arrow import from_arrow
+from twinset.values.arrow import from_arrow, is_number, is_ragged
 from twinset.values.column import Column, as_column, is_array, is_tensor, row_count
 from twinset.values.tree import Path, branches, rebuild, unzip
 
 _NUMBER = (bool, int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64)
 
 
-def collate(items: Sequence[Any], index: Indices, path: Path = ()) -> Any:
-    """Stack items field by field. `index` has their rows, for messages."""
+def collate(items: Sequence[Any], index: Indices, path: Path = (), ragged: bool = False) -> Any:
+    """Stack items field by field. `index` has their rows, for messages.
+
+    With `ragged`, a field whose rows are sequences of numbers stays a list of arrays.
+    """
     if not items:
         return []
     first = items[0]
+    if ragged and (sequences := _as_sequences(items, index, path)):
+        return sequences
     if isinstance(first, list):
         return _collate_lists(items, index, path)
     if branches(first) is None:
@@ -38,7 +43,24 @@ def collate(items: Sequence[Any], index: Indices, path: Path = ()) -> Any:
         if not same:
             raise _unequal(path, index, (0, position), _layout(first), _layout(item))
     keys = first.keys() if named else range(len(first))
-    return rebuild(first, [collate([i[key] for i in items], index, (*path, key)) for key in keys])
+    return rebuild(
+        first, [collate([i[key] for i in items], index, (*path, key), ragged) for key in keys]
+    )
+
+
+def _as_sequences(items: Sequence[Any], index: Indices, path: Path) -> list[Any] | None:
+    cells, scalars = [], 0
+    for position, item in enumerate(items):
+        if isinstance(item, list) and all(isinstance(value, _NUMBER) for value in item):
+            rows = index[position : position + 1].repeat(len(item))
+            item = collate(item, rows, path) if item else np.empty(0, np.int64)
+        elif isinstance(item, Column) and not np.ndim(item.values):
+            # A language without scalars gives one for a row of one token.
+            item, scalars = item[None], scalars + 1
+        elif not is_array(item) or not np.ndim(as_column(item).values):
+            return None
+        cells.append(item)
+    return cells if scalars < len(items) else None
 
 
 def _collate_lists(items: Sequence[Any], index: Indices, path: Path) -> Any:
@@ -186,21 +208,38 @@ def uncollate(batch: Any, n: int) -> list[Any]:
         check_rows(leaf, n, path)
         values = leaf.values if isinstance(leaf, Column) else leaf
         if isinstance(values, pa.Array):
-            return arrow_cells(values)
+            parts = arrow_cells(values)
+            kind = as_column(leaf).kind
+            marked = isinstance(leaf, Column)
+            return [
+                Column(p, None, kind) if marked and isinstance(p, np.ndarray) else p for p in parts
+            ]
         return [leaf[row] for row in range(n)] if isinstance(leaf, Column) else list(leaf)
 
     return list(unzip(cells, batch, n))
 
 
 def arrow_cells(array: pa.Array) -> list[Any]:
-    """One Python value for each row. A list of numbers becomes an array."""
-    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
-        flat = from_arrow(array.values)
-        if isinstance(flat, np.ndarray | Column) and as_column(flat).missing is None:
-            edges = array.offsets.to_numpy().tolist()
-            valid = array.is_valid().to_pylist()
-            numbers = as_column(flat).values
-            spans = zip(edges, edges[1:], valid, strict=False)
-            return [numbers[start:stop].copy() if ok else None for start, stop, ok in spans]
-    cells: list[Any] = array.to_pylist()
-    return cells
+    """One Python value for each row. A list of numbers, or of equally long lists, is an array."""
+    inner = array.type
+    while is_ragged(inner) or pa.types.is_fixed_size_list(inner):
+        inner = inner.value_type
+    cells: list[Any]
+    if not (is_ragged(array.type) and is_number(inner)):
+        cells = array.to_pylist()
+        return cells
+    flat = as_column(from_arrow(array.flatten()))
+    if flat.missing is not None:
+        cells = array.to_pylist()
+        return cells
+    parts = arrow_cells(flat.values) if isinstance(flat.values, pa.Array) else flat.values
+    ends = np.cumsum(np.asarray(array.value_lengths().fill_null(0))).tolist()
+    spans = zip([0, *ends], ends, array.is_valid().to_pylist(), strict=False)
+    return [_as_block(parts[start:stop]) if valid else None for start, stop, valid in spans]
+
+
+def _as_block(parts: Any) -> Any:
+    even = isinstance(parts, np.ndarray) or (
+        all(isinstance(part, np.ndarray) for part in parts) and len({p.shape for p in parts}) == 1
+    )
+    return np.array(parts) if even else parts

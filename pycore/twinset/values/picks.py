@@ -15,6 +15,7 @@ from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.values import column
 from twinset.values.column import Column
+from twinset.values.padding import is_number_lists, of_arrow
 from twinset.values.present import for_tensor
 from twinset.values.rows import Columns
 from twinset.values.tree import map_leaves
@@ -50,17 +51,22 @@ class Picks(Columns):
         self._tree: Any = None
 
     @property
-    def tree(self) -> Any:  # type: ignore[override]
+    def tree(self) -> Any:
         if self._tree is None:
             self._tree = map_leaves(lambda leaf, _: column.take(leaf, self.index), self.sources)
         return self._tree
 
-    def lazily(self, accepts: Callable[[Column], bool], as_tensors: bool) -> Any:
-        """The batch, with a `Pick` for each column of plain numbers that `accepts` agrees to."""
+    def lazily(self, accepts: Callable[[Column], bool], as_tensors: bool, pads: bool) -> Any:
+        """The batch, with a `Pick` for each column of plain numbers that `accepts` agrees to.
+
+        If the caller `pads`, a list column is a `Ragged` over the source.
+        """
 
         def pick(leaf: Any, path: Any) -> Any:
             whole = leaf if isinstance(leaf, Column) else Column(leaf)
             values = whole.values
+            if pads and is_number_lists(leaf) and (ragged := of_arrow(whole, self.index)):
+                return ragged
             plain = isinstance(values, np.ndarray) and values.flags.c_contiguous
             numbers = plain and values.dtype.kind in "biufc" and values.dtype.isnative
             if numbers and whole.missing is None and not whole.kind.codes and accepts(whole):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,14 @@ class Rows(ABC):
     def take(self, positions: Indices) -> Rows:
         """The rows at `positions`."""
 
+    def ragged_batch(self) -> Any:
+        """Like `batch`, but a field of unequal lengths is a list of arrays and not an error."""
+        return self.batch()
+
+    def settled(self) -> Rows:
+        """The same rows, with any work that is only written down done."""
+        return self
+
     def enqueue(self, queue: list[Rows]) -> None:
         """Join a queue of rows that will be needed in turn, and may be computed together."""
         queue.append(self)
@@ -45,6 +53,11 @@ class Rows(ABC):
     def join(cls, parts: Sequence[Any]) -> Rows:
         """Rows of this class, one part after another."""
         return Items([item for part in parts for item in part.items()], joined_index(parts))
+
+    @classmethod
+    def zip(cls, parts: Mapping[str, Any], index: Indices) -> Rows:
+        """Rows of this class, side by side."""
+        return Zipped(parts, index)
 
 
 class Items(Rows):
@@ -60,6 +73,9 @@ class Items(Rows):
 
     def batch(self) -> Any:
         return collate(self.values, self.index)
+
+    def ragged_batch(self) -> Any:
+        return collate(self.values, self.index, ragged=True)
 
     def take(self, positions: Indices) -> Rows:
         return Items(column.take(self.values, positions), self.index[positions], self.from_user)
@@ -97,6 +113,27 @@ class Columns(Rows):
         return Columns(join_batches([part.tree for part in parts]), joined_index(parts))
 
 
+class Zipped(Rows):
+    """Named rows side by side, each collated in its own way."""
+
+    def __init__(self, parts: Mapping[str, Rows], index: Indices) -> None:
+        self.parts, self.index = parts, index
+
+    def items(self) -> list[Any]:
+        each = zip(*(part.items() for part in self.parts.values()), strict=True)
+        return [rebuild(self.parts, items) for items in each]
+
+    def batch(self) -> Any:
+        return {name: part.batch() for name, part in self.parts.items()}
+
+    def ragged_batch(self) -> Any:
+        return {name: part.ragged_batch() for name, part in self.parts.items()}
+
+    def take(self, positions: Indices) -> Rows:
+        taken = {name: part.take(positions) for name, part in self.parts.items()}
+        return Zipped(taken, self.index[positions])
+
+
 def holds_fields(values: Sequence[Any], n: int) -> bool:
     """Whether a sequence in a batch of `n` rows holds fields, rather than one value a row."""
     return len(values) != n or all(column.row_count(value) == n for value in values)
@@ -120,11 +157,16 @@ def joined_index(parts: Sequence[Rows]) -> Indices:
 
 def join_rows(parts: Sequence[Rows]) -> Rows:
     """Any rows, one part after another."""
-    if len(parts) == 1:
-        return parts[0]
-    shared = next(cls for cls in type(parts[0]).__mro__ if all(isinstance(p, cls) for p in parts))
-    assert issubclass(shared, Rows)
-    return shared.join(parts)
+    return parts[0] if len(parts) == 1 else _shared_class(parts).join(parts)
+
+
+def zip_rows(parts: Mapping[str, Rows], index: Indices) -> Rows:
+    """Any rows, side by side."""
+    return _shared_class(list(parts.values())).zip(parts, index)
+
+
+def _shared_class(parts: Sequence[Rows]) -> type[Rows]:
+    return next(cls for cls in type(parts[0]).__mro__ if all(isinstance(p, cls) for p in parts))
 
 
 def join_batches(batches: Sequence[Any], path: Path = ()) -> Any:

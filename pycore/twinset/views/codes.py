@@ -22,6 +22,8 @@ CODES = Kind(codes=True)
 
 
 class AsIndex(Stage):
+    label = "as_index"
+
     def __init__(self, field: Key, base: int) -> None:
         if isinstance(base, bool) or base not in (0, 1):
             raise ArgumentError(f"`base` must be 0 or 1, not {base!r}.")

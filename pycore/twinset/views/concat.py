@@ -11,7 +11,8 @@ from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.sources.chunks import edges_of, group_by_piece
+from twinset.plan.layout import Layout
+from twinset.sources.chunks import Located, Pieces
 from twinset.sources.foreign import as_dataset
 from twinset.values import jsonable
 from twinset.values.rows import Rows, join_rows
@@ -32,22 +33,49 @@ def concat(datasets: Iterable[Any]) -> Dataset | IterableDataset:
     return Concat(mapped) if mapped else ConcatIterable(iterables)
 
 
+def check_alike(datasets: Sequence[Dataset]) -> None:
+    """Otherwise members of different types would pass whenever a batch drew on only one."""
+    specimens = [rows for dataset in datasets if (rows := dataset._specimen()) is not None]
+    if specimens:
+        join_rows(specimens)
+
+
+def joint_sample(samples: Sequence[tuple[Any, Indices]]) -> tuple[Any, Indices]:
+    """What `_sample` gives for a view of several datasets."""
+    values = tuple(sample for sample, _ in samples)
+    known = all(value is not None for value in values)
+    return values if known else None, np.concatenate([rows for _, rows in samples])
+
+
 class Concat(BuiltIn):
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self.datasets = datasets
-        self._edges = edges_of([len(dataset) for dataset in datasets])
-        # Otherwise members of different types would pass whenever a batch drew on only one.
-        empty = [member._fetch(np.empty(0, np.int64)) for member in datasets if member._pure]
-        if empty:
-            join_rows(empty)
+        self._pieces = Pieces([len(dataset) for dataset in datasets])
+        check_alike(datasets)
 
     def __len__(self) -> int:
-        return int(self._edges[-1])
+        return int(self._pieces.edges[-1])
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        groups, restore = group_by_piece(self._edges, indices)
+        groups, restore = Located(self._pieces, indices).groups
         rows = join_rows([self.datasets[member]._fetch(local, single) for member, local in groups])
         return rows if restore is None else rows.take(restore)
+
+    def sizes(self) -> Any:
+        return np.concatenate([dataset._tokens() for dataset in self.datasets])
+
+    def prefetch(self, indices: Any) -> None:
+        for member, local in Located(self._pieces, np.asarray(indices)).groups[0]:
+            self.datasets[member].prefetch(local)
+
+    def _layout(self) -> Layout:
+        return Layout.join([dataset._layout() for dataset in self.datasets])
+
+    def _inputs(self) -> list[Any]:
+        return list(self.datasets)
+
+    def _label(self) -> str:
+        return "concat"
 
     @property
     def _gathers_purely(self) -> bool:
@@ -67,18 +95,19 @@ class Concat(BuiltIn):
             return self
 
     def _sample(self, indices: Indices) -> tuple[Any, Indices]:
-        groups, _ = group_by_piece(self._edges, indices)
-        samples = [self.datasets[member]._sample(local) for member, local in groups]
-        values = tuple(sample for sample, _ in samples)
-        rows = [
-            r + self._edges[member] for (member, _), (_, r) in zip(groups, samples, strict=True)
-        ]
-        return None if any(v is None for v in values) else values, np.concatenate(rows)
+        groups = Located(self._pieces, indices).groups[0]
+        return joint_sample([self.datasets[member]._sample(local) for member, local in groups])
 
 
 class ConcatIterable(BuiltInIterable):
     def __init__(self, datasets: Sequence[IterableDataset]) -> None:
         self.datasets = datasets
+
+    def _inputs(self) -> list[Any]:
+        return list(self.datasets)
+
+    def _label(self) -> str:
+        return "concat"
 
     def _open(self, epoch: int | None, state: str | None) -> Reader:
         return _ConcatReader(self.datasets, epoch, state)

@@ -51,6 +51,8 @@ def scan(dataset: Dataset, test: Test) -> Subset:
 
 
 class FilteredIterable(IterableView):
+    label = "filter"
+
     def __init__(self, dataset: IterableDataset, test: Test) -> None:
         self.dataset = dataset
         self._test = test

@@ -10,6 +10,7 @@ from twinset.views.stage import Stage
 
 
 class MapItems(Stage):
+    label = "map"
     pure = False
     batched = False
 
@@ -22,6 +23,7 @@ class MapItems(Stage):
 
 
 class MapBatches(MapItems):
+    label = "map_batches"
     batched = True
 
     def __call__(self, rows: Rows) -> Rows:

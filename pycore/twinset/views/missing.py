@@ -53,6 +53,8 @@ class Complete(Test):
 class FillMissing(Stage):
     """One value fills the fields of its own sort, numbers or text. A mapping names its fields."""
 
+    label = "fill_missing"
+
     def __init__(self, value: Any) -> None:
         for fill in value.values() if isinstance(value, Mapping) else [value]:
             if fill is None or np.ndim(fill):

@@ -21,6 +21,8 @@ from twinset.views.stage import Stage
 
 
 class Select(Stage):
+    label = "select"
+
     def __init__(
         self, fields: tuple[Any, ...], named: Mapping[str, Any], dtype: DTypeLike | None
     ) -> None:

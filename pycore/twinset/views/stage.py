@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
 from twinset.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.plan.layout import Layout
 from twinset.values.rows import Rows
 from twinset.verbs import Key
 
@@ -17,6 +19,8 @@ from twinset.verbs import Key
 class Stage(ABC):
     """A step from rows to as many rows."""
 
+    #: The verb that makes it.
+    label = ""
     #: Whether it runs no user's code.
     pure = True
     #: Whether it gives a batch, rather than separate items.
@@ -70,6 +74,34 @@ class Staged(BuiltIn):
     def _resident(self) -> bool:
         return self._pure and self.dataset._resident
 
+    def sizes(self) -> Any:
+        return self._input._tokens()
+
+    def prefetch(self, indices: Any) -> None:
+        self._input.prefetch(indices)
+
+    def _for_epoch(self, key: int | None) -> Dataset:
+        arranged = self._input._for_epoch(key)
+        return self if arranged is self._input else Staged(arranged, self._stage)
+
+    def _row_bytes(self) -> int:
+        return self.dataset._row_bytes() if self._limited else super()._row_bytes()
+
+    def _layout(self) -> Layout:
+        return self.dataset._layout()
+
+    def _stages(self) -> tuple[Dataset, list[Stage]]:
+        if self._pure:
+            return self, []
+        source, stages = self._input._stages()
+        return source, [*stages, self._stage]
+
+    def _inputs(self) -> list[Any]:
+        return [self.dataset]
+
+    def _label(self) -> str:
+        return self._stage.label
+
     def _project(self, fields: Sequence[Key]) -> Dataset:
         stage = self._stage.narrowed(fields)
         return self if stage is None else Staged(self.dataset._project(fields), stage)
@@ -82,6 +114,17 @@ class IterableView(BuiltInIterable):
     """The base of views of one iterable."""
 
     dataset: IterableDataset
+    label: str
+
+    def _inputs(self) -> list[Any]:
+        return [self.dataset]
+
+    def _label(self) -> str:
+        return self.label
+
+    def _specimen(self) -> Rows | None:
+        specimen: Rows | None = self.dataset._specimen()
+        return specimen
 
     def _splits_by_rank(self) -> bool | None:
         return self.dataset._splits_by_rank()
@@ -108,7 +151,11 @@ class ReaderView(Reader):
 class StagedIterable(IterableView):
     def __init__(self, dataset: IterableDataset, stage: Stage) -> None:
         self.dataset = dataset
-        self._stage = stage
+        self._stage, self.label = stage, stage.label
+
+    def _specimen(self) -> Rows | None:
+        specimen = super()._specimen() if self._stage.pure else None
+        return None if specimen is None else self._stage(specimen)
 
     def _open(self, epoch: int | None, state: str | None) -> Reader:
         return _StagedReader(self.dataset._open(epoch, state), self._stage)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
+from twinset.plan.layout import Layout
 from twinset.values.rows import Rows
 from twinset.verbs import Key
 from twinset.views.stage import Stage
@@ -13,6 +15,9 @@ from twinset.views.stage import Stage
 
 class Subset(BuiltIn):
     """The rows `indices` of `dataset`. A subset of a subset refers straight to the first source."""
+
+    #: After `filter_by_size`, the source's rows that were too long.
+    dropped: Indices
 
     def __init__(self, dataset: Dataset, indices: Indices) -> None:
         self.dataset: Dataset = dataset.dataset if type(dataset) is Subset else dataset
@@ -36,6 +41,29 @@ class Subset(BuiltIn):
     @property
     def _defers(self) -> bool:
         return self.dataset._defers
+
+    def sizes(self) -> Any:
+        return self.dataset._tokens()[self.indices]
+
+    def prefetch(self, indices: Any) -> None:
+        if self.dataset._prefetches:
+            self.dataset.prefetch(self.indices[indices])
+
+    def _collater(self) -> Any:
+        return self.dataset._collater()
+
+    def _layout(self) -> Layout:
+        return self.dataset._layout().subset(self.indices)
+
+    def _stages(self) -> tuple[Dataset, list[Stage]]:
+        source, stages = self.dataset._stages()
+        return (Subset(source, self.indices), stages) if stages else (self, [])
+
+    def _inputs(self) -> list[Any]:
+        return [self.dataset]
+
+    def _label(self) -> str:
+        return "subset"
 
     def _row_bytes(self) -> int:
         return self.dataset._row_bytes()

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from twinset import notices
 from twinset.errors import WorkerError
 from twinset_r import transports
 from twinset_r.conditions import NeedsOwnProcess
@@ -22,6 +23,9 @@ class HostedSession(Session):
         self._depth = 0
         sys.meta_path.insert(0, self)
         transports.set_host(self)
+        notices.sinks.append(
+            lambda text: self.call("message", text) if self._depth else notices.sinks[0](text)
+        )
 
     def exchange(self, message: bytearray) -> Any:
         if threading.current_thread() is not threading.main_thread():

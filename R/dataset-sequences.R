@@ -1,0 +1,71 @@
+#' Go by the length of rows
+#'
+#' A row's size is the length of its longest list. A dataset of your own gives
+#' its sizes in a field or a method called `sizes`. No item is fetched. On a
+#' [dataset_round_robin_zip()], these act on each member.
+#'
+#' @param dataset A map-style dataset.
+#' @param limit The largest size to keep. For a zip, it may be one by member.
+#' @return The sizes, or a dataset. After filtering, its field `dropped` has
+#'   the source rows that were too long.
+#' @examples
+#' ds <- table_dataset(data.frame(ids = I(list(1:3, 4L, 5:6))))
+#' dataset_sizes(ds)
+#' dataset_sort_by_size(ds)$indices
+#' dataset_filter_by_size(ds, 2)$dropped
+#' @export
+dataset_sizes <- function(dataset) {
+  check_map_dataset(dataset)
+  core_call("sizes", dataset, owner = environment())
+}
+
+#' @rdname dataset_sizes
+#' @export
+dataset_sort_by_size <- function(dataset) {
+  check_map_dataset(dataset)
+  apply_verb(dataset, "sort_by_size")
+}
+
+#' @rdname dataset_sizes
+#' @export
+dataset_filter_by_size <- function(dataset, limit) {
+  check_map_dataset(dataset)
+  apply_verb(dataset, "filter_by_size", limit)
+}
+
+#' Shuffle or pack an iterable
+#'
+#' `dataset_shuffle()` reads `buffer` rows at a time, and yields them in an
+#' order that the loader's seed and epoch set. `dataset_pack()` joins the rows'
+#' token lists and cuts them into rows of `length`; other fields are left out.
+#'
+#' @param dataset An iterable dataset.
+#' @param buffer How many rows to shuffle at a time.
+#' @param length The number of tokens in a row.
+#' @param drop_last Whether to drop a last row that is shorter.
+#' @return An iterable dataset.
+#' @examples
+#' file <- tempfile(fileext = ".jsonl")
+#' writeLines(c('{"ids": [1, 2, 3]}', '{"ids": [4, 5]}'), file)
+#' stream_dataset(file) |>
+#'   dataset_shuffle(100) |>
+#'   dataset_pack(2) |>
+#'   coro::collect()
+#' @export
+dataset_shuffle <- function(dataset, buffer) {
+  apply_verb(checked_iterable(dataset), "shuffle", buffer)
+}
+
+#' @rdname dataset_shuffle
+#' @export
+dataset_pack <- function(dataset, length, drop_last = FALSE) {
+  apply_verb(checked_iterable(dataset), "pack", length, drop_last)
+}
+
+checked_iterable <- function(dataset) {
+  check_dataset(dataset)
+  if (!is_iterable_dataset(dataset)) {
+    abort_argument("This needs an iterable, and not a map-style dataset.")
+  }
+  dataset
+}

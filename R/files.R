@@ -1,0 +1,118 @@
+#' Read files
+#'
+#' `read_dataset()` gives random access to a saved dataset, a cache, or Parquet,
+#' Arrow, CSV, JSON Lines, text or `.npy` files. `stream_dataset()` reads such
+#' files row by row, in constant memory.
+#'
+#' `read_features()` and `stream_features()` read the feature files of
+#' BERT-style readers: a list that PyTorch saved, or a text file of
+#' base64-encoded pickles. Nothing that the file names is imported or called.
+#' Items have `input_ids`, `input_mask`, `segment_ids` and the record's `index`.
+#'
+#' @param path,paths Files, folders or globs. They may be URIs, such as
+#'   `s3://bucket/data`.
+#' @param os_cache If `TRUE`, files are mapped and the operating system caches
+#'   them. If `FALSE`, the loader reads for itself, and keeps only what its
+#'   order needs.
+#' @param memory_limit Without `os_cache`, the most memory that it may keep: a
+#'   number of bytes, or text such as `"2 GB"`.
+#' @param columns The columns to read.
+#' @param ... What settles an open question about a file: `format`, `types`,
+#'   `delimiter`, `decimal`, `date_format`, `header`, `skip`, `encoding` and
+#'   `max_record_bytes`. An error says which is needed.
+#' @param subset With `"train"`, items also have `is_selected`,
+#'   `start_position`, `end_position` and `is_impossible`.
+#' @return A dataset.
+#' @examples
+#' file <- tempfile(fileext = ".csv")
+#' write.csv2(iris, file)
+#' read_dataset(file, columns = c("Species", "Sepal.Width"))[1:2]
+#' coro::collect(stream_dataset(file), 1)
+#' @export
+read_dataset <- function(path, os_cache = TRUE, memory_limit = NULL,
+                         columns = NULL, ...) {
+  make_view(
+    "file_dataset", "read", as_paths(path), os_cache, memory_limit,
+    columns = columns, ...
+  )
+}
+
+#' @rdname read_dataset
+#' @export
+stream_dataset <- function(paths, columns = NULL, ...) {
+  make_view("file_stream", "stream", as_paths(paths), columns = columns, ...)
+}
+
+#' @rdname read_dataset
+#' @export
+read_features <- function(path, subset = NULL, os_cache = TRUE,
+                          memory_limit = NULL) {
+  make_view(
+    "file_dataset", "read_features", as_paths(path), subset, os_cache,
+    memory_limit
+  )
+}
+
+#' @rdname read_dataset
+#' @export
+stream_features <- function(paths, subset = NULL, ...) {
+  make_view("file_stream", "stream_features", as_paths(paths), subset, ...)
+}
+
+#' Save or cache a dataset
+#'
+#' Both write a folder of Arrow files, atomically, which [read_dataset()] and
+#' Python's `read()` open.
+#'
+#' `dataset_cache()` loads the folder if it was built from the same data and
+#' code. Otherwise it computes every item once, keeps those that pass `filter`,
+#' and says what changed. The field `indices` has the source rows that it kept.
+#'
+#' @inheritParams read_dataset
+#' @param dataset A dataset.
+#' @param path A local folder that is new, empty, or holds what this wrote.
+#' @param overwrite Whether to replace a dataset that is already there.
+#' @param filter A function of an item that returns `TRUE` or `FALSE`.
+#' @param num_workers How many processes compute the items.
+#' @param key Stands for what cannot be fingerprinted, such as a database.
+#'   Change it when that changes.
+#' @param engine `"processes"`, or `"ray"` to compute the items on Ray.
+#' @return The dataset, as read from the folder.
+#' @examples
+#' save_dataset(table_dataset(iris), tempfile())
+#' even <- dataset_cache(tensor_dataset(1:6), tempfile(), \(x) x[[1]] %% 2 == 0)
+#' even$indices
+#' @export
+save_dataset <- function(dataset, path, overwrite = FALSE) {
+  path <- absolute_path(path)
+  apply_verb(dataset, "save", path, overwrite)
+  invisible(read_dataset(path))
+}
+
+#' @rdname save_dataset
+#' @export
+dataset_cache <- function(dataset, path, filter = NULL, num_workers = 0,
+                          key = NULL, engine = "processes", os_cache = TRUE,
+                          memory_limit = NULL) {
+  apply_verb(
+    dataset, "cache", absolute_path(path),
+    if (!is.null(filter)) as_function(filter), num_workers,
+    key = key, engine = engine, os_cache = os_cache, memory_limit = memory_limit
+  )
+}
+
+as_paths <- function(paths) {
+  if (!is.character(paths) || !length(paths)) {
+    abort_argument("Paths must be text, not {.obj_type_friendly {paths}}.")
+  }
+  vapply(paths, absolute_path, "", USE.NAMES = FALSE)
+}
+
+absolute_path <- function(path) {
+  if (!rlang::is_string(path)) {
+    abort_argument("A path must be a string, not {.obj_type_friendly {path}}.")
+  }
+  path <- path.expand(path)
+  relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
+  if (relative) file.path(getwd(), path) else path
+}

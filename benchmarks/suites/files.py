@@ -1,0 +1,99 @@
+"""Saved datasets and caches, with the operating system's cache warm."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import datasets
+import numpy as np
+import peers
+import torch
+import workloads
+from timing import medians, per_batch, report, seconds
+
+import twinset as ts
+from twinset.store import writer
+
+LIMIT = 100_000_000
+EPOCH_UNDER_LIMIT = """
+import json, sys, time, twinset as ts
+def counter(file, name):
+    return next(int(line.split()[1]) for line in open(f"/proc/self/{file}") if line.startswith(name))
+ts.DataLoader(ts.TableDataset({"a": [1]}), output="numpy").peek()
+idle, read = counter("status", "VmRSS"), counter("io", "rchar")
+start = time.perf_counter()
+dataset = ts.read(sys.argv[1], os_cache=False, memory_limit=int(sys.argv[2]))
+rows = sum(len(batch["y"]) for batch in ts.DataLoader(dataset, 256, order=sys.argv[3], output="numpy"))
+assert rows == len(dataset)
+speed = rows / (time.perf_counter() - start)
+print(json.dumps([speed, (counter("status", "VmHWM") - idle) * 1024, counter("io", "rchar") - read]))
+"""
+
+
+def shuffled_from_disk(folder: Path) -> None:
+    arrays = workloads.table()
+    usual, writer.SHARD_BYTES = writer.SHARD_BYTES, 2**25
+    saved = ts.TensorDataset(**arrays).save(folder / "ours")
+    writer.SHARD_BYTES = usual
+    peers.hugging_face(arrays).save_to_disk(folder / "theirs", num_shards=5)
+    theirs = peers.hugging_face_epoch(datasets.load_from_disk(folder / "theirs"), 256)
+    peers.check_rows("saved", lambda: ts.DataLoader(saved, 256, shuffle=True), arrays)
+    values = medians(
+        {
+            "saved": per_batch(lambda: ts.DataLoader(saved, 256, shuffle=True)),
+            "in memory": per_batch(lambda: ts.DataLoader(ts.TensorDataset(**arrays), 256, True)),
+            "Hugging Face": per_batch(theirs, 100),
+        }
+    )
+    targets = ("saved", "in memory", "<=", 1.5), ("Hugging Face", "saved", ">=", 30)
+    report("Python, table shuffled from 5 shards", "µs a batch", values, *targets)
+
+
+class Rows(ts.Dataset):
+    """Its fingerprint does not grow with its length, as that of arrays would."""
+
+    def __init__(self, n: int) -> None:
+        self.n = n
+
+    def __len__(self) -> int:
+        return self.n
+
+    def getbatch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        return {"x": np.zeros((len(indices), 32), np.float32), "y": indices}
+
+
+def opening(folder: Path) -> None:
+    actions = {}
+    for name, n in (("10 million rows", 10**7), ("10,000 rows", 10**4)):
+        Rows(n).cache(folder / name)
+        actions[name] = lambda n=n, name=name: seconds(lambda: Rows(n).cache(folder / name)) * 1e3
+    report("Opening a cache", "ms", medians(actions, 21), (*actions, "<=", 2))
+
+
+def under_a_limit(folder: Path) -> None:
+    path = folder / "large"
+    Rows(10 * LIMIT // 136).save(path)
+    stored = sum(file.stat().st_size for file in path.iterdir())
+
+    def epoch(order: str, limit: int = LIMIT) -> list[float]:
+        command = [sys.executable, "-c", EPOCH_UNDER_LIMIT, path, str(limit), order]
+        return json.loads(subprocess.check_output(command))
+
+    runs = np.median([[epoch("sequential"), epoch("quasi_random")] for _ in range(3)], axis=0) / 1e6
+    (in_turn, least, _), (speed, peak, read) = runs.tolist()
+    memory = {"sequential": least, "quasi-random": peak, "limit": LIMIT / 1e6}
+    memory["random, with no limit"] = epoch("random", 20 * LIMIT)[1] / 1e6
+    title = "1 GB with `os_cache=False`"
+    report(f"{title}, peak over idle", "MB", memory, ("quasi-random", "limit", "<=", 1.25))
+    sizes = {"read": read, "stored": stored / 1e6}
+    report(f"{title}, a quasi-random epoch", "MB", sizes, ("read", "stored", "<=", 1.1))
+    speeds = {"quasi-random": speed, "sequential": in_turn}
+    report(title, "million rows a second", speeds, (*speeds, ">=", 0.7))
+
+
+torch.set_num_threads(1)
+with tempfile.TemporaryDirectory() as scratch:
+    for measure in (shuffled_from_disk, opening, under_a_limit):
+        measure(Path(scratch))

@@ -1,0 +1,1 @@
+"""Files in other formats: found, parsed, and opened as datasets or streams."""

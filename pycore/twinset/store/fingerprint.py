@@ -1,0 +1,286 @@
+"""Digests of all that a cache's rows depend on, each under a name that a message can show."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import io
+import os
+import re
+import sys
+import threading
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.errors import ArgumentError
+from twinset.fetch.pickling import mapped_region
+from twinset.store import source_code
+from twinset.store.file_stamps import FileStamps, TooManyFilesError
+from twinset.values.column import as_column, is_tensor
+
+_NAMED_DEPTH = 4
+_NAMED_KEYS = 32
+_NO_DATA = (type(threading.Lock()), type(threading.RLock()))
+
+
+def fingerprint(roots: Mapping[str, Any], cache: Path, has_key: bool) -> dict[str, str]:
+    walker = _Walker(cache, has_key)
+    for name, value in roots.items():
+        walker.visit(value, (name,))
+    return {name: digest.hexdigest()[:24] for name, digest in walker.digests.items()}
+
+
+class Unhashable:
+    """Stands for a value in another language that has no fingerprint."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+
+class _Walker:
+    def __init__(self, cache: Path, has_key: bool) -> None:
+        self._cache, self._has_key = cache, has_key
+        self.digests: dict[str, Any] = {}
+        #: Holding what was seen keeps its id from being reused.
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._files = FileStamps(cache)
+
+    def _add(self, where: tuple[str, ...], *parts: Any) -> None:
+        name = (
+            where[0] if where[0].startswith("the file") else f"`{'.'.join(where[:_NAMED_DEPTH])}`"
+        )
+        digest = self.digests.setdefault(name, hashlib.sha256())
+        for part in parts:
+            data = memoryview(
+                part.encode(errors="surrogatepass") if isinstance(part, str) else part
+            )
+            digest.update(data.nbytes.to_bytes(8, "little"))
+            digest.update(data)
+
+    def visit(self, value: Any, where: tuple[str, ...], in_code: bool = False) -> None:
+        if value is None or type(value) in (bool, int, float, complex, range, type(...)):
+            self._add(where, repr(value))
+        elif isinstance(value, str | os.PathLike):
+            self._add(where, "text", os.fsdecode(value))
+            self._visit_path(os.fsdecode(value), where, in_code)
+        elif isinstance(value, bytes | bytearray):
+            self._add(where, "bytes", value)
+        elif type(value) is tuple:
+            self._visit_each(value, where, in_code)
+        elif id(value) in self._seen:
+            self._add(where, f"again {self._seen[id(value)][0]}")
+        else:
+            self._seen[id(value)] = (len(self._seen), value)
+            self._visit_object(value, where)
+
+    def _visit_each(self, values: Any, where: tuple[str, ...], in_code: bool = False) -> None:
+        self._add(where, f"{type(values).__name__} of {len(values)}")
+        if set(map(type, values)) <= {int, float, bool}:
+            self._add(where, repr(values))
+            return
+        for value in values:
+            self.visit(value, where, in_code)
+
+    def _visit_named(self, values: Mapping[Any, Any], where: tuple[str, ...]) -> None:
+        for key, value in values.items():
+            named = len(values) <= _NAMED_KEYS and isinstance(key, str)
+            at = (*where, key.strip("_")) if named else where
+            self.visit(key, at, in_code=True)
+            self.visit(value, at)
+        self._add(where, "mapping")
+
+    def _visit_object(self, value: Any, where: tuple[str, ...]) -> None:
+        if hasattr(type(value), "_fingerprint") and not isinstance(value, type):
+            self.visit(value._fingerprint(), where)
+        elif type(value) is list:
+            self._visit_each(value, where)
+        elif type(value) in (dict, types.MappingProxyType):
+            self._visit_named(value, where)
+        elif isinstance(value, set | frozenset):
+            apart = [repr(fingerprint({"": each}, self._cache, self._has_key)) for each in value]
+            self._add(where, *sorted(apart))
+        elif isinstance(value, np.ndarray) or is_tensor(value):
+            self._visit_array(value, where)
+        elif isinstance(value, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+            self._visit_table(value, where)
+        elif hasattr(value, "__arrow_c_stream__") and type(value).__module__.startswith("polars"):
+            self._visit_table(value.to_arrow(), where)
+        elif isinstance(value, types.ModuleType):
+            self._visit_module(value.__name__, where)
+        elif isinstance(value, type | types.FunctionType):
+            self._visit_definition(value, where)
+        elif isinstance(value, types.CodeType):
+            self._add(where, value.co_code, value.co_exceptiontable, repr(value.co_names))
+            self._add(where, repr(value.co_varnames))
+            self._visit_each(value.co_consts, where, in_code=True)
+        elif isinstance(value, property):
+            self.visit((value.fget, value.fset), where)
+        elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
+            self.visit(value.__wrapped__, where)
+        elif isinstance(value, functools.cached_property):
+            self.visit(value.func, where)
+        elif isinstance(value, types.MethodType):
+            self.visit((value.__func__, value.__self__), where)
+        elif (
+            not isinstance(value, _NO_DATA) and value is not sys.stdout and value is not sys.stderr
+        ):
+            self._visit_instance(value, where)
+
+    def _visit_instance(self, value: Any, where: tuple[str, ...]) -> None:
+        """Any other object counts by what pickle would keep of it."""
+        try:
+            reduced = None if isinstance(value, Unhashable) else value.__reduce_ex__(4)
+        except Exception:
+            reduced = None
+        if reduced is None:
+            what = value.what if isinstance(value, Unhashable) else f"a {type(value).__name__}"
+            self._refuse(where, f"it is {what}")
+        elif isinstance(reduced, str):
+            self._add(where, reduced)
+        else:
+            self.visit(type(value), where)
+            for part in reduced[:5]:
+                self.visit(list(part) if isinstance(part, Iterator) else part, where)
+
+    def _refuse(self, where: tuple[str, ...], why: str) -> None:
+        if not self._has_key:
+            raise ArgumentError(
+                f"The cache cannot tell when `{'.'.join(where)}` changes: {why}. "
+                "Pass a `key`, and change it whenever that does."
+            )
+        self._add(where, "left to the key")
+
+    def _visit_array(self, value: Any, where: tuple[str, ...]) -> None:
+        self._add(where, str(value.dtype), str(tuple(value.shape)))
+        if isinstance(value, np.memmap) and (region := mapped_region(value)):
+            self.visit((region[0], region[1], region[4]), where)
+            return
+        column = as_column(value)
+        self.visit(column.missing, where)
+        if column.values.dtype.kind in "OUT":
+            self._visit_each(column.values.reshape(-1).tolist(), where)
+        else:
+            self._add(where, np.ascontiguousarray(column.values).reshape(-1).view(np.uint8).data)
+
+    def _visit_table(self, value: Any, where: tuple[str, ...]) -> None:
+        table = pa.table(value if hasattr(value, "schema") else {"": value})
+        self._add(where, table.schema.remove_metadata().serialize())
+        for column in table.columns:
+            for chunk in column.chunks:
+                self._visit_chunk(chunk, where)
+
+    def _visit_chunk(self, chunk: pa.Array, where: tuple[str, ...]) -> None:
+        if pa.types.is_dictionary(chunk.type):
+            self._visit_chunk(chunk.dictionary, where)
+            chunk = chunk.indices
+        sink = _Hashing()
+        with pa.ipc.new_stream(sink, pa.schema([("", chunk.type)])) as writer:
+            writer.write_batch(pa.record_batch([chunk], [""]))
+        self._add(where, sink.digest.digest())
+        if "string" in str(chunk.type) and not chunk.type.num_fields:
+            for text in chunk.unique().drop_null().to_pylist():
+                self._visit_path(text, where, in_code=True)
+
+    def _visit_definition(self, value: Any, where: tuple[str, ...]) -> None:
+        module = sys.modules.get(value.__module__)
+        theirs = module is not None and not source_code.is_users(
+            getattr(module, "__file__", None), value.__module__
+        )
+        if isinstance(value, types.FunctionType):
+            # A decorator's wrapper takes the module of what it wraps, and holds that in its closure.
+            theirs = not source_code.is_users(value.__code__.co_filename, "__main__")
+            cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+            for name, cell in cells.items():
+                with contextlib.suppress(ValueError):
+                    content = cell.cell_contents
+                    self.visit(content, (*where, name))
+        if theirs:
+            self._add(where, value.__qualname__, source_code.version(value.__module__ or ""))
+        elif isinstance(value, type):
+            self.visit(value.__bases__, where)
+            self._visit_named(dict(source_code.members(value)), (value.__name__,))
+        else:
+            self.visit((value.__code__, value.__defaults__, value.__kwdefaults__), where)
+            self._visit_named(getattr(value, "__dict__", {}), where)
+            self._visit_uses(value)
+
+    def _visit_uses(self, function: types.FunctionType) -> None:
+        """The globals that a function reads, and the modules that it imports."""
+        for instruction in source_code.instructions(function.__code__):
+            name = instruction.argval
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
+                self._visit_use(function.__globals__[name], name, function)
+            elif instruction.opname == "IMPORT_NAME":
+                self._visit_import(name, function.__globals__.get("__package__"))
+
+    def _visit_use(self, value: Any, name: str, function: types.FunctionType) -> None:
+        if not (
+            isinstance(value, types.ModuleType)
+            and source_code.is_users(getattr(value, "__file__", "."), name)
+        ):
+            self.visit(value, (name,))
+        elif name.count(".") < 4:
+            # Of a user's module, only what the function can name counts.
+            used = dict.fromkeys(
+                i.argval
+                for i in source_code.instructions(function.__code__)
+                if "ATTR" in i.opname or "METHOD" in i.opname
+            )
+            reached = [attribute for attribute in used if attribute in vars(value)]
+            for attribute in reached:
+                self._visit_use(vars(value)[attribute], f"{name}.{attribute}", function)
+            if not reached:
+                self.visit(value, (name,))
+
+    def _visit_import(self, name: str, package: str | None) -> None:
+        for candidate in dict.fromkeys(
+            [name, f"{package}.{name}".rstrip(".") if package else name]
+        ):
+            with contextlib.suppress(ImportError, ValueError, AttributeError):
+                if importlib.util.find_spec(candidate.split(".")[0]):
+                    self._visit_module(candidate, (candidate,))
+
+    def _visit_module(self, name: str, where: tuple[str, ...]) -> None:
+        """A library counts by its version. A user's module counts by all that it defines."""
+        top = name.split(".")[0]
+        spec = getattr(sys.modules.get(top), "__spec__", None)
+        spec = spec or (None if top in sys.modules else importlib.util.find_spec(top))
+        if spec is not None and not source_code.is_users(
+            spec.origin if spec.has_location else ".", top
+        ):
+            self._add(where, name, source_code.version(name))
+        else:
+            defined = vars(importlib.import_module(name)).items()
+            self._visit_named({k: v for k, v in defined if not k.startswith("__")}, where)
+
+    def _visit_path(self, text: str, where: tuple[str, ...], in_code: bool) -> None:
+        if not in_code and re.match(r"[a-z][a-z0-9+]+://\w", text):
+            self._refuse(where, "it names something remote")
+        try:
+            stamps = self._files.named_by(text, words_are_folders=not in_code)
+        except TooManyFilesError as error:
+            return self._refuse(where, str(error))
+        if stamps:
+            many = self._files.texts > _NAMED_KEYS
+            group = f"the files that `{'.'.join(where[:_NAMED_DEPTH])}` names"
+            self._add((group if many else f"the file {text}",), *stamps)
+
+
+class _Hashing(io.RawIOBase):
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.digest.update(data)
+        return len(data)

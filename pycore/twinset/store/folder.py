@@ -1,0 +1,143 @@
+"""A dataset's folder: who may write to it, and how one generation of files replaces another.
+
+Every file has its generation in its name, and replacing the manifest publishes them all at once. A
+reader holds a shared lock on its generation's table of pages. While one does, that generation's
+files are moved aside and not deleted.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from twinset.errors import StorageError
+from twinset.plan.progress import write_json
+from twinset.store import manifest
+
+LOCK, RETIRED, DRAFT = ".twinset-lock", ".twinset-retired", ".twinset-draft-"
+_GENERATION = re.compile(r"(?:part-\d{5,}|_pages|_indices)-([0-9a-f]{12})\.(?:arrow|npy)")
+_BOOKKEEPING = re.compile(r"\.twinset-.*|\.?_manifest\.json(\.[0-9a-f]{8})?|\.DS_Store|\.nfs\w+")
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def try_lock(file: IO[bytes], shared: bool = False) -> bool:
+        """Windows needs no shared lock, since it does not delete a file that is open."""
+        try:
+            if not shared:
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        except OSError:
+            return False
+        return True
+
+else:
+    import fcntl
+
+    def try_lock(file: IO[bytes], shared: bool = False) -> bool:
+        """The lock ends when the file is closed, also if the process is killed."""
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+def local_path(path: Any) -> Path:
+    if "://" in os.fspath(path):
+        raise StorageError("Datasets are written to local folders. Copy the folder afterwards.")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def check_ours(folder: Path) -> dict[str, Any] | None:
+    """Refuse a folder that holds anything else. Returns its manifest, if it has one."""
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise StorageError(f"{folder} is a file, and a dataset needs a folder.")
+    names = sorted(os.listdir(folder))
+    claimed = LOCK in names or manifest.NAME in names
+    foreign = [
+        n
+        for n in names
+        if not (_BOOKKEEPING.fullmatch(n) or (claimed and _GENERATION.fullmatch(n)))
+    ]
+    if foreign:
+        raise StorageError(
+            f"{folder} holds {foreign[0]!r}, which is not twinset's. Choose a new or empty folder."
+        )
+    return manifest.read(folder) if manifest.NAME in names else None
+
+
+@contextlib.contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Wait until this is the folder's only writer."""
+    check_ours(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / LOCK).open("ab")
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    with file:
+        while not try_lock(file):
+            time.sleep(0.05)
+        yield
+
+
+def cannot_write(folder: Path, error: OSError) -> StorageError:
+    cause = os.strerror(error.errno) if error.errno else error
+    return StorageError(f"Cannot write to {folder}: {cause}. What it held before is unchanged.")
+
+
+def publish(folder: Path, draft: Path, content: dict[str, Any]) -> None:
+    for entry in manifest.files(content):
+        os.replace(draft / entry["file"], folder / entry["file"])
+    write_json(manifest.sealed(content), folder / manifest.NAME)
+    tidy(folder, content["generation"])
+
+
+def tidy(folder: Path, current: str | None, keep_draft: Path | None = None) -> None:
+    """Remove drafts and other generations, or move those that are being read aside."""
+    for draft in folder.glob(f"{DRAFT}*"):
+        if draft != keep_draft:
+            shutil.rmtree(draft)
+    aside = folder / RETIRED
+    generations: dict[str, list[Path]] = {}
+    for file in [*folder.iterdir(), *aside.glob("*")]:
+        if (match := _GENERATION.fullmatch(file.name)) and match[1] != current:
+            generations.setdefault(match[1], []).append(file)
+    for files in generations.values():
+        with contextlib.suppress(PermissionError), unread(files) as free:
+            for file in files:
+                if free:
+                    file.unlink()
+                else:
+                    aside.mkdir(exist_ok=True)
+                    os.replace(file, aside / file.name)
+    with contextlib.suppress(OSError):
+        aside.rmdir()
+
+
+@contextlib.contextmanager
+def unread(files: list[Path]) -> Iterator[bool]:
+    """Whether nobody reads these files. If so, nobody can start to within the block."""
+    with contextlib.ExitStack() as stack:
+        leases = [stack.enter_context(f.open("r+b")) for f in files if f.name.startswith("_pages-")]
+        yield all(try_lock(lease) for lease in leases)
+
+
+def open_file(folder: Path, name: str) -> IO[bytes]:
+    """A file of a generation, which may have been moved aside."""
+    try:
+        return (folder / name).open("rb", buffering=0)
+    except FileNotFoundError:
+        try:
+            return (folder / RETIRED / name).open("rb", buffering=0)
+        except FileNotFoundError:
+            raise StorageError(f"{folder / name} is missing.") from None

@@ -1,0 +1,187 @@
+"""One published generation of a folder, whose pages are read and checked as they are needed."""
+
+from __future__ import annotations
+
+import functools
+import io
+import mmap
+import os
+import weakref
+import zlib
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import StorageError
+from twinset.sources.chunks import Pieces
+from twinset.store import folder as folders
+from twinset.store import manifest
+
+_OPEN_FILES = 64
+#: An Arrow file is its magic number, a stream and a footer.
+_MAGIC_BYTES = 8
+
+
+class Generation:
+    def __init__(self, folder: Path, content: dict[str, Any]) -> None:
+        self.folder, self.content = folder, content
+        self._lease = folders.open_file(folder, content["pages"]["file"])
+        self._files: dict[int, IO[bytes]] = {}
+        weakref.finalize(self, _close, self._lease, self._files)
+        if not folders.try_lock(self._lease, shared=True):
+            raise StorageError(f"{folder} is being replaced.")
+        self._readers: dict[int, tuple[Any, Any]] = {}
+        self._heads: dict[int, bytes] = {}
+        for entry in manifest.files(content):
+            self._check_size(entry)
+
+    @classmethod
+    def current(cls, folder: Path) -> Generation:
+        content = manifest.read(folder)
+        try:
+            return cls(folder, content)
+        except StorageError:
+            # A writer may have published another generation in between.
+            if manifest.read(folder)["generation"] == content["generation"]:
+                raise
+        return cls.current(folder)
+
+    def __reduce__(self) -> Any:
+        return Generation, (self.folder, self.content)
+
+    def _check_size(self, entry: dict[str, Any]) -> None:
+        with folders.open_file(self.folder, entry["file"]) as file:
+            size = os.fstat(file.fileno()).st_size
+        if size != entry["bytes"]:
+            raise self._damaged(entry, f"it has {size:,} bytes and not {entry['bytes']:,}")
+
+    def _damaged(self, entry: dict[str, Any], why: str) -> StorageError:
+        advice = " Delete the folder to build the cache again." if "key" in self.content else ""
+        return StorageError(
+            f"{self.folder / entry['file']} was truncated or altered: {why}.{advice}"
+        )
+
+    def array(self, name: str) -> Indices:
+        """The table of pages, or the source rows of a cache."""
+        entry = self.content[name]
+        with folders.open_file(self.folder, entry["file"]) as file:
+            data = file.read()
+        if zlib.crc32(data) != entry["crc"]:
+            raise self._damaged(entry, "it does not match its checksum")
+        return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
+
+    @functools.cached_property
+    def model(self) -> pa.RecordBatch:
+        return manifest.decode_model(self.content["model"])
+
+    @functools.cached_property
+    def _stretches(self) -> tuple[Indices, Indices, Indices]:
+        """(rows, bytes, CRC-32) of each stretch, where each starts, and each shard's first."""
+        table = self.array("pages")
+        counts = [shard["pages"] + 2 for shard in self.content["shards"]]
+        firsts = Pieces(counts).edges
+        starts = Pieces(table[:, 1]).edges[:-1]
+        return table, starts - np.repeat(starts[firsts[:-1]], counts), firsts
+
+    @functools.cached_property
+    def _page_stretches(self) -> Indices:
+        return np.flatnonzero(self._stretches[0][:, 0])
+
+    @functools.cached_property
+    def pages(self) -> Pieces:
+        return Pieces(self._stretches[0][self._page_stretches, 0])
+
+    @functools.cached_property
+    def page_bytes(self) -> Indices:
+        return self._stretches[0][:, 1].take(self._page_stretches)
+
+    def _place(self, page: int) -> tuple[int, int]:
+        stretch = int(self._page_stretches[page])
+        return int(self._stretches[2].searchsorted(stretch, side="right")) - 1, stretch
+
+    def _span(self, stretch: int) -> tuple[int, int]:
+        return int(self._stretches[1][stretch]), int(self._stretches[0][stretch, 1])
+
+    def _verify(self, shard: int, stretch: int, data: Any) -> None:
+        if zlib.crc32(data) != self._stretches[0][stretch, 2]:
+            where = f"the bytes from {self._span(stretch)[0]:,} on do not match their checksum"
+            raise self._damaged(self.content["shards"][shard], where)
+
+    def map_page(self, page: int, verify: bool) -> pa.RecordBatch:
+        shard, stretch = self._place(page)
+        head, foot = (int(at) for at in self._stretches[2][shard : shard + 2])
+        if shard not in self._readers:
+            entry = self.content["shards"][shard]
+            self._check_size(entry)
+            with folders.open_file(self.folder, entry["file"]) as file:
+                memory = _map(file)
+            for edge in (head, foot - 1):
+                self._verify(shard, edge, memory.slice(*self._span(edge)))
+            self._readers[shard] = (memory, pa.ipc.open_file(memory))
+        memory, reader = self._readers[shard]
+        if verify:
+            self._verify(shard, stretch, memory.slice(*self._span(stretch)))
+        return reader.get_batch(stretch - head)
+
+    def read_page(self, page: int) -> pa.RecordBatch:
+        """A page in memory of its own: the head of its shard and the page make an Arrow stream."""
+        shard, stretch = self._place(page)
+        if shard not in self._heads:
+            self._heads[shard] = self._read(shard, int(self._stretches[2][shard]), b"").tobytes()
+        stream = pa.ipc.open_stream(
+            pa.py_buffer(self._read(shard, stretch, self._heads[shard][_MAGIC_BYTES:]))
+        )
+        stream.read_next_batch()
+        return stream.read_next_batch()
+
+    def _read(self, shard: int, stretch: int, prefix: bytes) -> memoryview:
+        start, size = self._span(stretch)
+        data = np.empty(len(prefix) + size, np.uint8).data
+        data[: len(prefix)] = prefix
+        file: Any = self._file(shard)
+        if hasattr(os, "preadv"):
+            # A forked process shares the file's position.
+            os.preadv(file.fileno(), [data[len(prefix) :]], start)
+        else:
+            file.seek(start)
+            file.readinto(data[len(prefix) :])
+        self._verify(shard, stretch, data[len(prefix) :])
+        return data
+
+    def _file(self, shard: int) -> IO[bytes]:
+        if shard not in self._files:
+            if len(self._files) == _OPEN_FILES:
+                self._files.pop(next(iter(self._files))).close()
+            self._files[shard] = folders.open_file(
+                self.folder, self.content["shards"][shard]["file"]
+            )
+            # The system's own read-ahead would fetch pages that are not due.
+            _advise(self._files[shard], 0, 0, "POSIX_FADV_RANDOM")
+        return self._files[shard]
+
+    def read_ahead(self, page: int) -> None:
+        """Have the system start reading a page, without waiting for it."""
+        shard, stretch = self._place(page)
+        _advise(self._file(shard), *self._span(stretch), "POSIX_FADV_WILLNEED")
+
+
+def _map(file: IO[bytes]) -> pa.Buffer:
+    """Unlike Python's maps, Arrow's keep no file descriptor."""
+    try:
+        with pa.memory_map(str(file.name)) as mapped:
+            return mapped.read_buffer()
+    except FileNotFoundError:
+        return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _advise(file: IO[bytes], start: int, size: int, advice: str) -> None:
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), start, size, getattr(os, advice))
+
+
+def _close(lease: IO[bytes], files: dict[int, IO[bytes]]) -> None:
+    for file in (lease, *files.values()):
+        file.close()

@@ -1,0 +1,79 @@
+"""A bounded folder of datasets that were converted or downloaded for random access."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from twinset.errors import StorageError
+from twinset.store import folder as folders
+from twinset.store import manifest
+from twinset.store.page_cache import as_bytes, spell_bytes
+from twinset.store.stored import StoredDataset
+
+#: Raise this when a file would be read differently, so that older copies are not used.
+_READERS_VERSION = 1
+
+
+def _home() -> Path:
+    shared = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    return (
+        folders.local_path(os.environ.get("TWINSET_CACHE_DIR") or Path(shared, "twinset"))
+        / "copies"
+    )
+
+
+def _capacity() -> int:
+    return as_bytes("TWINSET_CACHE_BYTES", os.environ.get("TWINSET_CACHE_BYTES", "50 GB"))
+
+
+def local_copy(
+    identity: str, write: Callable[[Path, Callable[[int], None]], None], limit: int | None
+) -> StoredDataset:
+    """The copy of `identity`, which `write(folder, make_room)` makes if there is none."""
+    home = _home()
+    folder = home / hashlib.sha256(f"{_READERS_VERSION} {identity}".encode()).hexdigest()[:32]
+    with contextlib.suppress(FileNotFoundError, StorageError):
+        os.utime(folder / folders.LOCK)
+        return StoredDataset.open(folder, limit)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with folders.writing(folder):
+        with contextlib.suppress(FileNotFoundError, StorageError):
+            return StoredDataset.open(folder, limit)
+        (folder / manifest.NAME).unlink(missing_ok=True)
+        folders.tidy(folder, None)
+        write(folder, lambda size: _make_room(home, folder, size))
+        return StoredDataset.open(folder, limit)
+
+
+def _make_room(home: Path, own: Path, size: int) -> None:
+    """Remove the least recently opened copies that are not in use, until `size` more bytes fit."""
+    capacity = _capacity()
+    others = []
+    for folder in set(home.iterdir()) - {own}:
+        with contextlib.suppress(OSError):
+            used = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+            others.append(((folder / folders.LOCK).stat().st_mtime, used, folder))
+    total = size + sum(used for _, used, _ in others)
+    for _, used, folder in sorted(others):
+        if total > capacity >= size and _remove(folder):
+            total -= used
+    if total > capacity:
+        raise StorageError(
+            f"Random access to these files needs a local copy of at least {spell_bytes(size)}, but "
+            f"the copies in {home} may take {spell_bytes(capacity)} in all. Raise TWINSET_CACHE_BYTES, "
+            "or stream the files, or save the stream to a folder of your own."
+        )
+
+
+def _remove(folder: Path) -> bool:
+    with contextlib.suppress(OSError), (folder / folders.LOCK).open("ab") as lock:
+        with folders.unread(list(folder.iterdir())) as free:
+            if free and folders.try_lock(lock):
+                shutil.rmtree(folder)
+                return True
+    return False

@@ -1,0 +1,149 @@
+"""The pages of a generation that are at hand, and the gathering of rows from them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import ArgumentError
+from twinset.plan.layout import Layout
+from twinset.sources.chunks import Chunks, Located
+from twinset.store.generation import Generation
+from twinset.values.rows import join_batches
+
+#: A mapped page costs only its description, but there can be millions.
+_MAPPED_PAGES = 2**16
+_FEW_PAGES = 16
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def limit_in_bytes(os_cache: bool, memory_limit: Any) -> int | None:
+    """None where the system's cache is in charge. The default limit is half the machine's memory."""
+    if os_cache:
+        if memory_limit is not None:
+            raise ArgumentError("`memory_limit` applies only when `os_cache` is turned off.")
+        return None
+    if memory_limit is None:
+        known = hasattr(os, "sysconf")
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if known else 2**32
+    return as_bytes("memory_limit", memory_limit)
+
+
+def as_bytes(name: str, amount: Any) -> int:
+    match = re.fullmatch(
+        r"(\d+(?:\.\d*)?(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(amount).strip().lower()
+    )
+    if match is None or not float(match[1]):
+        raise ArgumentError(f'`{name}` must be a number of bytes, or like "2 GB", not {amount!r}.')
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+
+
+def spell_bytes(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.2f} MB"
+
+
+class PageCache:
+    """With a `limit`, it reads pages and drops the least recently used. Otherwise it maps them."""
+
+    def __init__(self, generation: Generation, limit: int | None) -> None:
+        self.generation, self.limit = generation, limit
+        self._capacity = _MAPPED_PAGES if limit is None else _FEW_PAGES
+        self._batches: dict[int, pa.RecordBatch] = {}
+        self._columns: dict[str, Chunks] = {}
+        self._clock = 0
+
+    def __reduce__(self) -> Any:
+        return PageCache, (self.generation, self.limit)
+
+    @functools.cached_property
+    def _last_use(self) -> Indices:
+        """When each page was last needed. 0 if never, and so not yet verified."""
+        return np.zeros(len(self.generation.pages), np.int64)
+
+    def reserve(self, layout: Layout, pages: int, order: str) -> None:
+        """Keep as many pages as an order needs, or say that they do not fit."""
+        assert self.limit is not None
+        needed = layout.bytes_of(pages)
+        if needed > self.limit:
+            fitting = int(np.searchsorted(np.cumsum(np.sort(layout.page_bytes)[::-1]), self.limit))
+            window = fitting * int(np.diff(layout.pages.edges).max())
+            advice = (
+                f'Use the order "quasi_random" with a `window` of at most {window} rows, or raise'
+            )
+            raise ArgumentError(
+                f"The {order.split(' (')[0]} order needs {spell_bytes(needed)} in memory, but "
+                f"`memory_limit` is {spell_bytes(self.limit)}. {advice if window else 'Raise'} the limit."
+            )
+        self._capacity = max(pages * layout.stored_per_page, _FEW_PAGES)
+
+    def read_ahead(self, rows: Indices) -> None:
+        """Have the system fetch the pages of `rows`, which takes none of this process's memory."""
+        due = np.flatnonzero(np.bincount(self.generation.pages.of(rows)))
+        for page in due[: max(self._capacity, 256)].tolist():
+            if page not in self._batches:
+                self.generation.read_ahead(page)
+
+    def gather(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+        located = Located(self.generation.pages, rows)
+        everything = len(self._batches) == len(self.generation.pages)
+        if not everything and not self._make_ready(located.pieces):
+            halves = np.array_split(rows, 2)
+            joined: dict[str, Any] = join_batches([self.gather(names, half) for half in halves])
+            return joined
+        return {name: self._column(name).take(located) for name in names}
+
+    def _make_ready(self, pieces: Indices) -> bool:
+        """Bring in the pages, unless they are too many to hold at once."""
+        due = np.flatnonzero(np.bincount(pieces))
+        if len(due) > 1 and not self._fit(due):
+            return False
+        missing = [page for page in due.tolist() if page not in self._batches]
+        if missing:
+            self._make_room(due, missing)
+        for page in missing:
+            batch = self._batches[page] = self.load(page)
+            for name, column in self._columns.items():
+                column.admit(page, batch.column(name))
+        self._last_use[pieces] = np.arange(self._clock + 1, self._clock + 1 + len(pieces))
+        self._clock += len(pieces)
+        return True
+
+    def _fit(self, pages: Indices) -> bool:
+        room = self.limit is None or self.generation.page_bytes[pages].sum() <= self.limit
+        return len(pages) <= self._capacity and bool(room)
+
+    def _make_room(self, due: Indices, missing: list[int]) -> None:
+        held = np.fromiter(self._batches, np.int64, len(self._batches))
+        if self._fit(np.concatenate([held, missing])):
+            return
+        others = np.setdiff1d(held, due, assume_unique=True)
+        ranked = np.concatenate([due, others[np.argsort(-self._last_use[others])]])
+        keep = min(self._capacity, len(ranked))
+        if self.limit is not None:
+            sizes = np.cumsum(self.generation.page_bytes[ranked])
+            keep = min(keep, int(np.searchsorted(sizes, self.limit, side="right")))
+        for page in ranked[max(keep, len(due)) :].tolist():
+            del self._batches[page]
+            for column in self._columns.values():
+                column.evict(page)
+
+    def load(self, page: int) -> pa.RecordBatch:
+        if self.limit is None:
+            return self.generation.map_page(page, verify=not self._last_use[page])
+        return self.generation.read_page(page)
+
+    def _column(self, name: str) -> Chunks:
+        if name not in self._columns:
+            model = self.generation.model
+            column = Chunks(model.field(name), model.column(name), self.generation.pages)
+            for page, batch in self._batches.items():
+                column.admit(page, batch.column(name))
+            self._columns[name] = column
+        return self._columns[name]

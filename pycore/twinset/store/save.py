@@ -1,0 +1,30 @@
+"""Saving a dataset."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from twinset.errors import StorageError
+from twinset.store import folder as folders
+from twinset.store.chunking import chunks, empty_chunk
+from twinset.store.stored import StoredDataset
+from twinset.store.writer import Draft
+
+
+def save(dataset: Any, path: Any, overwrite: bool) -> StoredDataset:
+    folder = folders.local_path(path)
+    with folders.writing(folder):
+        if folders.check_ours(folder) is not None and not overwrite:
+            raise StorageError(f"{folder} already holds a dataset. To replace it, set `overwrite`.")
+        draft = Draft(folder, "save")
+        try:
+            with closing(chunks(dataset, None, 0, 2**16, 0, "processes")) as computed:
+                for chunk in computed:
+                    draft.add(chunk.batch, chunk.shape)
+            if draft.is_empty and (fields := empty_chunk(dataset)):
+                draft.add(fields.batch, fields.shape)
+            draft.publish({})
+        finally:
+            draft.discard()
+        return StoredDataset.open(folder)

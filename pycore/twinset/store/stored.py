@@ -1,0 +1,119 @@
+"""A saved dataset or a cache, read from its folder."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twinset.arguments import Indices, many_indices
+from twinset.dataset import BuiltIn, Dataset
+from twinset.errors import StorageError
+from twinset.plan.layout import Layout
+from twinset.store.generation import Generation
+from twinset.store.page_cache import PageCache
+from twinset.store.shape import column_names, nest
+from twinset.values.arrow import is_ragged
+from twinset.values.rows import Columns, Rows
+from twinset.values.tree import unknown_field
+from twinset.verbs import Key
+from twinset.views.sizes import longest
+
+
+class StoredDataset(BuiltIn):
+    def __init__(self, cache: PageCache, shape: Any) -> None:
+        self._cache, self._shape = cache, shape
+        self._content = cache.generation.content
+        self._names = column_names(shape)
+
+    @classmethod
+    def open(cls, folder: Path, limit: int | None = None) -> StoredDataset:
+        generation = Generation.current(folder)
+        return cls(PageCache(generation, limit), generation.content["shape"])
+
+    def __len__(self) -> int:
+        return int(self._content["rows"])
+
+    def __reduce__(self) -> Any:
+        return StoredDataset, (self._cache, self._shape)
+
+    @functools.cached_property
+    def indices(self) -> Indices:
+        """The source rows that a cache kept. For a saved dataset, its own."""
+        generation = self._cache.generation
+        rows = generation.array("indices") if self._content["indices"] else np.arange(len(self))
+        if len(rows) != len(self):
+            raise StorageError(
+                f"{generation.folder} has {len(self)} rows, but {len(rows)} indices."
+            )
+        rows.flags.writeable = False
+        return rows
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def _gather(self, indices: Indices, single: bool) -> Rows:
+        return Columns(nest(self._shape, self._cache.gather(self._names, indices)), indices)
+
+    def sizes(self) -> Any:
+        model = self._cache.generation.model
+        ragged = [name for name in self._names if is_ragged(model.field(name).type)]
+        if not ragged:
+            longest([model.column(name) for name in self._names])
+            widths = [getattr(model.field(name).type, "list_size", 0) for name in self._names]
+            return np.full(len(self), max(widths))
+        pages = map(self._cache.load, range(len(self._cache.generation.pages)))
+        parts = [longest([page.column(name) for name in ragged]) for page in pages]
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+    def prefetch(self, indices: Any) -> None:
+        if self._limited:
+            self._cache.read_ahead(many_indices(indices, len(self)))
+
+    @property
+    def _prefetches(self) -> bool:
+        return self._limited
+
+    @property
+    def _limited(self) -> bool:
+        return self._cache.limit is not None
+
+    def _layout(self) -> Layout:
+        generation = self._cache.generation
+        caches = [self._cache] if self._limited else []
+        return Layout(generation.pages, generation.page_bytes, None, caches)
+
+    def _row_bytes(self) -> int:
+        return max(
+            1, sum(int(shard["bytes"]) for shard in self._content["shards"]) // max(1, len(self))
+        )
+
+    def _project(self, fields: Sequence[Key]) -> Dataset:
+        by_name = isinstance(self._shape, dict) and all(isinstance(field, str) for field in fields)
+        if not by_name or "keys" not in self._shape or "record" in self._shape:
+            return self
+        return self.with_fields(list(dict.fromkeys(fields)))
+
+    def with_fields(self, keys: Sequence[Key]) -> StoredDataset:
+        shape = self._shape if isinstance(self._shape, dict) else {}
+        parts = dict(zip(shape.get("keys", ()), shape.get("parts", ()), strict=False))
+        for key in keys:
+            if key not in parts:
+                raise unknown_field(key, parts)
+        return StoredDataset(self._cache, {"keys": list(keys), "parts": [parts[k] for k in keys]})
+
+    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
+        # A loader's state asks for the same few rows each time, and their pages are not at hand.
+        if not np.array_equal(vars(self).get("_sampled", [None])[0], indices):
+            apart = PageCache(self._cache.generation, self._cache.limit)
+            self._sampled = (indices, nest(self._shape, apart.gather(self._names, indices)))
+        return self._sampled[1], indices
+
+    def _fingerprint(self) -> Any:
+        return self._content["pages"]["crc"], self._content["model"], self._shape
+
+    def _label(self) -> str:
+        return "cache" if "key" in self._content else "file"

@@ -1,0 +1,262 @@
+"""Writes record batches as shards of pages, into a draft that can be resumed and published."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import DataError
+from twinset.plan.layout import PROBE_ROWS, rows_per_page
+from twinset.plan.progress import write_json
+from twinset.store import folder as folders
+from twinset.store import manifest
+from twinset.store.shape import table_shape
+from twinset.store.widening import conform, same, widen
+from twinset.values.arrow import logical_bytes
+
+SHARD_BYTES = 2**28
+
+
+def page_rows_for(first: pa.Table) -> int:
+    probe = first.slice(0, PROBE_ROWS)
+    size = sum(logical_bytes(column.combine_chunks()) for column in probe.columns)
+    return rows_per_page(size / max(1, len(probe)))
+
+
+class _Shard(io.FileIO):
+    """An Arrow file. `stretches` has (rows, bytes, CRC-32) for its head, each page and its foot."""
+
+    def __init__(self, path: Path, model: pa.RecordBatch) -> None:
+        super().__init__(path, "w")
+        self.stretches: list[tuple[int, int, int]] = []
+        self._parts: list[Any] = []
+        self._writer = pa.ipc.new_file(self, model.schema)
+        # The head ends with an empty batch, so that it has the levels of the categories too.
+        self.add(model)
+
+    def write(self, data: Any) -> int:
+        self._parts.append(bytes(data))
+        return len(self._parts[-1])
+
+    def add(self, page: pa.RecordBatch) -> None:
+        self._writer.write_batch(page)
+        self._end_stretch(len(page))
+
+    def _end_stretch(self, rows: int) -> None:
+        data = memoryview(b"".join(self._parts))
+        self._parts.clear()
+        self.stretches.append((rows, len(data), zlib.crc32(data)))
+        while len(data):
+            data = data[super().write(data) :]
+
+    def finish(self) -> None:
+        self._writer.close()
+        self._end_stretch(0)
+        os.fsync(self.fileno())
+        self.close()
+
+
+class Draft:
+    """A dataset in the making, in a hidden folder of the place where it will be published."""
+
+    def __init__(self, folder: Path, name: str, loose: bool = False) -> None:
+        self._folder, self.path = folder, folder / f"{folders.DRAFT}{name}"
+        self._loose = loose
+        self._shard: _Shard | None = None
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_rows = 0
+        self._kept: list[Indices] = []
+        self._model: pa.RecordBatch | None = None
+        self._state: dict[str, Any] = self._resumed() or {
+            "generation": secrets.token_hex(6),
+            "done": 0,
+            "shards": [],
+            "shape": None,
+            "page_rows": None,
+            "uniform": True,
+        }
+        #: The bytes of the rows that were added since the last checkpoint.
+        self.unsaved_bytes = 0
+
+    @property
+    def done(self) -> int:
+        """How many source rows the last checkpoint covers."""
+        return int(self._state["done"])
+
+    @property
+    def is_empty(self) -> bool:
+        return self._model is None
+
+    def _resumed(self) -> dict[str, Any] | None:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            state: dict[str, Any] = json.loads((self.path / "journal.json").read_bytes())
+            if state["version"] == manifest.VERSION and all(map(self._is_whole, state["shards"])):
+                self._model = state["model"] and manifest.decode_model(state["model"])
+                return state
+        shutil.rmtree(self.path, ignore_errors=True)
+        return None
+
+    def _is_whole(self, shard: dict[str, Any]) -> bool:
+        with (self.path / shard["file"]).open("rb") as file:
+            stretches = np.load(self.path / f"{shard['file']}.npy").tolist()
+            return all(zlib.crc32(file.read(size)) == crc for _, size, crc in stretches)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            self.path.mkdir(exist_ok=True)
+            yield
+        except OSError as error:
+            raise folders.cannot_write(self._folder, error) from error
+
+    def add(self, batch: pa.RecordBatch, shape: Any = None, kept: Indices | None = None) -> None:
+        """Append rows. `shape` is None for a table, and `kept` has their rows in the source."""
+        known = self._state["shape"]
+        if known is not None and _outline(known) != _outline(shape):
+            raise DataError(f"The fields nest as {shape}, but in earlier rows as {known}.")
+        self._state["shape"] = known or shape
+        model = widen(self._model, batch, self._loose)
+        with self._writing():
+            if self._model is not None and not same(model, self._model):
+                self._finish_shard()
+                self._state["uniform"] = False
+            self._model = model
+            self._waiting.append(conform(batch, model))
+            self._waiting_rows += len(batch)
+            self.unsaved_bytes += batch.nbytes
+            self._kept += [] if kept is None else [kept]
+            if self._waiting_rows >= (self._state["page_rows"] or PROBE_ROWS):
+                self._write_pages(whole_only=True)
+
+    def _write_pages(self, whole_only: bool) -> None:
+        if not self._waiting_rows:
+            self._waiting.clear()
+            return
+        table = pa.Table.from_batches(self._waiting)
+        size = self._state["page_rows"] = self._state["page_rows"] or page_rows_for(table)
+        end = len(table) - len(table) % size * whole_only
+        for start in range(0, end, size):
+            [page] = table.slice(start, size).combine_chunks().to_batches()
+            self._open_shard().add(page)
+            if self._shard and self._shard.tell() >= SHARD_BYTES:
+                self._close_shard()
+        self._waiting, self._waiting_rows = table.slice(end).to_batches(), len(table) - end
+
+    def _open_shard(self) -> _Shard:
+        if self._shard is None:
+            name = f"part-{len(self._state['shards']):05}-{self._state['generation']}.arrow"
+            self._shard = _Shard(self.path / name, self._model)
+        return self._shard
+
+    def _close_shard(self) -> None:
+        shard, self._shard = self._shard, None
+        if shard is not None:
+            shard.finish()
+            stretches = np.array(shard.stretches, np.int64)
+            _save(Path(f"{shard.name}.npy"), stretches)
+            rows, size, _ = stretches.sum(axis=0).tolist()
+            entry = {"file": Path(shard.name).name, "rows": rows, "bytes": size}
+            self._state["shards"].append(entry | {"pages": len(stretches) - 2})
+
+    def _finish_shard(self) -> None:
+        self._write_pages(whole_only=False)
+        self._close_shard()
+
+    def checkpoint(self, done: int) -> None:
+        """Make all that was added survive a crash. It covers the first `done` source rows."""
+        with self._writing():
+            self._finish_shard()
+            kept = np.concatenate([np.empty(0, np.int64), *self._kept])
+            parts = [*self._state.get("kept", []), f"kept-{self.done}.npy"]
+            _save(self.path / parts[-1], kept)
+            self._kept, self.unsaved_bytes = [], 0
+            model = self._model is not None and manifest.encode_model(self._model)
+            self._state |= {"done": done, "kept": parts, "model": model or None}
+            write_json(self._state | {"version": manifest.VERSION}, self.path / "journal.json")
+
+    def close(self) -> None:
+        """Stop writing, and leave what the last checkpoint covers."""
+        if self._shard is not None:
+            self._shard.close()
+            Path(self._shard.name).unlink()
+            self._shard = None
+
+    def discard(self) -> None:
+        self.close()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def publish(self, about: dict[str, Any]) -> None:
+        with self._writing():
+            self._finish_shard()
+            kept = [np.load(self.path / name) for name in self._state.get("kept", [])]
+            final = self if self._state["uniform"] else self._rewritten()
+            content = final._content(np.concatenate(kept) if kept else None)
+            folders.publish(self._folder, final.path, content | about)
+
+    def _rewritten(self) -> Draft:
+        """The same rows, all with the types that the last of them needed."""
+        shutil.rmtree(f"{self.path}-uniform", ignore_errors=True)
+        final = Draft(self._folder, f"{self.path.name.removeprefix(folders.DRAFT)}-uniform")
+        assert self._model is not None
+        final.add(self._model, self._state["shape"])
+        for shard in self._state["shards"]:
+            with pa.OSFile(str(self.path / shard["file"])) as file:
+                reader = pa.ipc.open_file(file)
+                for page in range(1, reader.num_record_batches):
+                    final.add(conform(reader.get_batch(page), self._model), self._state["shape"])
+        final._finish_shard()
+        return final
+
+    def _content(self, kept: Indices | None) -> dict[str, Any]:
+        state = self._state
+        if self._model is None:
+            self._model = pa.record_batch([], schema=pa.schema([]))
+        if not state["shards"]:
+            self._open_shard()
+            self._close_shard()
+        shards, generation = state["shards"], state["generation"]
+        rows = sum(shard["rows"] for shard in shards)
+        if kept is not None and len(kept) != rows:
+            raise DataError(f"{len(kept)} rows were kept, but {rows} were written.")
+        pages = np.concatenate([np.load(self.path / f"{shard['file']}.npy") for shard in shards])
+        return {
+            "generation": generation,
+            "rows": rows,
+            "shape": state["shape"] or table_shape(self._model.schema.names),
+            "model": manifest.encode_model(self._model),
+            "shards": shards,
+            "pages": _save(self.path / f"_pages-{generation}.npy", pages),
+            "indices": None
+            if kept is None
+            else _save(self.path / f"_indices-{generation}.npy", kept),
+        }
+
+
+def _outline(shape: Any) -> Any:
+    """A shape without the order of named fields, which may differ from item to item."""
+    if isinstance(shape, str):
+        return None
+    parts = map(_outline, shape["parts"])
+    return dict(zip(shape["keys"], parts, strict=True)) if "keys" in shape else list(parts)
+
+
+def _save(path: Path, array: Any) -> dict[str, Any]:
+    stream = io.BytesIO()
+    np.save(stream, array.astype("<i8"))
+    with path.open("wb") as file:
+        file.write(stream.getbuffer())
+        file.flush()
+        os.fsync(file.fileno())
+    return {"file": path.name, "bytes": stream.tell(), "crc": zlib.crc32(stream.getbuffer())}

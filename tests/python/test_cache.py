@@ -1,0 +1,204 @@
+import dataclasses
+import gc
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import kinds
+import numpy as np
+import pytest
+from contract import check_map_style, load, numbers, plain, rows_in
+
+import twinset as ts
+
+SCRIPT = """
+import json, os, resource, signal, sys, time
+import twinset as ts
+import helpers
+
+class Lines(ts.Dataset):
+    def __init__(self, path):
+        self.path, self.tags = path, {"a", "b", "c"}
+    def __len__(self):
+        return 100
+    def getitem(self, index):
+        os.write(2, b"<item>")
+        time.sleep(float(os.getenv("PAUSE", 0)))
+        if str(index) == os.getenv("DIE_AT"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return index, open(self.path).read()
+
+def make_filter(step):
+    def keep(item):
+        os.write(2, b"<filter>")
+        return helpers.divides(step, item[0]) and item[0] < 10
+    return keep
+
+if os.getenv("FULL"):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (600, 600))
+keep = None if os.getenv("ALL") else make_filter(2)
+cached = Lines("source.txt").cache(sys.argv[1], keep, int(os.getenv("WORKERS", 0)))
+print(json.dumps([cached.indices.tolist(), cached[:][0].tolist(), cached[0][1]]))
+"""
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    (tmp_path / "job.py").write_text(SCRIPT)
+    (tmp_path / "helpers.py").write_text("def divides(a, b): return b % a == 0")
+    (tmp_path / "source.txt").write_text("one")
+
+    def start(folder="cache", **env):
+        command = ["env", *(f"{k}={v}" for k, v in env.items()), sys.executable, "job.py", folder]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    return start
+
+
+def finish(process):
+    out, log = process.communicate(timeout=120)
+    return json.loads(out or "null"), log
+
+
+def edit(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_a_load_runs_no_code_whatever_the_workers_or_the_folder(job):
+    built, log = finish(job(WORKERS=2))
+    assert built == [[0, 2, 4, 6, 8], [0, 2, 4, 6, 8], "one"]
+    assert (log.count("<item>"), log.count("<filter>")) == (100, 100)
+    shutil.move("cache", "moved")
+    assert finish(job("moved")) == (built, "")
+
+
+def test_it_rebuilds_and_says_why(job, tmp_path):
+    finish(job())
+    for file, old, new, reason, expected in [
+        ("job.py", "< 10", "< 7", "`filter`", [0, 2, 4, 6]),
+        ("job.py", "make_filter(2)", "make_filter(3)", "`filter.step`", [0, 3, 6]),
+        ("helpers.py", "== 0", "== 1", "`helpers.divides`", [1, 4]),
+        ("source.txt", "one", "two", "the file source.txt", [1, 4]),
+        ("job.py", "return index,", "return index + 0,", "`Lines.getitem", [1, 4]),
+    ]:
+        edit(tmp_path / file, old, new)
+        result, log = finish(job())
+        assert result[0] == expected
+        assert reason in log.splitlines()[0]
+    assert result[2] == "two"
+    assert len(list((tmp_path / "cache").glob("_pages*"))) == 1
+
+
+def test_of_two_builders_one_builds(job):
+    results, logs = zip(*map(finish, [job(ALL=1, PAUSE=0.01), job(ALL=1, PAUSE=0.01)]), strict=True)
+    assert results[0][1] == results[1][1] == list(range(100))
+    assert "".join(logs).count("<item>") == 100
+
+
+def test_a_killed_build_serves_nothing_and_resumes(job):
+    assert finish(job(ALL=1, DIE_AT=50))[0] is None
+    with pytest.raises(ts.DataError, match="no finished dataset"):
+        ts.read("cache")
+    result, log = finish(job(ALL=1))
+    assert result[:2] == [list(range(100))] * 2
+    assert 50 <= log.count("<item>") < 70
+
+
+def test_a_disk_that_takes_no_more_is_a_clear_error(job):
+    assert "StorageError: Cannot write to" in finish(job(FULL=1))[1]
+    assert finish(job())[0][0] == [0, 2, 4, 6, 8]
+
+
+def test_contract_and_indices(tmp_path):
+    cached = numbers(20).subset(slice(5, 20)).cache(tmp_path, kinds.is_even)
+    check_map_style(cached)
+    assert cached.indices.tolist() == rows_in(load(cached)) == list(range(6, 20, 2))
+    assert len(numbers(9).cache(tmp_path, lambda item: False)) == 0
+
+
+def test_data_and_upstream_files_are_in_the_key(tmp_path):
+    values = np.arange(10**5)
+    ts.TensorDataset(values).cache(tmp_path / "a")
+    values[54_321] = -1
+    assert ts.TensorDataset(values).cache(tmp_path / "a")[54_321] == (-1,)
+    for text in ("x\n1\n", "x\n2\n"):
+        (tmp_path / "in.csv").write_text(text)
+        for source in (ts.read, ts.stream):
+            cached = source(tmp_path / "in.csv").cache(tmp_path / source.__name__)
+            assert cached[0] == {"x": int(text[2])}
+
+
+def test_a_reader_outlives_a_rebuild(tmp_path):
+    old = numbers(5).cache(tmp_path)
+    numbers(7).cache(tmp_path)
+    with load(old, num_workers=1) as loader:
+        assert rows_in(loader) == [0, 1, 2, 3, 4]
+    del old, loader
+    gc.collect()
+    numbers(8).cache(tmp_path)
+    assert not (tmp_path / ".twinset-retired").exists()
+
+
+def test_what_has_no_fingerprint_needs_a_key(tmp_path):
+    dataset = kinds.ByItem()
+    dataset.database = sqlite3.connect(":memory:")
+    with pytest.raises(ts.ArgumentError, match=r"`dataset.database`.*Pass a `key`"):
+        dataset.cache(tmp_path)
+    generations = []
+    for key in ("v1", "v1", "v2"):
+        dataset.cache(tmp_path, key=key)
+        generations += [file.name for file in tmp_path.glob("_pages*")]
+    assert generations[0] == generations[1] != generations[2]
+    dataset.database.close()
+
+
+def test_only_its_own_folder(tmp_path):
+    numbers(3).save(tmp_path / "saved")
+    for folder in (tmp_path, tmp_path / "saved"):
+        before = sorted(tmp_path.rglob("*"))
+        with pytest.raises(ts.StorageError, match="Choose"):
+            numbers(3).cache(folder)
+        assert sorted(tmp_path.rglob("*")) == before
+
+
+@dataclasses.dataclass
+class Example:
+    ids: list
+    extra: object
+
+
+class Note:
+    def __init__(self, text):
+        self.text = text
+
+
+def test_objects_are_stored_as_their_fields(tmp_path):
+    rows = ts.as_dataset(range(9))
+    cached = rows.map(lambda row: Example([row] * row, Note(str(row)))).cache(tmp_path)
+    assert plain(cached[2]) == {"ids": [2, 2], "extra": {"text": "2"}}
+    with pytest.raises(ts.DataError, match="`extra.text` holds a set in row 3"):
+        rows.map(lambda row: Example([], Note({1} if row >= 3 else ""))).cache(tmp_path)
+
+
+@pytest.mark.slow
+def test_ray_builds_the_same_shards(tmp_path):
+    pytest.importorskip("ray")
+    script = """
+import sys, numpy as np, ray, twinset as ts
+ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+noisy = ts.TensorDataset(np.arange(900)).map(lambda item: (item[0], np.random.rand(3)))
+for engine in ("ray", "processes"):
+    noisy.cache(f"{sys.argv[1]}/{engine}", lambda item: item[0] % 3 > 0, engine=engine)
+"""
+    command = ["env", "RAY_USAGE_STATS_ENABLED=0", sys.executable, "-c", script, tmp_path]
+    subprocess.run(command, check=True, timeout=240)
+    shards = [
+        [file.read_bytes() for file in sorted(folder.glob("*.arrow"))]
+        for folder in tmp_path.iterdir()
+    ]
+    assert len(shards[0]) > 1
+    assert shards[0] == shards[1]

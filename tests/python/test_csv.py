@@ -1,0 +1,138 @@
+import datetime
+import gzip
+
+import pandas as pd
+import pytest
+from contract import load
+
+import twinset as ts
+from twinset.files import records
+
+DAY, LATER = datetime.date(2024, 2, 1), datetime.date(2024, 3, 25)
+CLEAN = {
+    "name": ["a, b", None, "é"],
+    "n": [1, None, 1300],
+    "x": [1.5, 2.25, None],
+    "ok": [True, None, False],
+    "day": [DAY, LATER, None],
+}
+PLAIN = 'name,n,x,ok,day\n"a, b",1,1.5,true,2024-02-01\n,,2.25,,2024-03-25\né,1300,,false,\n'
+SPELLINGS = {
+    "plain": PLAIN,
+    "write.csv": '"","name","n","x","ok","day"\n"1","a, b",1,1.5,TRUE,2024-02-01\n'
+    '"2",NA,NA,2.25,NA,2024-03-25\n"3","é",1300,NA,FALSE,NA\n',
+    "write.csv2": '"";"name";"n";"x";"ok";"day"\n"1";"a, b";1;1,5;TRUE;2024-02-01\n'
+    '"2";NA;NA;2,25;NA;2024-03-25\n"3";"é";1300;NA;FALSE;NA\n',
+    "write.table": '"name"\t"n"\t"x"\t"ok"\t"day"\n"1"\t"a, b"\t1\t1.5\tTRUE\t2024-02-01\n'
+    '"2"\tNA\tNA\t2.25\tNA\t2024-03-25\n"3"\t"é"\t1300\tNA\tFALSE\tNA\n',
+    "pandas": pd.DataFrame(CLEAN).to_csv(),
+    "German Excel": "\ufeffsep=;\r\nname;n;x;ok;day;\r\na, b;1;1,5;TRUE;01.02.2024;\r\n"
+    ";;2,25;;25.03.2024;\r\né;1.300;;FALSE;;\r\n;;;;;\r\n",
+    "US Excel": 'Report,,,,\r\n,,,,\r\nname,n,x,ok,day\r\n"a, b",1,1.5,TRUE,2/1/2024\r\n'
+    ',#N/A,2.25,,3/25/2024\r\né,"1,300",,FALSE,',
+    "title and blank lines": "Export of 2024\n\n" + PLAIN.replace("\n", "\n\n"),
+    "month names": PLAIN.replace("2024-02-01", "01-Feb-24").replace("2024-03-25", "25-MAR-24"),
+}
+
+
+def columns(path, source=ts.read, **options):
+    return load(source(path, **options), 10**6, output="arrow").peek().to_pydict()
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, name="data.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_as_users_save_it(file, spelling, source):
+    assert columns(file(SPELLINGS[spelling]), source) == CLEAN
+
+
+def test_gzip_and_letter_case(tmp_path):
+    (tmp_path / "DATA.CSV.GZ").write_bytes(gzip.compress(PLAIN.encode()))
+    assert columns(tmp_path) == columns(tmp_path, os_cache=False) == CLEAN
+
+
+def test_text_stays_text(file):
+    text = (
+        '"zip","id","s","note"\n01234,1,"NA","two\nlines"\n99999,99999999999999999999,"",5" disk\n'
+    )
+    assert columns(file(text)) == {
+        "zip": ["01234", "99999"],
+        "id": ["1", "99999999999999999999"],
+        "s": ["NA", ""],
+        "note": ["two\nlines", '5" disk'],
+    }
+    assert columns(file('"","mpg"\n"Fiat",32\n')) == {"row_names": ["Fiat"], "mpg": [32]}
+    assert columns(file("x\n1,5\n2,25\n")) == {"x": [1.5, 2.25]}
+
+
+def test_times(file):
+    found = columns(file("a,b\n2024-02-01T10:00:00.5+01:00,2/13/2024 1:05 PM\n"))
+    utc = datetime.datetime(2024, 2, 1, 9, 0, 0, 500_000, datetime.UTC)
+    assert found == {"a": [utc], "b": [datetime.datetime(2024, 2, 13, 13, 5)]}
+
+
+def test_a_type_that_shows_late(file, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 256)
+    path = file("a,b,c,d\n" + "1,,1,9007199254740993\n" * 999 + "0.5,x,y,0.5\n")
+    assert {name: values[-2:] for name, values in columns(path).items()} == {
+        "a": [1, 0.5],
+        "b": [None, "x"],
+        "c": ["1", "y"],
+        "d": ["9007199254740993", "0.5"],
+    }
+    with pytest.raises(ts.DataError, match=r"line 1001: `a` holds '0.5'.*`types`"):
+        columns(path, ts.stream)
+    assert columns(path, ts.stream, columns=["a"], types={"a": "float64"})["a"][-1] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "fix", "value"),
+    [
+        ("a;b\n1;2\n1.234;3\n", "line 3: `a` holds '1.234'.*`decimal`", {"decimal": ","}, 1234),
+        ('a,b\n"1,234",3\n', "line 2.*`decimal`", {"decimal": ","}, 1.234),
+        ("a,b\n01/02/2024,1\n", "line 2.*`date_format`", {"date_format": "dmy"}, DAY),
+        ("1,2\n3,4\n", "line 1.*`header`", {"header": False}, 3),
+        ("a;b|c\nx;y|z\n", "`delimiter`", {"delimiter": ";"}, "x"),
+    ],
+)
+def test_what_is_ambiguous_names_its_argument(file, text, message, fix, value):
+    with pytest.raises(ts.DataError, match=f"data.csv.*{message}"):
+        ts.read(file(text))
+    assert next(iter(columns(file(text), **fix).values()))[-1] == value
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_other_encodings(file, encoding):
+    with pytest.raises(ts.DataError, match="`encoding`"):
+        ts.read(file(PLAIN, encoding=encoding))
+    assert columns(file(PLAIN, encoding=encoding), encoding=encoding) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a,b\n"x\ny",1\n\nx,1\nx,1,2\nx,1\n', "line 6: it has 3 cells"),
+        ('a,b\nx,1\n"x,1\nx,1\n', "line 3: a quote opens"),
+        ("a,a\n1,2\n", "line 1.*repeats"),
+        ("", "empty"),
+    ],
+)
+def test_faults_have_their_line(file, text, message):
+    with pytest.raises(ts.DataError, match=message):
+        ts.read(file(text))
+
+
+def test_files_share_their_types_and_may_differ_in_layout(file, tmp_path):
+    file("a,b\n1,x\n", "part-2.csv"), file("b;a\ny;2.5\n", "part-10.csv"), file("", "_SUCCESS")
+    assert columns(tmp_path) == columns(tmp_path / "part-*.csv") == {"a": [1, 2.5], "b": ["x", "y"]}
+    file("a\n1\n", "part-11.csv")
+    with pytest.raises(ts.DataError, match=r"part-11.csv: its columns are \['a'\]"):
+        ts.read(tmp_path)

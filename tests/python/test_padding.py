@@ -1,0 +1,121 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from contract import check_resume, epoch, load, plain
+
+import twinset as ts
+
+SIZES = np.random.default_rng(0).integers(0, 40, 300)
+
+
+def sentences(sizes=SIZES):
+    return ts.TableDataset(
+        {"ids": [[n + 1] * size for n, size in enumerate(sizes)], "row": range(len(sizes))}
+    )
+
+
+@pytest.mark.parametrize("route", ["table", "items", "saved", "workers"])
+def test_padding_matches_a_plain_loop(route, tmp_path):
+    dataset = sentences()
+    dataset = {"items": lambda: dataset.map(dict), "saved": lambda: dataset.save(tmp_path)}.get(
+        route, lambda: dataset
+    )()
+    with load(
+        dataset, 7, shuffle=True, pad={"ids": -1}, mask=True, num_workers=int(route == "workers")
+    ) as loader:
+        batches = epoch(loader)
+    assert len(batches) == 43
+    for batch in batches:
+        sizes = SIZES[batch["row"]].tolist()
+        rows = zip(batch["row"], sizes, strict=True)
+        assert batch["ids"] == [[row + 1] * size + [-1] * (max(sizes) - size) for row, size in rows]
+        assert batch["ids_mask"] == [[token > 0 for token in row] for row in batch["ids"]]
+
+
+def test_defaults_and_options():
+    assert plain(load(sentences([1, 2]), output="torch").peek()["ids"]) == [[1, 0], [2, 2]]
+    assert plain(load(sentences([1, 2]), pad=False).peek()["ids"]) == [[1], [2, 2]]
+    assert load(sentences([1, 2]), output="arrow").peek()["ids"].to_pylist() == [[1], [2, 2]]
+    frames = [(torch.ones(n, 2), [0.5] * n) for n in (1, 2)]
+    x, y, x_mask, _ = load(frames, mask=True, output="torch").peek()
+    assert (x.shape, x.dtype, plain(y), plain(x_mask)) == (
+        (2, 2, 2),
+        torch.float32,
+        [[0.5, 0], [0.5, 0.5]],
+        [[True, False], [True, True]],
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        ([[1], [2, None]], {}, "missing in row 1"),
+        ([[1], None], {}, "missing in row 1"),
+        ([[1]], {"pad": 0.5}, "Cannot pad"),
+        ([[1]], {"pad": {"idz": 1}}, "no field `idz`"),
+    ],
+)
+def test_padding_changes_no_value(rows, options, cause):
+    with pytest.raises(ts.DataError, match=cause):
+        load(ts.TableDataset({"ids": rows}), **options).peek()
+
+
+def budgeted(dataset=None, batch_size=1, **options):
+    return load(dataset or sentences(), batch_size, **{"max_tokens": 200, "seed": 1, **options})
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_token_batches(shuffle):
+    loader = budgeted(batch_size=16, batch_multiple=4, shuffle=shuffle)
+    first, second = list(loader), list(loader)
+    rows = np.concatenate([batch["row"] for batch in first]).tolist()
+    assert (sorted(rows) if shuffle else rows) == list(range(300))
+    assert len(loader) == len(first)
+    assert all(batch["ids"].size <= 200 and len(batch["row"]) <= 16 for batch in first)
+    assert sum(len(batch["row"]) % 4 > 0 for batch in first) <= 1
+    assert (plain(first) != plain(second)) == shuffle
+    check_resume(lambda: budgeted(max_tokens=999, shuffle=shuffle))
+
+
+def test_buckets_waste_little_and_keep_their_order():
+    batches = list(budgeted(shuffle=True))
+    assert SIZES.sum() / sum(batch["ids"].size for batch in batches) > 0.95
+    assert batches[0]["row"].tolist() == [89, 51, 70, 56, 24, 198, 63, 98, 79, 279, 192, 137, 196]
+
+
+def test_ranks_get_equally_many_and_resume_on_another_world_size():
+    first = [budgeted(shuffle=True, rank=r, world_size=2) for r in (0, 1)]
+    seen = [row for loader in first for batch in islice(loader, 4) for row in batch["row"]]
+    for world in (3, 7):
+        rest = [budgeted(shuffle=True, rank=r, world_size=world) for r in range(world)]
+        for loader in rest:
+            loader.load_state_dict(first[1].state_dict())
+        rows = [row for step in zip(*rest, strict=True) for batch in step for row in batch["row"]]
+        assert sorted(seen + rows) == list(range(300))
+
+
+def test_a_row_over_budget_is_named():
+    with pytest.raises(ts.DataError, match="Row 1 has 201 tokens"):
+        budgeted(sentences([3, 201]))
+    with pytest.raises(ts.DataError, match="longer than `sizes"):
+        list(budgeted(sentences().map(lambda item: np.tile(item["ids"], 2))))
+
+
+def test_sizes_fetch_no_item(tmp_path):
+    class Own(ts.Dataset):
+        sizes = (5, 1, 3)
+
+        def __len__(self):
+            return 3
+
+    for dataset in (
+        Own(),
+        sentences([5, 1, 3]).map(lambda item: 1 / 0),
+        sentences([5, 1, 3]).save(tmp_path),
+    ):
+        kept = dataset.sort_by_size().filter_by_size(3)
+        assert plain([kept.indices, kept.sizes(), kept.dropped]) == [[1, 2], [1, 3], [0]]
+    with pytest.raises(ts.ArgumentError, match="no sizes"):
+        ts.TableDataset({"a": [1]}).sizes()

@@ -1,0 +1,130 @@
+import datetime
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import kinds
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
+import torch
+from contract import check_map_style, epoch, load, numbers, plain, rows_in
+
+import twinset as ts
+from twinset.store import writer
+
+
+@pytest.fixture(params=[True, False], ids=["mapped", "read"])
+def os_cache(request):
+    return request.param
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 2**19)
+
+
+def mixed_table():
+    return pa.table(
+        {
+            "n": [1, None, 3, 4],
+            "f": pa.DictionaryArray.from_arrays([1, 0, None, 1], ["b", "a", "z"], ordered=True),
+            "ragged": [[1], [], None, [2, 3]],
+            "when": pa.array([0, 1, 2, None], pa.timestamp("us", "Asia/Tokyo")),
+            "cube": pa.FixedSizeListArray.from_arrays(
+                pa.FixedSizeListArray.from_arrays(np.arange(16.0), 2), 2
+            ),
+        }
+    )
+
+
+def test_contract(tmp_path, os_cache):
+    kinds.ByItem().save(tmp_path)
+    check_map_style(ts.read(tmp_path, os_cache))
+
+
+def test_types_survive_and_plain_arrow_reads_them(tmp_path, os_cache):
+    ts.TableDataset(mixed_table()).save(tmp_path)
+    batch = load(ts.read(tmp_path, os_cache), 4, output="arrow").peek()
+    assert pa.Table.from_batches([batch]).equals(mixed_table())
+    assert pyarrow.dataset.dataset(tmp_path, format="arrow").to_table().equals(mixed_table())
+    assert list(ts.read(tmp_path, columns=["ragged", "n"])[0]) == ["ragged", "n"]
+
+
+def test_a_version_1_folder_opens(os_cache):
+    dataset = ts.read(Path(__file__).with_name("stored_v1"), os_cache)
+    assert dataset.indices.tolist() == [0, 2]
+    assert plain(dataset[:]) == ({"x": [[0, 0], [2, 2]], "ids": [[], [0, 1]]}, [1, 1], ["r0", "r2"])
+
+
+def test_items_keep_their_nesting_as_types_widen(tmp_path):
+    def item(row):
+        return {
+            "late": None if row < 100 else datetime.date(2020, 1, 1),
+            "pair": (row if row < 150 else 0.5, torch.ones(2, dtype=torch.int16)),
+            "image": np.full((1 + row // 100, 1 + row // 150), row, np.uint8),
+        }
+
+    saved = ts.as_dataset(range(200)).map(item).save(tmp_path)
+    for row in (0, 120, 199):
+        assert plain(saved[row]) == plain(item(row))
+    assert (saved[0]["pair"][1].dtype, saved[199]["image"].dtype) == (torch.int16, np.uint8)
+
+
+def test_random_rows_across_pages_and_shards(tmp_path, os_cache, small_shards):
+    random = np.random.default_rng(0)
+    values = random.random((20_000, 9))
+    gaps = pa.array(np.arange(20_000.0), mask=np.arange(20_000) == 15_000)
+    source = ts.TensorDataset(values, gaps, [str(n) for n in range(20_000)])
+    source.save(tmp_path)
+    assert len(list(tmp_path.glob("*.arrow"))) > 2
+    saved = ts.read(tmp_path, os_cache, None if os_cache else "400 kB")
+    for size in (0, 1, 5, 3000):
+        rows = random.integers(0, 20_000, size)
+        assert repr(plain(saved[rows])) == repr(plain(source[rows]))
+
+
+def test_an_empty_dataset(tmp_path):
+    assert plain(ts.TableDataset({"a": [1]}).subset([]).save(tmp_path)[:]) == {"a": []}
+
+
+def test_saving_destroys_nothing(tmp_path):
+    old = numbers(3).save(tmp_path / "data")
+    with pytest.raises(ts.StorageError, match="overwrite"):
+        numbers(4).save(tmp_path / "data")
+    with pytest.raises(ZeroDivisionError):
+        numbers(999).map(lambda item: 1 / int(item[0] - 900)).save(tmp_path / "data", True)
+    assert len(ts.read(tmp_path / "data")) == 3
+    assert rows_in(load(old.map(kinds.double).save(tmp_path / "data", True))) == [0, 2, 4]
+    assert rows_in(load(pickle.loads(pickle.dumps(old)))) == [0, 1, 2]
+    with pytest.raises(ts.StorageError, match="holds 'data', which is not twinset's"):
+        numbers(3).save(tmp_path, overwrite=True)
+
+
+def test_damage_is_a_clear_error(tmp_path, os_cache):
+    numbers(50_000).save(tmp_path / "whole")
+
+    def damaged(pattern, change):
+        folder = shutil.copytree(tmp_path / "whole", tmp_path / str(len(list(tmp_path.iterdir()))))
+        [file] = folder.glob(pattern)
+        file.write_bytes(change(file.read_bytes()))
+        return folder
+
+    def flip(at):
+        return lambda data: data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+    for folder, cause in [
+        (damaged("*.arrow", lambda data: data[:-9]), "truncated"),
+        (damaged("*.arrow", flip(300_000)), r"part-00000.*altered"),
+        (damaged("*.arrow", flip(50)), "altered"),
+        (damaged("_pages*", flip(140)), "altered"),
+        (damaged("*.json", lambda data: data.replace(b"50000", b"50001")), "altered"),
+        (
+            damaged("*.json", lambda data: json.dumps(json.loads(data) | {"version": 2}).encode()),
+            "Upgrade",
+        ),
+    ]:
+        with pytest.raises(ts.StorageError, match=cause):
+            epoch(load(ts.read(folder, os_cache), 10_000))
