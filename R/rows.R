@@ -172,7 +172,8 @@ field_keys <- function(x) {
 # Codes carry a class through users' functions, so that they are still known
 # as codes, and shifted back, if they go on to Python. Arithmetic drops it.
 unmark <- function(x) {
-  if (rlang::is_bare_list(x)) {
+  if (rlang::is_bare_list(x) || (is.list(x) && identical(class(x), "AsIs"))) {
+    x <- unclass(x)
     x[] <- lapply(x, unmark)
   } else if (inherits(x, "twinset_codes")) {
     oldClass(x) <- NULL

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import datasets
 import numpy as np
-import peers
 import torch
+
+import peers
+import twinset as ts
 import workloads
 from timing import medians, per_batch, report, seconds
-
-import twinset as ts
 from twinset.store import writer
 
 LIMIT = 100_000_000

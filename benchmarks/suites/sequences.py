@@ -12,13 +12,13 @@ import grain
 import numpy as np
 import pyarrow as pa
 import torch
-from timing import medians, per_batch, report, seconds
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 from torchdata.stateful_dataloader import StatefulDataLoader
-from workloads import RANDOM
 
 import twinset as ts
+from timing import medians, per_batch, report, seconds
+from workloads import RANDOM
 
 datasets.disable_progress_bars()
 

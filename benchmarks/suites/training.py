@@ -4,12 +4,12 @@ import time
 import tracemalloc
 from typing import Any
 
-import peers
 import torch
+
+import peers
+import twinset as ts
 import workloads
 from timing import medians, per_batch, report, seconds
-
-import twinset as ts
 
 
 def waiting(epoch: peers.Epoch) -> float:

@@ -9,7 +9,6 @@ import numpy as np
 
 from twinset.randomness import Scope
 from twinset.values.column import as_column, describe, is_array
-from twinset.values.rows import Rows
 from twinset.values.tree import leaves
 
 _MOST_FIELDS = 20

@@ -91,6 +91,9 @@ class Converter:
         if tensor is not None:
             return self.session.tensors(tensor, n)
         vector = self.vector(leaf, path)
+        if self.marked and vector.type == wire.LIST and not vector.attributes:
+            # Otherwise n rows of n values each would look like n fields.
+            vector.attributes["class"] = "AsIs"
         if n is None:
             return self.session.attach(vector)
         size = len(vector.data) // n

@@ -6,12 +6,12 @@ import sqlite3
 import subprocess
 import sys
 
-import kinds
 import numpy as np
 import pytest
-from contract import check_map_style, load, numbers, plain, rows_in
 
+import kinds
 import twinset as ts
+from contract import check_map_style, load, numbers, plain, rows_in
 
 SCRIPT = """
 import json, os, resource, signal, sys, time

@@ -1,6 +1,8 @@
-import kinds
 import numpy as np
 import pytest
+
+import kinds
+import twinset as ts
 from contract import (
     check_iterable,
     check_map_style,
@@ -11,8 +13,6 @@ from contract import (
     plain,
     rows_in,
 )
-
-import twinset as ts
 
 
 class Sized:

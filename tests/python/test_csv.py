@@ -3,9 +3,9 @@ import gzip
 
 import pandas as pd
 import pytest
-from contract import load
 
 import twinset as ts
+from contract import load
 from twinset.files import records
 
 DAY, LATER = datetime.date(2024, 2, 1), datetime.date(2024, 3, 25)

@@ -9,9 +9,9 @@ import types
 import numpy as np
 import pytest
 import torch
-from contract import check_iterable, check_map_style, load, plain
 
 import twinset as ts
+from contract import check_iterable, check_map_style, load, plain
 
 
 class Trap:

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from contract import check_iterable, check_map_style, load, plain
 
 import twinset as ts
+from contract import check_iterable, check_map_style, load, plain
 
 
 def write_ipc(table, path, compression):

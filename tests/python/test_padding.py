@@ -3,9 +3,9 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from contract import check_resume, epoch, load, plain
 
 import twinset as ts
+from contract import check_resume, epoch, load, plain
 
 SIZES = np.random.default_rng(0).integers(0, 40, 300)
 

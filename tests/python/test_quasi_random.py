@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from contract import check_resume, load, numbers, rows_in
 
 import twinset as ts
+from contract import check_resume, load, numbers, rows_in
 from twinset.store.generation import Generation
 
 ROWS = 6000

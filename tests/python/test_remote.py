@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet
 import pytest
-from contract import check_iterable, load, numbers, plain, rows_in
 
 import twinset as ts
+from contract import check_iterable, load, numbers, plain, rows_in
 
 pytestmark = pytest.mark.slow
 

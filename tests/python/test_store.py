@@ -4,15 +4,15 @@ import pickle
 import shutil
 from pathlib import Path
 
-import kinds
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
 import torch
-from contract import check_map_style, epoch, load, numbers, plain, rows_in
 
+import kinds
 import twinset as ts
+from contract import check_map_style, epoch, load, numbers, plain, rows_in
 from twinset.store import writer
 
 

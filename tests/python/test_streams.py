@@ -3,12 +3,12 @@ import json
 import os
 from itertools import islice
 
-import kinds
 import numpy as np
 import pytest
-from contract import check_iterable, check_resume, epoch, load, plain, rows_in
 
+import kinds
 import twinset as ts
+from contract import check_iterable, check_resume, epoch, load, plain, rows_in
 from twinset.files import records
 
 

@@ -1,8 +1,8 @@
-import kinds
 import pyarrow as pa
-from contract import load
 
+import kinds
 import twinset as ts
+from contract import load
 
 
 def test_a_dataset_shows_rows_fields_and_views():

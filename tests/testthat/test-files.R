@@ -93,7 +93,8 @@ test_that("a cache loads without running code, and says why it rebuilds", {
   )
   for (edit in edits) {
     code <- sub(edit[[1]], edit[[2]], code, fixed = TRUE)
-    expect_match(run(code)$said[[1]], paste0("Rebuilding.*", edit[[3]]))
+    rebuilt <- run(code)
+    expect_match(rebuilt$said[[1]], paste0("Rebuilding.*", edit[[3]]))
   }
   writeLines("two", file.path(folder, "source.txt"))
   rebuilt <- run(code)

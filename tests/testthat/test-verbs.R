@@ -84,3 +84,9 @@ test_that("a user's error keeps its class and gains the row", {
     expect_match(conditionMessage(error), "no\nWhile reading row 3")
   }
 })
+
+test_that("a list column of n rows of n values is still a column", {
+  square <- table_dataset(data.frame(ids = I(list(1:2, 3:4))))
+  firsts <- dataset_map(square, function(item) item$ids[[1]])
+  expect_identical(arrays(firsts)$peek(), c(1L, 3L))
+})

@@ -181,7 +181,7 @@ class Evidence:
                     self.doubt = (
                         originals[at].as_py(),
                         lambda problem: type(error)(f"{error}{problem}"),
-                    )  # noqa: B023
+                    )
 
 
 def _merge(known: pa.DataType | None, new: pa.DataType) -> pa.DataType | None:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from twinset.errors import DataError
+from twinset.files.ahead import map_ahead
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
 from twinset.files.records import Records, read_records
@@ -21,7 +22,7 @@ from twinset.store.widening import widen
 from twinset.values.arrow import is_ragged
 
 #: A stream takes its types from this many blocks.
-SURVEYED_BLOCKS = 4
+SURVEYED_BLOCKS = 2
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,\]}]")
 
 
@@ -60,11 +61,15 @@ class JsonLines(Format):
 
     def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
         schema = survey and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(survey)))
+
+        def parse(block: Records) -> Block | None:
+            records = block.without(b" \t\r\n")
+            return (
+                Block(self._parse(records, schema), records.place_after) if len(records) else None
+            )
+
         with closing(read_records(file, self.options, place)) as source:
-            for block in source:
-                records = block.without(b" \t\r\n")
-                if len(records):
-                    yield Block(self._parse(records, schema), records.place_after)
+            yield from filter(None, map_ahead(parse, source))
 
     def _parse(self, records: Records, schema: pa.Schema | None) -> pa.RecordBatch:
         data = records.joined()
@@ -72,15 +77,15 @@ class JsonLines(Format):
             table = self._read(data, schema) if schema else self._infer(data)
         except pa.ArrowException as error:
             raise _explain(records, error, bool(schema)) from None
-        if table.num_rows != len(records) or (
-            b"null" in data and re.search(rb"(?m)^\s*null\s*$", data)
-        ):
+        # Arrow takes the line `null` for a row of missing values.
+        nulls = all(column.null_count for column in table.columns)
+        if table.num_rows != len(records) or (nulls and re.search(rb"(?m)^\s*null\s*$", data)):
             raise _explain(records, None, False)
         if any(_may_be_rounded(column) for column in table.columns) and _LONG_INTEGER.search(data):
             _check_integers(records, table)
         return table.combine_chunks().to_batches()[0]
 
-    def _read(self, data: bytes, schema: pa.Schema, others: str | None = None) -> pa.Table:
+    def _read(self, data: bytes, schema: pa.Schema, others: str = "") -> pa.Table:
         others = others or ("ignore" if self.options.columns else "error")
         return arrow_json.read_json(
             pa.BufferReader(data),

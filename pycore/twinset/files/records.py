@@ -96,7 +96,7 @@ def read_records(
                     _check_text(records)
                     yield records
                 data, offset = data[starts[-1] :], offset + int(starts[-1])
-                line += records.data.count(b"\n")
+                line += len(ends) if find_ends is line_ends else records.data.count(b"\n")
             if data:
                 raise file.fault(line, "a quote opens here and never closes.")
     except (OSError, UnicodeError, LookupError) as error:
@@ -107,7 +107,8 @@ def read_records(
 
 def _check_text(records: Records) -> None:
     try:
-        records.data.decode()
+        if not records.data.isascii():
+            records.data.decode()
         at = records.data.find(b"\0")
     except UnicodeDecodeError as error:
         at = error.start

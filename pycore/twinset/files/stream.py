@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -17,7 +18,7 @@ from twinset.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.plan.order import checksum
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
-from twinset.values.column import take
+from twinset.values.column import duplicate
 from twinset.values.rows import Columns, Items, Rows, join_rows
 from twinset.values.tree import map_leaves
 
@@ -90,8 +91,8 @@ class _FileReader(Reader):
         parts: list[Rows] = []
         while n and self._has_rows():
             assert self._block is not None
-            rows = np.arange(self._used, min(self._used + n, len(self._block.batch)))
-            batch = map_leaves(lambda leaf, _: take(leaf, rows), self._leaves)  # noqa: B023
+            rows = range(self._used, min(self._used + n, len(self._block.batch)))
+            batch = map_leaves(functools.partial(_cut, rows), self._leaves)
             parts.append(Columns(batch, self._count + np.arange(len(rows))))
             self._used, self._count, n = (
                 self._used + len(rows),
@@ -123,6 +124,11 @@ class _FileReader(Reader):
 
     def close(self) -> None:
         self._blocks.close()
+
+
+def _cut(rows: range, leaf: Any, path: Any) -> Any:
+    """Arrow's arrays cannot be written to, so only numpy's need copying."""
+    return duplicate(leaf[rows.start : rows.stop])
 
 
 def _check_like(file: File, known: Block, block: Block) -> None:

@@ -19,7 +19,7 @@ _BLOCK = 2**15
 #: Batches are read as one up to about this size.
 _MERGED_BYTES = 2**24
 _MERGED_BYTES_UNDER_LIMIT = 2**20
-_MERGED_BATCHES = 256
+_MERGED_BATCHES = 128
 
 
 class IndexedPlan(Plan):

@@ -16,6 +16,8 @@ from twinset.values.arrow import from_arrow, is_number, kind_of
 from twinset.values.column import PLAIN, Column, as_column, duplicate
 from twinset.values.tree import map_leaves
 
+_CACHE_LINE, _TOUCHED_BYTES, _TOUCHED_ROWS = 64, 512, 1024
+
 
 class Pieces:
     """Finds the piece that holds each row."""
@@ -31,14 +33,21 @@ class Pieces:
         return Pieces, (np.diff(self.edges),)
 
     @functools.cached_property
-    def _guesses(self) -> tuple[int, Indices]:
-        """The piece at every 2^shift-th row, which is several times faster than a search."""
-        shift = max(0, int(self.edges[-1] // max(1, len(self))).bit_length() - 1)
-        marks = np.arange(0, self.edges[-1], 1 << shift)
-        return shift, np.searchsorted(self.edges, marks, side="right") - 1
+    def _guesses(self) -> tuple[int, Indices | None]:
+        """The piece at every 2^shift-th row, which is several times faster than a search.
+
+        There is no need for it if the pieces start just there.
+        """
+        shift = (-(-int(self.edges[-1]) // max(1, len(self))) - 1).bit_length()
+        if np.array_equal(self.edges[:-1], np.arange(len(self)) << shift):
+            return shift, None
+        marks = np.arange(0, self.edges[-1], 1 << max(0, shift - 1))
+        return max(0, shift - 1), np.searchsorted(self.edges, marks, side="right") - 1
 
     def of(self, rows: Indices) -> Indices:
         shift, guesses = self._guesses
+        if guesses is None:
+            return rows >> shift
         pieces = guesses.take(rows >> shift)
         late = np.flatnonzero(rows >= self.edges[1:].take(pieces))
         pieces[late] += 1
@@ -87,6 +96,8 @@ class Chunks:
         self._origins = np.zeros(len(pieces), np.int64)
         self._irregular: set[int] = set()
         self._low, self._high = 2**63, 0
+        #: The bits of all the pieces' addresses.
+        self._misalignment = 0
 
     def admit(self, piece: int, array: pa.Array) -> None:
         self._arrays[piece] = array
@@ -95,6 +106,7 @@ class Chunks:
             self._irregular.add(piece)
             return
         self._origins[piece] = start - int(self._edges[piece]) * self._width
+        self._misalignment |= start
         self._low = min(self._low, start)
         self._high = max(self._high, start + len(array) * self._width)
 
@@ -114,17 +126,34 @@ class Chunks:
         return map_leaves(_writable, from_arrow(array, self._kind))
 
     def _by_address(self, located: Located, model: Column) -> Any:
-        # One array spans all pieces and the gaps between them, with a row starting at every byte.
-        # Only rows inside pieces are ever read.
-        width, size = self._width, self._high - self._low
-        memory = (ctypes.c_char * size).from_address(self._low)
-        cell = np.dtype(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")
-        everywhere: Any = np.ndarray((size - width + 1,), cell, memory, 0, (1,))
-        offsets = self._origins.take(located.pieces)
-        offsets += located.rows * width - self._low
-        values = everywhere[offsets].view(model.values.dtype)
-        values = values.reshape(len(offsets), *model.values.shape[1:])
+        # One array spans all pieces and the gaps between them. Only rows in pieces are ever read.
+        memory = (ctypes.c_char * (self._high - self._low)).from_address(self._low)
+        offsets = located.rows * self._width
+        offsets += self._origins.take(located.pieces)
+        offsets -= self._low
+        aligned = not self._misalignment % self._width
+        values = _cells_at(np.frombuffer(memory, np.uint8), offsets, self._width, aligned)
+        values = values.view(model.values.dtype).reshape(len(offsets), *model.values.shape[1:])
         return values if model.kind == PLAIN else Column(values, None, model.kind)
+
+
+def _cells_at(memory: Any, offsets: Indices, width: int, aligned: bool) -> Any:
+    """The `width` bytes at each offset."""
+    if width in (1, 2, 4, 8) and aligned:
+        return memory.view(f"u{width}").take(offsets >> width.bit_length() - 1)
+    everywhere: Any = np.ndarray((len(memory) - width + 1,), f"V{width}", memory, 0, (1,))
+    if width > _TOUCHED_BYTES:
+        return everywhere[offsets]
+    # Indexing waits for each short row in turn. `take` has many reads under way at once, so let it
+    # bring the rows into the processor's cache first.
+    lines = [memory[at:] for at in (*range(0, width - 1, _CACHE_LINE), width - 1)]
+    cells = np.empty(len(offsets), everywhere.dtype)
+    for start in range(0, len(offsets), _TOUCHED_ROWS):
+        block = offsets[start : start + _TOUCHED_ROWS]
+        for line in lines:
+            line.take(block)
+        cells[start : start + _TOUCHED_ROWS] = everywhere[block]
+    return cells
 
 
 def _is_flat(arrow_type: pa.DataType) -> bool:

@@ -81,7 +81,12 @@ def chunks(
     output = _ChunkOutput(predicate)
     tasks: Iterable[Task]
     if isinstance(dataset, Dataset):
-        size = min(most, max(1, _CHUNK_BYTES // dataset._row_bytes()) if dataset._pure else _ITEMS)
+        size = min(
+            most,
+            max(1, _CHUNK_BYTES // dataset._row_bytes())
+            if dataset._pure
+            else _ITEMS * (4 if dataset._batched else 1),
+        )
         job, length = Job(dataset, [], output), len(dataset)
         spans = (np.arange(at, min(at + size, length)) for at in range(start, length, size))
         tasks = (Task(rows, derive(int(rows[0])), [(0, 0, None)], None, rows) for rows in spans)

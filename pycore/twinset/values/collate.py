@@ -13,7 +13,7 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Row
 from twinset.values import exact
-from twinset.values.arrow import from_arrow, is_number, is_ragged
+from twinset.values.arrow import from_arrow, is_number, is_ragged, is_text
 from twinset.values.column import Column, as_column, is_array, is_tensor, row_count
 from twinset.values.tree import Path, branches, rebuild, unzip
 
@@ -222,6 +222,9 @@ def uncollate(batch: Any, n: int) -> list[Any]:
 def arrow_cells(array: pa.Array) -> list[Any]:
     """One Python value for each row. A list of numbers, or of equally long lists, is an array."""
     inner = array.type
+    if is_text(inner):
+        # Several times faster than `to_pylist`.
+        return list(array.to_numpy(zero_copy_only=False).tolist())
     while is_ragged(inner) or pa.types.is_fixed_size_list(inner):
         inner = inner.value_type
     cells: list[Any]

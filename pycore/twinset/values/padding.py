@@ -18,9 +18,6 @@ from twinset.values.column import PLAIN, Column, Kind, as_column, is_array, is_t
 from twinset.values.present import dense, for_tensor
 from twinset.values.tree import Path, branches, leaves, rebuild
 
-#: Up to this width, masks are rows of one table.
-_TRIANGLE = np.tri(1025, 1024, -1, dtype=bool)
-
 
 @dataclass(slots=True)
 class Ragged:
@@ -70,30 +67,44 @@ class Padded:
 
     def pieces(self, n: int) -> Iterator[NDArray[Any]]:
         """`n` batches of equally many rows."""
-        flat, fill = self.ragged.flat, self.fill
         lengths = self.ragged.lengths.reshape(n, -1)
-        starts = self.ragged.starts.reshape(n, -1)
         widths = lengths.max(axis=1, initial=0)
         widest = int(widths.max())
-        # Each row is read with whatever follows it, which is then overwritten.
-        last = len(flat) - widest
-        shape, step = (last + 1, widest, *flat.shape[1:]), flat.strides
-        windows = np.lib.stride_tricks.as_strided(flat, shape, (step[0], *step), writeable=False)
-        overruns = (starts > last).any(axis=1).tolist()
-        for first, sizes, width, overrun in zip(
-            starts, lengths, widths.tolist(), overruns, strict=True
-        ):
-            small = width < len(_TRIANGLE)
-            mask = _TRIANGLE[sizes, :width] if small else np.arange(width) < sizes[:, None]
-            if fill is None:
-                yield mask
-                continue
+        # Each row's mask is a stretch of one array of ones followed by zeros.
+        ones, shifts = np.arange(2 * widest) < widest, widest - lengths
+        if self.fill is None:
+            masks = _windows(ones, widest)
+            return (masks[own, :width] for own, width in zip(shifts, widths.tolist(), strict=True))
+        return self._filled(ones, shifts, widths.tolist())
+
+    def _filled(self, ones: Any, shifts: Indices, widths: list[int]) -> Iterator[NDArray[Any]]:
+        # Each row is copied with whatever follows it, which is then masked out bit by bit. That is
+        # several times faster than assigning through a mask of booleans.
+        flat, widest = self.ragged.flat, len(ones) // 2
+        bits = np.dtype(f"i{flat.itemsize}")
+        windows = _windows(flat.view(bits), widest)
+        masks = _windows(-ones.astype(bits).reshape(-1, *[1] * (flat.ndim - 1)), widest)
+        fill = int(self.fill.view(bits))
+        starts = self.ragged.starts.reshape(len(widths), -1)
+        overruns = (starts >= len(windows)).any(axis=1).tolist()
+        for first, own, width, overrun in zip(starts, shifts, widths, overruns, strict=True):
             if overrun:
-                padded = flat[np.minimum(first[:, None] + np.arange(width), len(flat) - 1)]
+                places = np.minimum(first[:, None] + np.arange(width), len(flat) - 1)
+                padded = flat[places].view(bits)
             else:
                 padded = windows[first, :width]
-            np.copyto(padded, fill, where=~mask.reshape(mask.shape + (1,) * (flat.ndim - 1)))
-            yield padded
+            if fill:
+                padded ^= fill
+            padded &= masks[own, :width]
+            if fill:
+                padded ^= fill
+            yield padded.view(flat.dtype)
+
+
+def _windows(values: NDArray[Any], width: int) -> NDArray[Any]:
+    """A view whose row i is the `width` values from i on."""
+    shape, step = (len(values) - width + 1, width, *values.shape[1:]), values.strides
+    return np.lib.stride_tricks.as_strided(values, shape, (step[0], *step), writeable=False)
 
 
 @dataclass(frozen=True)
@@ -132,22 +143,24 @@ class Padding:
             if name not in known:
                 raise DataError("There is no {field} to pad.", field=Field((name,)))
 
-        def visit(node: Any, path: Path) -> tuple[Any, Any]:
-            children = branches(node)
-            if children is None:
-                return self._leaf(node, path, index, as_tensors)
-            done = {key: visit(child, (*path, key)) for key, child in children.items()}
-            padded = rebuild(node, [value for value, _ in done.values()])
-            masks = {key: mask for key, (_, mask) in done.items() if mask is not None}
-            return _with_masks(padded, masks) if masks else padded, None
-
-        padded, mask = visit(batch, ())
+        padded, mask = self._visit(batch, (), index, as_tensors)
         return padded if mask is None else (padded, mask)
+
+    def _visit(self, node: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
+        children = branches(node)
+        if children is None:
+            return self._leaf(node, path, index, as_tensors)
+        done = {k: self._visit(v, (*path, k), index, as_tensors) for k, v in children.items()}
+        padded = rebuild(node, [value for value, _ in done.values()])
+        masks = {key: mask for key, (_, mask) in done.items() if mask is not None}
+        return _with_masks(padded, masks) if masks else padded, None
 
     def _masked(self) -> list[Any]:
         return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
 
     def _leaf(self, leaf: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
+        if type(leaf) is np.ndarray:
+            return leaf, None
         ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index)
         if ragged is None:
             return leaf, None
@@ -197,7 +210,11 @@ class Padding:
         ]
         filled = [part for part in parts if len(part)] or parts[:1]
         common = np.result_type(*{part.dtype for part in filled})
-        if common.kind not in "biufc" or len({part.shape[1:] for part in filled}) > 1:
+        if (
+            common.kind not in "biuf"
+            or common.itemsize > 8
+            or len({part.shape[1:] for part in filled}) > 1
+        ):
             return None
         flat = np.concatenate([exact.cast(part, common, path, None) for part in filled])
         lengths = np.array([len(part) for part in parts], np.int64)

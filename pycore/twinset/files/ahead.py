@@ -1,0 +1,31 @@
+"""Parses the next blocks of a file on other threads, while the current one is being used."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
+_THREADS = min(4, os.cpu_count() or 1)
+
+
+def map_ahead(function: Callable[[Given], Made], values: Iterator[Given]) -> Generator[Made]:
+    """Like `map`. An error, also one in getting a value, comes after the results before it."""
+    waiting: deque[Future[Made]] = deque()
+    with ThreadPoolExecutor(_THREADS, "twinset") as threads:
+        while True:
+            try:
+                waiting.append(threads.submit(function, next(values)))
+            except StopIteration:
+                break
+            except Exception:
+                yield from (future.result() for future in waiting)
+                raise
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
