@@ -46,8 +46,7 @@ new_pass <- function(loader) {
   refill <- function() {
     if (!is_live(handle)) {
       core <- loader_core(loader)
-      handle <<- core_call("begin", core)
-      handle$loader <- attach_to(handle, core)
+      handle <<- depend_on(core_call("begin", core), core)
       # Drawing the seed is the one change that a pass makes before it yields.
       control(loader, "_seed_if_needed", core = core)
     }

@@ -89,7 +89,7 @@ length.twinset_dataset <- function(x) {
 
 #' @export
 `[.twinset_dataset` <- function(x, i) {
-  rows <- if (missing(i)) seq_len(length(x)) else rows_of(x, i)
+  rows <- if (missing(i)) seq_len(known_length(x)) else rows_of(x, i)
   if (reads_batches(x)) {
     return(x$.getbatch(rows))
   }

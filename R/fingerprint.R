@@ -63,7 +63,7 @@ stable_code <- function(f, seen) {
 
 text_constants <- function(code) {
   if (is.call(code) || is.pairlist(code)) {
-    unlist(lapply(as.list(code), function(x) if (!missing(x)) text_constants(x)))
+    unlist(lapply(as.list(code), \(x) if (!missing(x)) text_constants(x)))
   } else if (is.character(code)) {
     code
   }

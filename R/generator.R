@@ -10,7 +10,7 @@ new_generator <- function(name, inherit, root, public, private, active,
                   parent_env)
   # The call goes on as it was written, so that `missing()` and defaults work in
   # `initialize`. No argument can hide these two names.
-  env <- list2env(list(.__class__ = r6, .__new__ = instantiate), NULL, baseenv())
+  env <- rlang::env(baseenv(), .__class__ = r6, .__new__ = instantiate)
   generator <- rlang::new_function(
     formals(find_initialize(r6)) %||% list(),
     quote(.__new__(.__class__)),
@@ -90,7 +90,7 @@ is_built_in <- function(method) {
 print.twinset_generator <- function(x, ...) {
   r6 <- attr(x, "Dataset") %||% attr(x, "Sampler")
   names <- methods <- character()
-  while (!is.null(r6) && !isTRUE(startsWith(r6$classname %||% "", "twinset_"))) {
+  while (!is.null(r6) && !startsWith(r6$classname %||% "", "twinset_")) {
     names <- c(names, r6$classname)
     methods <- c(methods, names(r6$public_methods))
     r6 <- r6$get_inherit()

@@ -47,6 +47,12 @@ release_handle <- function(handle) {
   the$released <- c(the$released, handle$id)
 }
 
+# For a handle whose object borrows the R objects that `source` owns.
+depend_on <- function(handle, source) {
+  handle$source <- attach_to(handle, source)
+  handle
+}
+
 is_live <- function(handle) {
   !is.null(handle) && identical(handle$process, the$process)
 }

@@ -37,7 +37,9 @@ check_positions <- function(i, n) {
   if (length(wrong)) {
     wrong <- wrong[[1L]]
     why <- if (wrong != trunc(wrong)) "not a whole number" else "out of range"
-    abort_row("Index {plain(wrong)} is {why}: the length is {plain(n)}.")
+    abort_row(
+      paste0("Index {plain(wrong)} is ", why, ": the length is {plain(n)}.")
+    )
   }
   if (any(i < 0) && any(i > 0)) {
     abort_row("Indices must be all positive or all negative.")

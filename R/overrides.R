@@ -50,7 +50,7 @@ hide_inherited_getbatch <- function(dataset) {
 
 # Which of the optional members a user has given a dataset.
 own_hooks <- function(dataset) {
-  lapply(c(sizes = "sizes", prefetch = "prefetch", collater = "collater"), \(x) {
+  lapply(rlang::set_names(c("sizes", "prefetch", "collater")), function(x) {
     exists(x, dataset, inherits = FALSE) && !is_built_in(dataset[[x]]) &&
       (is.null(dataset$.instance) || !bindingIsActive(x, dataset))
   })

@@ -52,7 +52,7 @@ type_name <- function(dtype) {
 }
 
 tensor_bytes <- function(x) {
-  # R torch reads from the start of the storage, even for a view into its middle.
+  # R torch reads from the start of the storage, even for a view of its middle.
   fresh <- torch::torch_empty_like(
     x,
     device = "cpu", memory_format = torch::torch_contiguous_format()
@@ -88,8 +88,8 @@ tensor_for_python <- function(x) {
   describe_tensor(x, tensor_bytes(x))
 }
 
-# A tensor as the core can gather it, or NULL if only R torch can. The core reads
-# the tensor's own memory where that is laid out plainly, and otherwise a copy.
+# A tensor as the core can gather it, or NULL if only R torch can. The core
+# reads its own memory where that is laid out plainly, and otherwise a copy.
 # The recipe holds the result, and changes when the core's view would be stale.
 lend_tensor <- function(x) {
   known <- type_name(x$dtype) %in% numpy_types && x$device$type == "cpu"
@@ -265,9 +265,10 @@ torch_save.twinset_iterable <- torch_save.twinset_dataset # nolint: object_name.
 
 new_stand_in <- function(dataset) {
   stand_in <- new.env(parent = emptyenv())
+  stand_in$state <- list(packed = torch::torch_tensor(pack_value(dataset)))
+  # These are saved too, so they must not hold the dataset.
   frame <- list2env(list(stand_in = stand_in), parent = topenv())
-  frame$packed <- list(packed = torch::torch_tensor(pack_value(dataset)))
-  stand_in$state_dict <- local(function() packed, frame)
+  stand_in$state_dict <- local(function() stand_in$state, frame)
   stand_in$load_state_dict <- local(envir = frame, function(x, ...) {
     become(stand_in, unpack_value(tensor_bytes(x$packed)))
   })

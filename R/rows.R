@@ -11,14 +11,16 @@ evaluate_rows <- function(expression) {
     held = first,
     packed = unpack_value(first),
     finished = list(value = unpack_value(first)),
-    zip = list(members = lapply(first, evaluate_rows), index = expression[[3L]]),
+    zip = list(
+      members = lapply(first, evaluate_rows), index = expression[[3L]]
+    ),
     join = join_rows(lapply(first, evaluate_rows)),
     apply_to_rows(expression[[1L]], evaluate_rows(first), expression[[3L]])
   )
 }
 
-# The first of the batches, and as many more as fit in two milliseconds. One that
-# fails is left for when it is due.
+# The first of the batches, and as many more as fit in two milliseconds. One
+# that fails is left for when it is due.
 quick_batches <- function(works) {
   compute <- function(work) {
     list(with_stream(work[[2L]], batch_of(evaluate_rows(work[[1L]]))))

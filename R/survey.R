@@ -58,7 +58,9 @@ visit_once <- function(x, name, found) {
 }
 
 visit_environment <- function(env, found) {
-  for (name in setdiff(sort(names(env)), c(".handle", ".class", ".place", "clone"))) {
+  # These change as twinset works, and say nothing about the data.
+  incidental <- c(".handle", ".class", ".place", "clone")
+  for (name in setdiff(sort(names(env), method = "radix"), incidental)) {
     value <- if (bindingIsActive(name, env)) {
       activeBindingFunction(name, env)
     } else {

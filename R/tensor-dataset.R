@@ -54,12 +54,11 @@ check_arrays <- function(arrays) {
   if (!length(arrays)) {
     abort_argument("Give at least one array.")
   }
-  keys <- state_names(arrays)
   for (k in seq_along(arrays)) {
     x <- arrays[[k]]
     if (!(is_tensor(x) || rlang::is_vector(x)) || is.data.frame(x)) {
       abort_argument(c(
-        "Field `{keys[[k]]}` must be an array or a tensor.",
+        "Field `{state_names(arrays)[[k]]}` must be an array or a tensor.",
         i = if (is.data.frame(x)) "For a data frame, use {.fn table_dataset}."
       ))
     }
@@ -67,10 +66,10 @@ check_arrays <- function(arrays) {
   rows <- vapply(arrays, row_count, 0)
   other <- match(TRUE, rows != rows[[1L]])
   if (!is.na(other)) {
-    abort_argument(paste(
-      "The arrays must have the same number of rows, but field `{keys[[1]]}`",
-      "has {plain(rows[[1]])} and field `{keys[[other]]}` has",
-      "{plain(rows[[other]])}."
+    sides <- sprintf("field `%s` has %.0f", state_names(arrays), rows)
+    rlang::abort(class = errors("argument"), call = NULL, sprintf(
+      "The arrays must have equally many rows, but %s and %s.",
+      sides[[1L]], sides[[other]]
     ))
   }
   arrays

@@ -33,9 +33,7 @@ iterable_view_methods <- function() {
   list(
     .iter = built_in(function() {
       core <- self$.core()
-      reader <- core_call("open", core)
-      # The reader borrows the R objects that the handle owns.
-      reader$source <- attach_to(reader, core)
+      reader <- depend_on(core_call("open", core), core)
       function() {
         work <- if (!is.null(reader)) core_call("read", reader)
         if (is.null(work)) {

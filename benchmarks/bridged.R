@@ -18,7 +18,7 @@ in_r <- function(dataset, size, batches) {
   as.numeric(Sys.time() - start, units = "secs") / batches * 1e6
 }
 
-frame <- as.data.frame(replicate(10, runif(1e6), simplify = FALSE), col.names = 1:10)
+frame <- as.data.frame(lapply(rep(1e6, 10), runif), col.names = letters[1:10])
 give_frame <- function() frame
 take_frame <- function(x) nrow(x)
 copy_frame <- function() length(lapply(frame, function(column) c(column)))

@@ -1,4 +1,4 @@
-"""A Lightning checkpoint holds the loader's state, so training resumes in the middle of an epoch."""
+"""A Lightning checkpoint holds the loader's state, so training resumes mid-epoch."""
 
 import tempfile
 from pathlib import Path

@@ -3,7 +3,15 @@ folders <- c(
   "R", "tests", "rbridge", "tools", "examples", "benchmarks", "vignettes"
 )
 files <- list.files(folders, "[.](R|Rmd)$", recursive = TRUE, full.names = TRUE)
-found <- unlist(parallel::mclapply(files, lintr::lint), recursive = FALSE)
-for (lint in found) print(lint)
-cat(length(found), "lints in", length(files), "files\n")
+lint <- function(file) {
+  linters <- lintr::linters_with_defaults()
+  # Tests and scripts use names from helpers that lintr cannot see.
+  if (dirname(file) != "R") {
+    linters$object_usage_linter <- NULL
+  }
+  found <- as.data.frame(lintr::lint(file, linters))
+  sprintf("%s:%d: %s", file, found$line_number, found$message)
+}
+found <- unlist(parallel::mclapply(files, lint))
+writeLines(c(found, paste(length(found), "lints in", length(files), "files")))
 quit(status = length(found) > 0L)

@@ -20,15 +20,17 @@ LIMIT = 100_000_000
 EPOCH_UNDER_LIMIT = """
 import json, sys, time, twinset as ts
 def counter(file, name):
-    return next(int(line.split()[1]) for line in open(f"/proc/self/{file}") if line.startswith(name))
+    return next(int(row.split()[1]) for row in open(f"/proc/self/{file}") if row.startswith(name))
 ts.DataLoader(ts.TableDataset({"a": [1]}), output="numpy").peek()
 idle, read = counter("status", "VmRSS"), counter("io", "rchar")
 start = time.perf_counter()
 dataset = ts.read(sys.argv[1], os_cache=False, memory_limit=int(sys.argv[2]))
-rows = sum(len(batch["y"]) for batch in ts.DataLoader(dataset, 256, order=sys.argv[3], output="numpy"))
+loader = ts.DataLoader(dataset, 256, order=sys.argv[3], output="numpy")
+rows = sum(len(batch["y"]) for batch in loader)
 assert rows == len(dataset)
 speed = rows / (time.perf_counter() - start)
-print(json.dumps([speed, (counter("status", "VmHWM") - idle) * 1024, counter("io", "rchar") - read]))
+peak = (counter("status", "VmHWM") - idle) * 1024
+print(json.dumps([speed, peak, counter("io", "rchar") - read]))
 """
 
 

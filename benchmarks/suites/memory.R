@@ -61,6 +61,7 @@ as_tensors <- function(name, array, dtype, size, least) {
     "from tensors" = do.call(tensor_dataset, tensors),
     "from arrays" = tensor_dataset(x = array, y = y)
   )
+  sources$"from a file" <- save_dataset(sources[[1]], tempfile())
   loaders <- lapply(sources, ours, size)
   loaders$"R torch" <- theirs(do.call(torch::tensor_dataset, tensors), size)
   lapply(loaders, check_rows, array)

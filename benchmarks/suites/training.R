@@ -27,9 +27,10 @@ if (requireNamespace("torch", quietly = TRUE)) {
   torch::torch_set_num_threads(1)
   x <- torch::torch_rand(1e5, 32)
   y <- x$sum(2, keepdim = TRUE)
+  theirs <- torch::tensor_dataset(x = x, y = y)
   loaders <- list(
     twinset = dataloader(tensor_dataset(x = x, y = y), 256, TRUE),
-    "R torch" = torch::dataloader(torch::tensor_dataset(x = x, y = y), 256, TRUE)
+    "R torch" = torch::dataloader(theirs, 256, TRUE)
   )
   values <- medians(lapply(loaders, \(loader) \() waiting(loader)), 3)
   report("R, training a small network", "% of time waiting for data", values)

@@ -10,6 +10,7 @@ import peers
 import twinset as ts
 import workloads
 from timing import medians, per_batch, report, seconds
+from twinset.fetch import background
 
 
 def waiting(epoch: peers.Epoch) -> float:
@@ -38,6 +39,22 @@ def training() -> None:
     report("Python, training a small network", "% of time waiting for data", values)
 
 
+def hidden_gather() -> None:
+    loader = ts.DataLoader(ts.TensorDataset(**workloads.images()), 128, shuffle=True)
+    weights, usual = torch.rand(3072, 32), background.LEAST_SECONDS
+
+    def waited(least: float) -> float:
+        background.LEAST_SECONDS, total, asked = least, 0.0, time.perf_counter()
+        for batch in loader:
+            total += time.perf_counter() - asked
+            batch["x"].flatten(1).float() @ weights
+            asked = time.perf_counter()
+        return total / len(loader) * 1e6
+
+    values = medians({"without the thread": lambda: waited(1), "twinset": lambda: waited(usual)})
+    report("Python, images behind a training step", "µs a batch of waiting", values, tuple(values))
+
+
 def growth() -> None:
     loaders: dict[str, Any] = {
         name: ts.DataLoader(ts.TensorDataset(**workloads.table(n)), 256, shuffle=True)
@@ -57,4 +74,5 @@ def growth() -> None:
 
 torch.set_num_threads(1)
 training()
+hidden_gather()
 growth()

@@ -66,7 +66,7 @@ class IterableDataset(ArrayFields, SharedVerbs["IterableDataset"]):
         raise ArgumentError(f"{type(self).__name__} must define `__iter__`.")
 
     def shuffle(self, buffer: int) -> IterableDataset:
-        """Read `buffer` rows at a time, and yield them in an order set by the loader's seed and epoch.
+        """Read `buffer` rows at a time, and yield them in an order that the loader's seed sets.
 
         >>> sorted(ts.as_dataset(iter(range(5))).shuffle(3))
         [0, 1, 2, 3, 4]
@@ -76,9 +76,9 @@ class IterableDataset(ArrayFields, SharedVerbs["IterableDataset"]):
         return Shuffled(self, buffer)
 
     def pack(self, length: int, drop_last: bool = False) -> IterableDataset:
-        """Join the rows' token lists, and cut them into rows of `length`. Other fields are left out.
+        """Join the rows' token lists, and cut them into rows of `length`.
 
-        The last row is shorter, unless `drop_last` drops it.
+        Other fields are left out. The last row is shorter, unless `drop_last` drops it.
 
         >>> list(ts.as_dataset(iter([[1, 2, 3], [4, 5]])).pack(2))
         [array([1, 2]), array([3, 4]), array([5])]

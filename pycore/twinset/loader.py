@@ -13,11 +13,13 @@ from typing import Any
 from twinset.arguments import checked_seed, whole_number
 from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, RowError
+from twinset.fetch.background import in_background
 from twinset.fetch.job import Job, Run
 from twinset.fetch.parallel import run_stream, run_tasks
 from twinset.fetch.pool import Pool
 from twinset.hashing import derive
 from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, Output, pin
+from twinset.passes import Pass
 from twinset.plan import ranks
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.choose import choose_plan
@@ -137,7 +139,7 @@ class DataLoader:
         self._peeked: tuple[Any, Iterator[Task]] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        return _Pass(self)
+        return Pass(self)
 
     def __len__(self) -> int:
         count = self._count()
@@ -161,7 +163,7 @@ class DataLoader:
         return self._plan.count(self._share(), derive(seed or 0, self.epoch))
 
     def memory_needed(self) -> int:
-        """How many bytes of a stored dataset this order keeps in memory, to read each once an epoch.
+        """The bytes of a stored dataset that this order keeps in memory, to read each only once.
 
         With `os_cache=False`, this must fit `memory_limit`. Otherwise it is what the operating
         system's cache must hold for the loader to run at full speed.
@@ -262,10 +264,7 @@ class DataLoader:
         place = (start, self._seed_if_needed() or 0, self._share())
         self._reserve_memory()
         if not self.num_workers:
-            deferred = self._defers() and not peeking and self.collate_fn is None
-            return (self._job.run_deferred if deferred else self._job.run_all)(
-                self._tasks(place, peeking)
-            )
+            return self._runs_here(self._tasks(place, peeking), peeking)
         self._pool = self._pool or Pool(
             self.num_workers, self.prefetch_factor, self.timeout or None
         )
@@ -278,6 +277,16 @@ class DataLoader:
         if isinstance(source, Dataset) and source._limited and source._pure:
             tasks = (replace(task, rows=self._job.fetch(task), upcoming=None) for task in tasks)
         return run_tasks(self._pool, tasks)
+
+    def _runs_here(self, tasks: Iterator[Task], peeking: bool) -> Iterator[Run]:
+        data = self._data
+        if peeking or self.collate_fn is not None or not isinstance(self._plan, IndexedPlan):
+            return self._job.run_all(tasks)
+        if self._defers():
+            return self._job.run_deferred(tasks)
+        # A dataset's own `prefetch` is a user's code too.
+        ours = isinstance(data, Dataset) and data._pure and (data._limited or not data._prefetches)
+        return in_background(self._job.run_all(tasks)) if ours else self._job.run_all(tasks)
 
     def _defers(self) -> bool:
         return isinstance(self._plan, IndexedPlan) and self._plan.dataset._defers
@@ -305,61 +314,3 @@ class DataLoader:
         if self.pin_memory and torch is not None and torch.cuda.is_available():
             return map(pin, batches)
         return iter(batches)
-
-
-class _Pass:
-    """One epoch. After an error or an interrupt, it goes on with the batch that was due."""
-
-    __slots__ = ("_batches", "_cursor", "_cursors", "_done", "_loader", "_runs", "_token")
-
-    def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
-        self._token = object()
-        self._cursor: Cursor | None = None
-        self._runs: Iterator[Run] | None = None
-        self._batches: Iterator[Any] = iter(())
-        self._cursors: list[Cursor] = []
-        self._done = False
-
-    def __iter__(self) -> _Pass:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        if not self._cursors:
-            self._refill()
-        try:
-            batch = next(self._batches)
-        except BaseException:
-            self._runs, self._cursors = None, []
-            raise
-        self._cursor = cursor = self._cursors.pop()
-        loader = self._loader
-        if loader._newest is self._token:
-            loader._progress.cursor = cursor
-        return batch
-
-    def _refill(self) -> None:
-        loader = self._loader
-        start = self._cursor or loader._progress.next_start()
-        # Only the batch that ends an epoch leaves the cursor at position 0.
-        self._done = self._done or (self._cursor is not None and not start[1])
-        runs, self._runs, self._batches = self._runs, None, iter(())
-        run = None
-        if not self._done:
-            runs = runs or loader._runs(start)
-            run = next(runs, None)
-        if run is not None:
-            self._batches, self._cursors = loader._deliver(run), run[1][::-1]
-            self._runs = runs
-        if self._cursor is None and not self._done:
-            loader._newest, loader._progress.loaded = self._token, False
-        if run is None:
-            if not self._done and loader._newest is self._token:
-                loader._progress.cursor = (start[0] + 1, 0, None)
-            self._done = True
-            if not loader.persistent_workers:
-                loader.close()
-            raise StopIteration

@@ -64,7 +64,7 @@ def active_scope() -> Scope | None:
 
 
 def pass_key() -> int:
-    """The key of the pass that is opening a reader. Outside a loader, numpy's generator gives one."""
+    """The key of the pass that is opening a reader. Outside a loader, numpy draws one."""
     scope = _active.get()
     return int(np.random.randint(2**62, dtype=np.int64)) if scope is None else scope.key
 

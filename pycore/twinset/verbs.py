@@ -71,7 +71,8 @@ class SharedVerbs(Generic[View]):
         stands for whatever cannot be fingerprinted, such as a database. `engine="ray"` computes the
         items on Ray. `os_cache` and `memory_limit` are as in `read`.
 
-        >>> ts.TensorDataset(x=np.arange(5)).cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
+        >>> numbers = ts.TensorDataset(x=np.arange(5))
+        >>> numbers.cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
         array([1, 3])
         """
         from twinset.store.cache import cache

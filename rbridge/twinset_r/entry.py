@@ -263,7 +263,7 @@ def loader(session: Session, dataset: Any, options: Any) -> Any:
 def control(
     session: Session, target: RLoader, progress: str | None, method: str, *given: Any
 ) -> Any:
-    """Call a method of a loader that stands at `progress`. Gives the result and the new progress."""
+    """Call a method of a loader that stands at `progress`. Gives its result and progress."""
     target.resume(session, progress)
     result: Any = None
     if method == "peek":

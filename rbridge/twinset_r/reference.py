@@ -35,7 +35,7 @@ class Reference:
         return self.session.call("pack", self.wire).data
 
     def _fingerprint(self) -> Any:
-        """By name, a hash of each value that the object reaches, and the texts, which may be paths."""
+        """By name, a hash of each value that the object reaches, and texts that may be paths."""
         found = self.session.value("fingerprint", self.wire)
         return {
             name: Unhashable(part["unhashable"]) if "unhashable" in part else _hashed(**part)

@@ -146,7 +146,9 @@ def test_an_r_torch_file_works_beside_pytorch(write, r_torch):
         library(torch)
         rows <- dataset(
           initialize = function(n) self$x <- torch_arange(1, n * 2)$view(c(n, 2)),
-          .getitem = function(i) list(x = self$x[i, ], y = torch_tensor(i)$squeeze(), r = torch_rand(1)),
+          .getitem = function(i) {
+            list(x = self$x[i, ], y = torch_tensor(i)$squeeze(), r = torch_rand(1))
+          },
           .length = function() self$x$size(1)
         )
     """)

@@ -44,6 +44,9 @@ print(json.dumps([cached.indices.tolist(), cached[:][0].tolist(), cached[0][1]])
 """
 
 
+pytestmark = pytest.mark.linux
+
+
 @pytest.fixture
 def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -180,7 +183,7 @@ def test_objects_are_stored_as_their_fields(tmp_path):
     rows = ts.as_dataset(range(9))
     cached = rows.map(lambda row: Example([row] * row, Note(str(row)))).cache(tmp_path)
     assert plain(cached[2]) == {"ids": [2, 2], "extra": {"text": "2"}}
-    with pytest.raises(ts.DataError, match="`extra.text` holds a set in row 3"):
+    with pytest.raises(ts.DataError, match=r"`extra.text` holds a set in row 3"):
         rows.map(lambda row: Example([], Note({1} if row >= 3 else ""))).cache(tmp_path)
 
 

@@ -98,7 +98,8 @@ def test_pytorch_is_not_needed(tmp_path):
     torch.save(
         [dict.fromkeys(("input_ids", "input_mask", "segment_ids"), torch.ones(2))], tmp_path / "f"
     )
-    code = "import sys, twinset; print(twinset.read_features(sys.argv[1])[0][0], 'torch' in sys.modules)"
+    code = "import sys, twinset; item = twinset.read_features(sys.argv[1])[0]"
+    code += "; print(item.input_ids, 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "f"]) == b"[1 1] False\n"
 
 

@@ -138,7 +138,7 @@ def test_what_cannot_be_opened(tmp_path):
     with pytest.raises(FileNotFoundError, match="no data file"):
         ts.read(tmp_path / "*.csv")
     (tmp_path / "a.parquet").write_text("no")
-    with pytest.raises(ts.DataError, match="a.parquet: cannot read"):
+    with pytest.raises(ts.DataError, match=r"a.parquet: cannot read"):
         ts.read(tmp_path)
     with pytest.raises(ts.ArgumentError, match="no option `sep`"):
         ts.read(tmp_path, sep=";")

@@ -92,6 +92,7 @@ def test_resume_seeks(tmp_path, name, header, line):
         second.load_state_dict(state)
 
 
+@pytest.mark.linux
 def test_files_are_closed_on_early_exit(documents):
     def is_open():
         links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
@@ -104,6 +105,7 @@ def test_files_are_closed_on_early_exit(documents):
         assert not is_open()
 
 
+@pytest.mark.linux
 def test_a_record_past_the_limit_is_refused_without_reading_on(tmp_path):
     with open(tmp_path / "a.txt", "wb") as file:
         file.write(b"short\nlong")

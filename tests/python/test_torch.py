@@ -41,7 +41,7 @@ def test_tensor_types_and_gradients_survive():
     dataset = ts.TensorDataset(weights, torch.ones(100, dtype=torch.bfloat16))
     for x, y in load(dataset, 10, output="torch"):
         x.sum().backward()
-    assert y.dtype == torch.bfloat16
+        assert y.dtype == torch.bfloat16
     assert weights.grad.eq(1).all()
 
 

@@ -14,7 +14,7 @@ def test_select_keeps_the_structure_asked_for():
     x, y = table.select(["a", "b"], "c")[:]
     assert (x.dtype, x.tolist(), y.dtype) == (np.float32, [[1, 0.5], [2, 1.5]], np.int64)
     assert table.select(x=["a"], dtype="float64")[:]["x"].dtype == np.float64
-    with pytest.raises(ts.DataError, match="no field `d`. The dataset has a, b, c, unused"):
+    with pytest.raises(ts.DataError, match=r"no field `d`. The dataset has a, b, c, unused"):
         table.select("d")
 
 

@@ -50,11 +50,12 @@ def test_random_numbers_are_the_same_with_workers_and_after_a_resume():
     draws = [draw for batch in expected for field in batch[1:] for draw in field]
     assert len(set(draws)) == len(draws)
     with load(kinds.Noisy(), shuffle=True, seed=1, num_workers=2) as loader:
-        assert epoch(loader) + [plain(next(iter(loader)))] == expected[:4]
+        assert [*epoch(loader), plain(next(iter(loader)))] == expected[:4]
         loader.load_state_dict(loader.state_dict())
         assert epoch(loader) == expected[4:]
 
 
+@pytest.mark.linux
 def test_workers_persist_through_breaks_and_end_on_closing():
     loader = load(kinds.Pids(100), num_workers=2)
     pids = {int(pid) for _ in range(10) for _, ids in islice(loader, 2) for pid in ids}
@@ -96,6 +97,7 @@ def test_large_batches_stay_intact_while_they_are_held():
     assert plain(views) == [[row] * 5 for row in range(1, 24, 2)]
 
 
+@pytest.mark.linux
 def test_a_memory_map_is_mapped_and_not_copied(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(100_000))
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")[50_000:]
@@ -121,6 +123,7 @@ def test_errors_and_warnings_arrive():
     assert "in check" in str(caught.value.__cause__)
 
 
+@pytest.mark.linux
 def test_a_killed_worker_is_replaced(tmp_path):
     def fragile(item):
         if item[0] == 7:
@@ -168,12 +171,14 @@ import os, time, numpy as np, twinset as ts
 def slow(item):
     time.sleep(0 if item[0] < 2 else 600)
     return os.getpid(), np.zeros(2**18)
-for pids, _ in ts.DataLoader(ts.TensorDataset(np.arange(9)).map(slow), num_workers=2, output="numpy"):
+dataset = ts.TensorDataset(np.arange(9)).map(slow)
+for pids, _ in ts.DataLoader(dataset, num_workers=2, output="numpy"):
     print(pids[0], flush=True)
 """
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.linux
 def test_nothing_outlives_the_parent(how, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED)
     with subprocess.Popen(

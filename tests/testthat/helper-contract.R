@@ -30,7 +30,8 @@ row_of <- function(batch, row) {
 }
 
 expect_map_style <- function(ds) {
-  rows <- seq_len(length(ds))
+  n <- length(ds)
+  rows <- seq_len(n)
   load <- function(...) dataloader(ds, 3, ..., output = "array")
   items <- lapply(rows, function(i) ds[[i]])
   nested <- dataset_subset(dataset_subset(ds, c(4, 1, 4)), 3:2)

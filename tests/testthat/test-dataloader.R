@@ -118,7 +118,7 @@ test_that("samplers draw what they should, and resume", {
   expect_setequal(rows_in(arrays(numbers(7), sampler = own())), 1:7)
   expect_resumes(function() arrays(numbers(7), sampler = own(), seed = 1))
   expect_resumes(function() arrays(numbers(7), 1, batch_sampler = groups()))
-  expect_resumes(function() arrays(numbers(1000), 400, sampler = classes, seed = 1))
+  expect_resumes(\() arrays(numbers(1000), 400, sampler = classes, seed = 1))
   expect_error(rows_in(arrays(numbers(6), 7, sampler = own())), "Index 7")
 })
 

@@ -46,7 +46,7 @@ test_that("a saved dataset is identical, in both cache modes", {
 
 test_that("a limit on memory is kept, or refused before the first batch", {
   folder <- local_folder()
-  save_dataset(tensor_dataset(row = 1:4000, bulk = matrix(0, 4000, 100)), folder)
+  save_dataset(tensor_dataset(row = 1:4000, x = matrix(0, 4000, 100)), folder)
   limited <- read_dataset(folder, os_cache = FALSE, memory_limit = "1 MB")
   expect_error(arrays(limited, shuffle = TRUE), "quasi_random")
   load <- function(ds) {

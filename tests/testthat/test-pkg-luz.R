@@ -10,7 +10,8 @@ line <- tensor_dataset(matrix(1:20 + 0), matrix(1:20 * 2))
 
 test_that("luz takes our datasets and loaders", {
   for (data in list(line, dataloader(line, 8))) {
-    fitted <- luz::fit(regression(), data, 1, valid_data = data, verbose = FALSE)
+    fitted <- regression() |>
+      luz::fit(data, 1, valid_data = data, verbose = FALSE)
     expect_identical(dim(predict(fitted, data)), c(20L, 1L))
     expect_gt(luz::evaluate(fitted, data)$records$metrics$valid[[1]]$loss, 0)
   }
@@ -31,7 +32,8 @@ test_that("an interrupted fit resumes on the right batch", {
     }
   )
   fit <- function(loader, ...) {
-    luz::fit(regression(), loader, 2 - loader$epoch, list(watch(...)), verbose = FALSE)
+    regression() |>
+      luz::fit(loader, 2 - loader$epoch, list(watch(...)), verbose = FALSE)
   }
   make <- function() dataloader(line, 4, shuffle = TRUE, seed = 1)
   fit(make())

@@ -15,7 +15,8 @@ test_that("R values become tensors as in R torch, by any route", {
     batch <- dataloader(ds, 2)$peek()
     types <- vapply(batch[1:4], type_of, "")
     expect_identical(types, c("Float", "Long", "Bool", "Long"))
-    expect_identical(list(values(batch[[4]]), batch[[5]]), list(2:1, c("a", "b")))
+    expect_identical(values(batch[[4]]), 2:1)
+    expect_identical(batch[[5]], c("a", "b"))
   }
   table <- dataloader(table_dataset(data.frame(a = 0.1, b = 1L)))$peek()
   expect_identical(vapply(table, type_of, ""), c(a = "Double", b = "Int"))
@@ -23,7 +24,8 @@ test_that("R values become tensors as in R torch, by any route", {
 
 test_that("what a tensor cannot hold is an error", {
   for (x in list(c(1L, NA), c(TRUE, NA), c(1, 1e39))) {
-    for (ds in list(tensor_dataset(v = x), items_from(\(i) list(v = x[i]), 2))) {
+    itemised <- items_from(\(i) list(v = x[i]), 2)
+    for (ds in list(tensor_dataset(v = x), itemised)) {
       expect_error(dataloader(ds, 2)$peek(), "`v` .* row 2")
     }
   }
@@ -43,7 +45,7 @@ test_that("tensors of any type and layout load, with workers too", {
       loader <- dataloader(ds, 4, num_workers = workers)
       batch <- coro::collect(loader)[[2]]
       loader$close()
-      same <- Map(torch::torch_equal, batch, lapply(all, \(x) x$narrow(1, 5, 4)))
+      same <- Map(\(a, b) torch::torch_equal(a, b$narrow(1, 5, 4)), batch, all)
       expect_true(all(unlist(same)))
       expect_identical(lapply(batch, type_of), lapply(all, type_of))
     }
@@ -130,7 +132,8 @@ test_that("torch_save() keeps a dataset whole", {
   copy <- torch::torch_load(file)
   copy$scale <- 10
   expect_identical(copy[[2]]$item(), 20)
-  torch::torch_save(dataset_subset(tensor_dataset(torch::torch_eye(2)), 2), file)
+  second <- dataset_subset(tensor_dataset(torch::torch_eye(2)), 2)
+  torch::torch_save(second, file)
   read <- in_new_r(\(file) as.array(torch::torch_load(file)[[1]][[1]]), file)
   expect_identical(read, c(0, 1))
 })

@@ -60,7 +60,8 @@ for (process in c(FALSE, TRUE)) {
 test_that("functions cross in both directions", {
   ds <- py_dataset(file, "Squares")(3)
   expect_identical(ds$apply(function(x) x + 1L, 1L), 2L)
-  expect_identical(rows_in(arrays(dataset_map(by_item(2), ds$shifter()))), 101:102)
+  shifted <- dataset_map(by_item(2), ds$shifter())
+  expect_identical(rows_in(arrays(shifted)), 101:102)
   foreign <- reticulate::py_eval("lambda item: item['row'] > 1")
   expect_identical(dataset_filter(by_item(3), foreign)$indices, 2:3)
 })

@@ -12,7 +12,8 @@ test_that("list columns are padded, and so are items when asked", {
     batch <- arrays(ds, pad = c(ids = -1), mask = TRUE)$peek()
     expect_identical(batch, expected)
   }
-  expect_identical(arrays(sentences(1:2), pad = FALSE)$peek()$ids, list(1L, 1:2))
+  unpadded <- arrays(sentences(1:2), pad = FALSE)$peek()
+  expect_identical(unpadded$ids, list(1L, 1:2))
   codes <- dataset_as_index(sentences(1:2), "ids", base = 0)
   expect_identical(arrays(codes)$peek()$ids, rbind(2:1, 2:3))
   expect_identical(arrays(codes, pad = -100)$peek()$ids[1, ], c(2L, -100L))
@@ -54,7 +55,8 @@ test_that("a zip sorts and filters each member", {
 test_that("members of a zip keep their collation and their R objects", {
   own <- dataset(inherit = sized, collater = function(items) toString(items))
   marker <- new.env()
-  zipped <- dataset_round_robin_zip(a = own(1:3), b = items_from(\(i) marker, 2))
+  markers <- items_from(\(i) marker, 2)
+  zipped <- dataset_round_robin_zip(a = own(1:3), b = markers)
   expect_identical(
     arrays(zipped)$peek(), list(a = "1, 2, 3", b = rep(list(marker), 3))
   )
@@ -81,7 +83,7 @@ test_that("streams shuffle, pack and resume, with R functions among them", {
     expect_setequal(rows_in(arrays(dataset_shuffle(source, 5))), 1:12)
   }
   packed <- dataset_pack(dataset_filter(noisy, \(x) x$row != 2), 4)
-  expect_identical(arrays(packed, 1)$peek(), list(ids = rbind(c(1L, 0L, 3L, 0L))))
+  expect_identical(arrays(packed, 1)$peek()$ids, rbind(c(1L, 0L, 3L, 0L)))
   loader <- arrays(packed, 2, seed = 1, num_workers = 1)
   expect_identical(coro::collect(loader), coro::collect(arrays(packed, 2)))
   loader$close()

@@ -61,7 +61,7 @@ test_that("items that do not fit together are an error", {
     arrays(items_from(function(i) list(x = seq_len(2 + (i > 2)))))$peek()
     arrays(items_from(function(i) if (i == 2) "a" else 1))$peek()
     arrays(items_from(function(i) factor(i)))$peek()
-    arrays(items_from(function(i) if (i == 1) list(a = 1) else list(b = 1)))$peek()
+    arrays(items_from(function(i) rlang::set_names(list(1), letters[i])))$peek()
   })
 })
 

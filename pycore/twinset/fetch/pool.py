@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import pickle
@@ -65,10 +66,9 @@ class _Seat:
         return ticket
 
     def _send(self, ticket: Ticket) -> None:
-        try:
+        # If the process is gone, waiting for the answer finds that too, and replaces it.
+        with contextlib.suppress(ProcessLostError):
             self.child.channel.send(pickle.dumps((ticket.slot, ticket.request), 5))
-        except ProcessLostError:
-            pass  # Waiting for the answer finds the same, and replaces the process.
 
     def result(self, ticket: Ticket, timeout: float | None) -> Any:
         while ticket.answer is None:

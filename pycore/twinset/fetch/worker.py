@@ -63,7 +63,7 @@ class Worker:
         return self._job.run(task)
 
     def read(self, start: Cursor, seed: int, share: Share, step: int, finish: bool) -> Any:
-        """A stream's task number `step` after `start`, or with `finish` its run. None at the end."""
+        """A stream's task `step` after `start`, or with `finish` its run. None at the end."""
         if self._stream is None or self._next_read != (start, seed, share, step):
             assert isinstance(self._job.source, IterableDataset)
             self._stream = StreamedPlan(self._job.source).tasks(start, seed, share)

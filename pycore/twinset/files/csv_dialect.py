@@ -103,7 +103,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
     if repeated := [name for name, count in collections.Counter(named).items() if count > 1]:
         raise file.fault(
             records.line_of(first),
-            f"the column name {repeated[0]!r} repeats. Use `header` and `skip` to do without the names.",
+            f"the column name {repeated[0]!r} repeats. See `header` and `skip`.",
         )
     quoted = records.record(first).count(b'"') >= 2 * len(named)
     return Dialect(delimiter, header, records.place_after(first + 1), quoted)

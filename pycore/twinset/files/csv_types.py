@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twinset.errors import DataError
 from twinset.files.format import Options
 
 #: Missing in a column of numbers, dates or booleans. In text, only an unquoted NA is.
@@ -142,8 +143,8 @@ class Evidence:
     #: The parsers that fit every value so far, and the type that each gives.
     fits: dict[str, pa.DataType | None] = field(default_factory=lambda: dict.fromkeys(_PARSERS))
     filled: bool = False
-    #: A value that the two ways to read numbers, or dates, disagree on, and a way to say where.
-    doubt: tuple[str, Callable[[Any], Exception]] | None = None
+    #: A value that the two ways to read numbers, or dates, disagree on, and its file and line.
+    doubt: tuple[str, Exception] | None = None
     #: Whether it has any text, even if only such as "N/A".
     has_words: bool = False
     has_comma: bool = False
@@ -177,11 +178,7 @@ class Evidence:
                 at = pc.index(pc.not_equal(*sides), True).as_py()
                 if at >= 0 and self.doubt is None:
                     row = pc.index(text, originals[at]).as_py()
-                    error = fault_at(row, "")
-                    self.doubt = (
-                        originals[at].as_py(),
-                        lambda problem: type(error)(f"{error}{problem}"),
-                    )
+                    self.doubt = (originals[at].as_py(), fault_at(row, ""))
 
 
 def _merge(known: pa.DataType | None, new: pa.DataType) -> pa.DataType | None:
@@ -225,7 +222,9 @@ def _decide(
         if len(shown) == 1:
             parser = shown.pop()
         elif parser != "." or seen.has_comma or delimiter == ";":
-            value, fault = seen.doubt
+            value, place = seen.doubt
             fix = '`decimal`, "." or ","' if parser == "." else '`date_format`, "dmy" or "mdy"'
-            raise fault(f"`{name}` holds {value!r}, which can be read in two ways. Give the {fix}.")
+            raise DataError(
+                f"{place}`{name}` holds {value!r}, which can be read in two ways. Give the {fix}."
+            )
     return parser, asked or fits[parser]

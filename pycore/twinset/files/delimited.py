@@ -129,7 +129,8 @@ def _split(records: Records, names: list[str], delimiter: str) -> pa.RecordBatch
             raise _fault(
                 records,
                 number,
-                f"it has {count} cells, but the header has {len(names)}. Check the `delimiter`, which is {delimiter!r}, and `skip`.",
+                f"it has {count} cells, but the header has {len(names)}. "
+                f"Check the `delimiter`, which is {delimiter!r}, and `skip`.",
             )
     number = next((n for n in range(len(records)) if b"\r" in records.record(n).rstrip()), 0)
     raise _fault(records, number, "it cannot be cut into cells. Is there a stray carriage return?")
@@ -154,6 +155,6 @@ def _column(
     raise _fault(
         records,
         low,
-        f"`{field.name}` holds {text[low].as_py()!r}, which is not {field.type}. A stream takes its "
-        "types from its first rows; `types` can give others.",
+        f"`{field.name}` holds {text[low].as_py()!r}, which is not {field.type}. A stream takes "
+        "its types from its first rows; `types` can give others.",
     )

@@ -6,7 +6,7 @@ import base64
 import json
 import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -111,13 +111,11 @@ class JsonLines(Format):
 
 
 def _only(line: bytes, columns: Sequence[str]) -> bytes:
-    try:
-        row = json.loads(line)
-        return (
-            json.dumps({name: row[name] for name in columns if name in row.keys()}).encode() + b"\n"
-        )
-    except (ValueError, AttributeError):
-        return line + b"\n"
+    """A line with only these fields. A bad line stays as it is, for the parser to refuse."""
+    with suppress(ValueError):
+        if isinstance(row := json.loads(line), dict):
+            line = json.dumps({name: row[name] for name in columns if name in row}).encode()
+    return line + b"\n"
 
 
 def _as_written(arrow_type: pa.DataType) -> pa.DataType:
@@ -168,7 +166,7 @@ def _explain(records: Records, error: Exception | None, streaming: bool) -> Data
         if not isinstance(row, dict):
             return records.file.fault(records.line_of(number), "each line must be a JSON object.")
     cause, _, row_number = str(error).rpartition(" in row ")
-    advice = "A stream takes its fields and types from its first rows. Give `types`, or choose `columns`."
+    advice = "A stream takes its fields from its first rows. Give `types`, or choose `columns`."
     advice = advice if streaming else "Choose `columns`, to leave it out."
     number = min(int(row_number), len(records) - 1) if row_number.isdecimal() else 0
     return records.file.fault(records.line_of(number), f"{cause or error}. {advice}")

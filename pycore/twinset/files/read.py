@@ -241,7 +241,7 @@ class FileTable(TableDataset):
         return not self._is_mapped
 
     def _layout(self) -> Layout:
-        """The pages that a local copy would have, so that an order is the same without the cache."""
+        """The pages that a local copy would have, so that both cache modes give one order."""
         size = page_rows_for(self.table)
         probe = self.table.slice(0, size).combine_chunks().columns
         row_bytes = sum(logical_bytes(column.combine_chunks()) for column in probe) // max(

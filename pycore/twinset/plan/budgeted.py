@@ -106,7 +106,7 @@ class BudgetedPlan(Plan):
 
 
 def _for_ranks(starts: Indices, position: int, total: int, share: Share) -> Indices:
-    """The edges of the batches from `position` on, with the last split so that ranks get as many."""
+    """The edges of batches from `position` on, with the last split so that ranks get as many."""
     if position == total:
         return np.array([total])
     cuts = np.concatenate([[position], starts[starts > position], [total]])

@@ -108,7 +108,7 @@ class _SamplerReader(Reader):
         if (self._count, self._checksum) != (count, checksum):
             raise StateError(
                 f"The sampler's first {count} draws are not those it gave before the state was "
-                "saved. Draw from the global generators, or give it a `set_epoch` or a `state_dict`."
+                "saved. Draw from the global generators, or give it a `state_dict`."
             )
 
     def read(self, n: int) -> Rows:

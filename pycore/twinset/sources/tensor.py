@@ -47,7 +47,7 @@ class TensorDataset(BuiltIn):
         for path, array in others:
             if len(array) != len(first):
                 raise ArgumentError(
-                    "The arrays must have the same number of rows, but {a} has {m} and {b} has {n}.",
+                    "The arrays must have equally many rows, but {a} has {m} and {b} has {n}.",
                     a=Field(first_path),
                     m=len(first),
                     b=Field(path),

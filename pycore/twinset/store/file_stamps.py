@@ -35,7 +35,7 @@ class FileStamps:
         return len(self._seen)
 
     def named_by(self, text: str, words_are_folders: bool) -> list[str]:
-        """The stamps of a file, of all in a folder or of all that match a glob, once for each text."""
+        """The stamps of a file, of all in a folder or of all that match a glob; each text once."""
         if text in self._seen or len(text) > 1024 or "\0" in text or not text.strip("/\\"):
             return []
         path = os.path.expanduser(text) if text.startswith("~/") else text

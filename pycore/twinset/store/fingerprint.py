@@ -195,7 +195,7 @@ class _Walker:
             getattr(module, "__file__", None), value.__module__
         )
         if isinstance(value, types.FunctionType):
-            # A decorator's wrapper takes the module of what it wraps, and holds that in its closure.
+            # A decorator's wrapper takes the module of what it wraps, which is in its closure.
             theirs = not source_code.is_users(value.__code__.co_filename, "__main__")
             cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
             for name, cell in cells.items():

@@ -65,15 +65,18 @@ def _make_room(home: Path, own: Path, size: int) -> None:
     if total > capacity:
         raise StorageError(
             f"Random access to these files needs a local copy of at least {spell_bytes(size)}, but "
-            f"the copies in {home} may take {spell_bytes(capacity)} in all. Raise TWINSET_CACHE_BYTES, "
-            "or stream the files, or save the stream to a folder of your own."
+            f"the copies in {home} may take {spell_bytes(capacity)} in all. Raise "
+            "TWINSET_CACHE_BYTES, or stream the files, or save the stream to a folder of your own."
         )
 
 
 def _remove(folder: Path) -> bool:
-    with contextlib.suppress(OSError), (folder / folders.LOCK).open("ab") as lock:
-        with folders.unread(list(folder.iterdir())) as free:
-            if free and folders.try_lock(lock):
-                shutil.rmtree(folder)
-                return True
+    with (
+        contextlib.suppress(OSError),
+        (folder / folders.LOCK).open("ab") as lock,
+        folders.unread(list(folder.iterdir())) as free,
+    ):
+        if free and folders.try_lock(lock):
+            shutil.rmtree(folder)
+            return True
     return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def limit_in_bytes(os_cache: bool, memory_limit: Any) -> int | None:
-    """None where the system's cache is in charge. The default limit is half the machine's memory."""
+    """None where the system's cache is in charge. The default is half the machine's memory."""
     if os_cache:
         if memory_limit is not None:
             raise ArgumentError("`memory_limit` applies only when `os_cache` is turned off.")
@@ -58,6 +59,8 @@ class PageCache:
         self._batches: dict[int, pa.RecordBatch] = {}
         self._columns: dict[str, Chunks] = {}
         self._clock = 0
+        # A loader may gather on a thread while its user indexes the dataset.
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> Any:
         return PageCache, (self.generation, self.limit)
@@ -79,18 +82,24 @@ class PageCache:
             )
             raise ArgumentError(
                 f"The {order.split(' (')[0]} order needs {spell_bytes(needed)} in memory, but "
-                f"`memory_limit` is {spell_bytes(self.limit)}. {advice if window else 'Raise'} the limit."
+                f"`memory_limit` is {spell_bytes(self.limit)}. "
+                f"{advice if window else 'Raise'} the limit."
             )
         self._capacity = max(pages * layout.stored_per_page, _FEW_PAGES)
 
     def read_ahead(self, rows: Indices) -> None:
         """Have the system fetch the pages of `rows`, which takes none of this process's memory."""
         due = np.flatnonzero(np.bincount(self.generation.pages.of(rows)))
-        for page in due[: max(self._capacity, 256)].tolist():
-            if page not in self._batches:
-                self.generation.read_ahead(page)
+        with self._lock:
+            for page in due[: max(self._capacity, 256)].tolist():
+                if page not in self._batches:
+                    self.generation.read_ahead(page)
 
     def gather(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+        with self._lock:
+            return self._gather(names, rows)
+
+    def _gather(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
         located = Located(self.generation.pages, rows)
         everything = len(self._batches) == len(self.generation.pages)
         if not everything and not self._make_ready(located.pieces):

@@ -105,5 +105,5 @@ def call_keeping_kinds(function: Callable[[Any], Any], tree: Any, index: Indices
 
 
 def _is_numeric(value: Any) -> bool:
-    # numpy's two boolean scalars are singletons, so their ids say nothing about where they are from.
+    # numpy's two boolean scalars are singletons, so their ids do not show where they are from.
     return isinstance(value, np.number | np.ndarray)

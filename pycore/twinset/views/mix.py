@@ -60,7 +60,7 @@ def _shares(members: Mapping[str, Any], weights: Any, temperature: Any) -> NDArr
             raise ArgumentError(
                 "`temperature` must be positive, and needs lengths and no `weights`."
             )
-        # Rounded, so that the last bit of a power, which varies by platform, cannot change the order.
+        # Rounded, since the last bit of a power varies by platform and could change the order.
         relative = np.array(lengths, np.float64) / max(length or 0 for length in lengths)
         weights = [float(f"{share:.12g}") for share in relative ** (1 / temperature)]
     given = [1] * len(members) if weights is None else one_for_each("weights", weights, members)

@@ -64,8 +64,8 @@ class Select(Stage):
         if any(codes) and (not all(codes) or self.dtype.kind not in "iu"):
             # A matrix has one base, and numbers that differ by language would train two models.
             raise DataError(
-                "{field} holds codes, which count from 0 in Python and from 1 in R. Give it a field "
-                "of its own in {select}, or stack only codes, with an integer `dtype`.",
+                "{field} holds codes, which count from 0 in Python and from 1 in R. Give it a "
+                "field of its own in {select}, or stack only codes, with an integer `dtype`.",
                 field=Field((keys[codes.index(True)],)),
                 select=Verb("select"),
             )

@@ -1,0 +1,53 @@
+"""Gathers the next batches on a thread, while the user works on the current ones.
+
+Only twinset's own gathers run there, so the batches are the same. It starts once a pass has shown
+that it would pay: handing over costs time, and the batches arrive outside the processor's cache.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from twinset.fetch.job import Run
+from twinset.values.picks import Pick
+from twinset.values.tree import leaves, map_leaves
+
+#: Gathering a batch must take at least so many seconds, and the user's work a multiple of that.
+LEAST_SECONDS = 20e-6
+_LEAST_RATIO = 4
+_BYTES_PER_SECOND = 8e9
+
+
+def in_background(runs: Iterator[Run]) -> Iterator[Run]:
+    while True:
+        asked = time.perf_counter()
+        run = next(runs, None)
+        if run is None:
+            return
+        given = time.perf_counter()
+        cost, batches = given - asked + _deferred_bytes(run[0]) / _BYTES_PER_SECOND, len(run[1])
+        yield run
+        del run
+        if cost >= LEAST_SECONDS * batches and time.perf_counter() - given >= _LEAST_RATIO * cost:
+            break
+    with ThreadPoolExecutor(1, "twinset-gather") as thread:
+        coming: Future[Run | None] = thread.submit(_gathered, runs)
+        while (run := coming.result()) is not None:
+            coming = thread.submit(_gathered, runs)
+            yield run
+
+
+def _deferred_bytes(prepared: Any) -> int:
+    picks = (leaf for _, leaf in leaves(prepared) if isinstance(leaf, Pick))
+    return sum(len(pick.rows) * pick.source.strides[0] for pick in picks)
+
+
+def _gathered(runs: Iterator[Run]) -> Run | None:
+    def gather(leaf: Any, path: Any) -> Any:
+        return leaf.source.take(leaf.rows, axis=0) if isinstance(leaf, Pick) else leaf
+
+    run = next(runs, None)
+    return run and (map_leaves(gather, run[0]), run[1])
