@@ -7,16 +7,33 @@ collate <- function(items, index, path = list()) {
   first <- items[[1L]]
   if (is_tensor(first)) {
     stack_tensors(items, index, path)
-  } else if (is.data.frame(first) || rlang::is_bare_list(first)) {
+  } else if (has_fields(first, path)) {
     collate_fields(items, index, path)
   } else if (is.atomic(first) && !is.null(first)) {
     stack_vectors(items, index, path)
   } else {
-    items
+    I(items)
   }
 }
 
+# A list with a class is an object, unless it is the whole item or has tensors.
+has_fields <- function(x, path) {
+  if (!is.list(x) || !is.object(x) || is.data.frame(x)) {
+    return(is.list(x))
+  }
+  !inherits(x, c("AsIs", "POSIXlt")) &&
+    (!length(path) || any(vapply(unclass(x), is_tensor, NA)))
+}
+
+# Whether a vector's class says nothing about what its numbers mean.
+is_plain_numbers <- function(x) {
+  all(oldClass(x) %in% c("AsIs", "table", "ts", "mts", "matrix", "array"))
+}
+
 collate_fields <- function(items, index, path) {
+  if (is.object(items[[1L]])) {
+    items <- lapply(items, unclass)
+  }
   first <- items[[1L]]
   keys <- names(first)
   values <- unlist(items, recursive = FALSE)
@@ -47,7 +64,7 @@ stack_vectors <- function(items, index, path) {
   first <- items[[1L]]
   sizes <- lengths(items)
   if (is.character(first) && any(sizes != 1L)) {
-    return(items)
+    return(I(items))
   }
   flat <- unlist(items, recursive = FALSE, use.names = FALSE)
   if (!is.list(flat) && !is.object(flat) && are_scalars(items, flat)) {
@@ -67,7 +84,7 @@ stack_vectors <- function(items, index, path) {
     axes <- c(length(shape) + 1L, seq_along(shape))
     flat <- if (length(shape) == 1L) t(flat) else aperm(flat, axes)
   }
-  if (is.object(first)) {
+  if (!is_plain_numbers(first)) {
     attributes(flat) <- c(attributes(flat), meaning(first))
   }
   flat
@@ -103,7 +120,7 @@ describe_shape <- function(x) {
 describe_type <- function(x) {
   if (is.factor(x)) {
     sprintf("the levels (%s)", toString(levels(x)))
-  } else if (is.object(x)) {
+  } else if (!is_plain_numbers(x)) {
     paste("class", class(x)[[1L]], attr(x, "units"))
   } else if (is.numeric(x) || is.logical(x)) {
     "numbers"

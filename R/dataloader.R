@@ -68,9 +68,15 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
     abort_argument('{.arg output} must be "torch", "array" or "arrow".')
   }
   for (flag in c("shuffle", "drop_last", "pin_memory", "even_ranks")) {
-    if (!rlang::is_bool(get(flag))) {
+    if (is.character(get(flag)) || !isTRUE(get(flag) %in% 0:1)) {
       abort_argument("{.arg {flag}} must be `TRUE` or `FALSE`.")
     }
+    assign(flag, as.logical(get(flag)))
+  }
+  if (shuffle && is_iterable_dataset(dataset)) {
+    # R torch allows this, and does not shuffle either.
+    cli::cli_warn("An iterable is not shuffled. See {.fn dataset_shuffle}.")
+    shuffle <- FALSE
   }
   worker_globals <- find_listed_globals(worker_globals, parent.frame())
   seed <- as_seed(seed)

@@ -95,7 +95,7 @@ length.twinset_dataset <- function(x) {
   }
   single <- length(rows) == 1L && !missing(i) && !is.logical(i) && i[[1L]] > 0
   fetched <- fetch_rows(x, rows, FALSE)
-  if (isTRUE(as.logical(single))) fetched$items[[1L]] else batch_of(fetched)
+  unmark(if (as.logical(single)) fetched$items[[1L]] else batch_of(fetched))
 }
 
 #' @export

@@ -18,8 +18,8 @@
 #'   number of bytes, or text such as `"2 GB"`.
 #' @param columns The columns to read.
 #' @param ... What settles an open question about a file: `format`, `types`,
-#'   `delimiter`, `decimal`, `date_format`, `header`, `skip`, `encoding` and
-#'   `max_record_bytes`. An error says which is needed.
+#'   `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
+#'   `empty_rows`, `encoding` and `max_record_bytes`. An error says which.
 #' @param subset With `"train"`, items also have `is_selected`,
 #'   `start_position`, `end_position` and `is_impossible`.
 #' @return A dataset.

@@ -57,7 +57,10 @@ stable_form <- function(x, seen) {
 
 stable_code <- function(f, seen) {
   code <- rlang::zap_srcref(call("function", formals(f), body(f)))
-  seen$constants <- c(seen$constants, text_constants(code))
+  # In code that builds paths, a bare word may be a folder.
+  paths <- c("file.path", "list.files", "dir", "path", "here")
+  slot <- if (any(all.names(body(f)) %in% paths)) "texts" else "constants"
+  seen[[slot]] <- c(seen[[slot]], text_constants(code))
   deparse(code, control = c("keepNA", "keepInteger", "digits17"))
 }
 

@@ -50,10 +50,21 @@ hide_inherited_getbatch <- function(dataset) {
 
 # Which of the optional members a user has given a dataset.
 own_hooks <- function(dataset) {
-  lapply(rlang::set_names(c("sizes", "prefetch", "collater")), function(x) {
-    exists(x, dataset, inherits = FALSE) && !is_built_in(dataset[[x]]) &&
-      (is.null(dataset$.instance) || !bindingIsActive(x, dataset))
-  })
+  own <- function(name) {
+    ours <- inherits(dataset, "twinset_dataset") &&
+      exists(name, dataset, inherits = FALSE)
+    # The core reaches the members of a Python dataset by itself.
+    ours && (is.null(dataset$.instance) || !bindingIsActive(name, dataset)) &&
+      !is_built_in(dataset[[name]])
+  }
+  takes_rows <- function(name) {
+    own(name) && is.function(dataset[[name]]) &&
+      length(formals(dataset[[name]])) > 0L
+  }
+  list(
+    sizes = own("sizes"),
+    prefetch = takes_rows("prefetch"), collater = takes_rows("collater")
+  )
 }
 
 # The handle of a dataset that the core can read by itself, or NULL if some

@@ -71,16 +71,18 @@ pack <- function(x) {
     namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
     libraries = .libPaths(),
     rng = RNGkind(),
-    options = options()[intersect(travelling_options, names(options()))]
+    folder = getwd(),
+    options = travelling_options()
   )
   object <- pack_value(list(x, found$globals))
   serialize(list(settings, object), NULL, xdr = FALSE)
 }
 
-# The options that change the values which R code computes.
-travelling_options <- c(
-  "twinset.int64", "contrasts", "na.action", "digits", "scipen", "OutDec"
-)
+# Any option may change what code computes, but some only steer the session.
+travelling_options <- function() {
+  local <- c("echo", "warn", "verbose", "warning.expression", "width", "device")
+  Filter(is.atomic, options()[setdiff(names(options()), local)])
+}
 
 unpack <- function(bytes) {
   parts <- unserialize(bytes)
@@ -88,7 +90,9 @@ unpack <- function(bytes) {
   if (isTRUE(the$is_worker)) {
     .libPaths(settings$libraries)
     suppressWarnings(do.call(RNGkind, as.list(settings$rng)))
-    options(settings$options)
+    setwd(settings$folder)
+    current <- options()[names(settings$options)]
+    options(settings$options[!mapply(identical, settings$options, current)])
   }
   lapply(settings$namespaces, loadNamespace)
   for (package in settings$packages) {
@@ -109,7 +113,7 @@ unpack <- function(bytes) {
 # R copies a value before it modifies it, so comparing is nearly free.
 revision_of <- function(x, id) {
   key <- as.character(id)
-  values <- survey(x)$values
+  values <- list(survey(x)$values, RNGkind(), getOption("twinset.int64"))
   known <- the$revisions[[key]]
   if (is.null(known) || !identical(attached(known$values), values)) {
     the$revision <- the$revision + 1L

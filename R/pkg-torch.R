@@ -131,6 +131,9 @@ as_tensor <- function(x, index, path) {
   if (is.factor(x)) {
     x <- structure(as.integer(x), dim = dim(x))
   }
+  if (is.object(x) && is_plain_numbers(x)) {
+    x <- structure(as.vector(x), dim = dim(x))
+  }
   wide <- inherits(x, "integer64")
   if (is.null(x) || is.character(x) || (is.object(x) && !wide)) {
     return(x)

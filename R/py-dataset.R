@@ -116,7 +116,7 @@ change_instance <- function(self, ...) {
     handle$pickle <- core_call("member", handle, "snapshot")
     handle$changed <- TRUE
   })
-  core_call("member", handle, ...)
+  core_run("member", handle, ...)
 }
 
 forwarder <- function(name) {

@@ -7,7 +7,10 @@ with_stream <- function(seed, code, keeper = NULL) {
     return(code)
   }
   outer <- capture_stream()
+  was_loading <- the$loading
+  the$loading <- TRUE
   on.exit({
+    the$loading <- was_loading
     if (!is.null(keeper)) {
       keeper$stream <- capture_stream()
     }
@@ -22,6 +25,15 @@ with_stream <- function(seed, code, keeper = NULL) {
     }
   }
   code
+}
+
+# Like `core_call()`, for an operation that may run a user's Python code. While
+# R loads a batch, that code's random numbers follow from the batch's stream.
+core_run <- function(op, ...) {
+  if (!isTRUE(the$loading)) {
+    return(core_call(op, ...))
+  }
+  core_call("seeded", sample.int(.Machine$integer.max, 1L), op, ...)
 }
 
 capture_stream <- function() {

@@ -151,8 +151,8 @@ finish_rows <- function(rows, output, single) {
 }
 
 as_output <- function(x, tensors, shared, index, path) {
-  if (is.data.frame(x) || rlang::is_bare_list(x)) {
-    x <- as.list(x)
+  if (has_fields(x, path)) {
+    x <- c(unclass(x))
     keys <- field_keys(x)
     for (i in seq_along(x)) {
       at <- c(path, keys[[i]])

@@ -12,6 +12,9 @@ survey <- function(x, lenient = FALSE) {
 }
 
 visit <- function(x, name, found) {
+  if (found$lenient && !is.function(x)) {
+    lapply(Filter(is.recursive, attributes(x)), visit, name, found)
+  }
   if (is.atomic(x) && !inherits(x, "connection")) {
     return()
   }
@@ -82,12 +85,46 @@ visit_function <- function(f, found) {
     return()
   }
   used <- names_used(f)
+  for (name in intersect(used$texts, names(options()))) {
+    record(found, name, getOption(name))
+  }
+  visit_s3_methods(env, found)
   found$namespaces <- union(found$namespaces, used$namespaces)
+  dots <- if (used$dots) home_of("...", env, "any")
+  if (!is.null(dots)) {
+    values <- tryCatch(eval(quote(list(...)), dots), error = function(e) NULL)
+    record(found, "dots", values)
+    visit(values, "dots", found)
+  }
   for (mode in c("function", "any")) {
     for (name in used[[mode]]) {
       visit_name(name, home_of(name, env, mode), found)
     }
   }
+}
+
+# No code names the S3 methods that it may dispatch to, so take all in sight.
+visit_s3_methods <- function(env, found) {
+  while (!nzchar(environmentName(env)) || identical(env, globalenv())) {
+    if (any(vapply(found$scopes, identical, NA, env))) {
+      return()
+    }
+    found$scopes <- c(found$scopes, env)
+    for (name in sort(ls(env, pattern = "[.]."), method = "radix")) {
+      if (is_s3_method(name, env)) {
+        visit_name(name, env, found)
+      }
+    }
+    env <- parent.env(env)
+  }
+}
+
+is_s3_method <- function(name, env) {
+  dots <- gregexpr(".", name, fixed = TRUE)[[1L]]
+  generics <- setdiff(substring(name, 1L, dots - 1L), c("", "print", "plot"))
+  known <- vapply(generics, exists, NA, env, mode = "function") |
+    generics %in% c("Ops", "Math", "Summary")
+  any(known) && is.function(bound_value(name, env))
 }
 
 visit_name <- function(name, home, found) {
@@ -125,14 +162,25 @@ names_used <- function(f) {
     all <- all.names(body(f))
     # `x <- f(x)` reads an outer `x`, although codetools counts it as local.
     reread <- read_before_set(body(f), names(formals(f)))
+    texts <- text_constants(code)
+    # Code can also reach a name through text, as in `get("x")` and "{x}".
+    words <- setdiff(unlist(strsplit(c(texts, ""), "[^[:alnum:]._]+")), "")
+    spelled <- if (any(all %in% lookups_by_text)) c(words, all)
     the$names_used[[key]] <- list(
-      "function" = free$functions,
-      any = union(free$variables, reread),
+      "function" = union(free$functions, intersect(words, texts)),
+      any = setdiff(c(free$variables, reread, spelled), "..."),
+      dots = any(grepl("^[.][.]([.]|[0-9]+)$", all)) &&
+        !"..." %in% names(formals(f)),
+      texts = texts,
       namespaces = all[which(all %in% c("::", ":::")) + 1L]
     )
   }
   the$names_used[[key]]
 }
+
+lookups_by_text <- c(
+  "get", "get0", "mget", "glue", "str_glue", ".GlobalEnv", "globalenv", "parse"
+)
 
 read_before_set <- function(code, arguments) {
   known <- arguments

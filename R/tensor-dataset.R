@@ -17,7 +17,9 @@ tensor_dataset <- dataset(
     self$tensors <- check_arrays(rlang::list2(...))
   },
   .getitem = built_in(function(index) {
-    lapply(self$tensors, slice_item, unlist(index))
+    rows <- unlist(index)
+    slice <- if (length(rows) == 1L) slice_item else slice_rows
+    lapply(self$tensors, slice, rows)
   }),
   .getbatch = built_in(function(index) {
     lapply(self$tensors, slice_rows, unlist(index))

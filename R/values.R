@@ -144,7 +144,7 @@ python_function <- function(handle) {
   structure(
     function(...) {
       arguments <- split_arguments(list(...))
-      core_call("call", handle, arguments$positional, arguments$named)
+      core_run("call", handle, arguments$positional, arguments$named)
     },
     twinset_handle = handle
   )

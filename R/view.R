@@ -2,7 +2,7 @@
 # gives the handle, and rebuilds it if need be.
 
 core_rows <- function(self, index, single) {
-  evaluate_rows(core_call("fetch", self$.core(), index, single)[[1L]])
+  evaluate_rows(core_run("fetch", self$.core(), index, single)[[1L]])
 }
 
 map_view_methods <- function() {
@@ -33,9 +33,9 @@ iterable_view_methods <- function() {
   list(
     .iter = built_in(function() {
       core <- self$.core()
-      reader <- depend_on(core_call("open", core), core)
+      reader <- depend_on(core_run("open", core), core)
       function() {
-        work <- if (!is.null(reader)) core_call("read", reader)
+        work <- if (!is.null(reader)) core_run("read", reader)
         if (is.null(work)) {
           reader <<- NULL
           return(coro::exhausted())
@@ -64,12 +64,19 @@ plain_view_class <- function(iterable) {
       NULL, iterable,
       .core = function() self$.adopted %||% follow_recipe(self, self$.recipe),
       active = list(
-        indices = function() core_call("rows_named", self$.core(), "indices"),
-        dropped = function() core_call("rows_named", self$.core(), "dropped")
+        indices = function(value) rows_named(self, "indices", missing(value)),
+        dropped = function(value) rows_named(self, "dropped", missing(value))
       )
     )
   }
   the[[key]]
+}
+
+rows_named <- function(view, name, reading) {
+  if (!reading) {
+    abort_argument("A view cannot be changed. Make another one instead.")
+  }
+  core_call("rows_named", view$.core(), name)
 }
 
 # A dataset that the operation `recipe` makes in the core.

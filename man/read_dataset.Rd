@@ -29,8 +29,8 @@ number of bytes, or text such as \code{"2 GB"}.}
 \item{columns}{The columns to read.}
 
 \item{...}{What settles an open question about a file: \code{format}, \code{types},
-\code{delimiter}, \code{decimal}, \code{date_format}, \code{header}, \code{skip}, \code{encoding} and
-\code{max_record_bytes}. An error says which is needed.}
+\code{delimiter}, \code{decimal}, \code{date_format}, \code{header}, \code{skip}, \code{quote},
+\code{empty_rows}, \code{encoding} and \code{max_record_bytes}. An error says which.}
 
 \item{subset}{With \code{"train"}, items also have \code{is_selected},
 \code{start_position}, \code{end_position} and \code{is_impossible}.}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from typing import Any
 
@@ -24,6 +25,15 @@ def checked_seed(seed: Any) -> int:
     if number >= 2**64:
         raise ArgumentError(f"`seed` must be below 2^64, not {number}.")
     return number
+
+
+def takes_one_argument(member: Any) -> bool:
+    """Whether a member can be a hook, and does not just happen to have its name."""
+    try:
+        inspect.signature(member).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def is_single(key: Any) -> bool:

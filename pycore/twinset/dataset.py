@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from twinset import overrides
-from twinset.arguments import Indices, is_single, many_indices, one_index
+from twinset.arguments import Indices, is_single, many_indices, one_index, takes_one_argument
 from twinset.errors import ArgumentError, DataError
 from twinset.fields import ArrayFields
 from twinset.randomness import seed_globals
@@ -227,7 +227,7 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         inputs = self._inputs()
         if inputs:
             return any(source._prefetches for source in inputs)
-        return type(self).prefetch is not Dataset.prefetch
+        return type(self).prefetch is not Dataset.prefetch and takes_one_argument(self.prefetch)
 
     def _stages(self) -> tuple[Dataset, list[Stage]]:
         """The rows' source, and the stages after it that run a user's code."""

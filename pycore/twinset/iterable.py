@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from abc import ABC, abstractmethod
@@ -110,12 +111,9 @@ class IterableDataset(ArrayFields, SharedVerbs["IterableDataset"]):
         """The part that must be read in turn, and the stages after it, which may run anywhere."""
         return self, []
 
-    def _identity(self) -> str | None:
-        """What tells the source's data from other data, without reading them."""
-        found = [
-            source._identity() for source in self._inputs() if isinstance(source, IterableDataset)
-        ]
-        return found[0] if len(found) == 1 else None
+    def _identity(self) -> str:
+        """What tells the data and their order from others, as far as that is known unread."""
+        return " ".join(filter(None, (source._identity() for source in self._inputs())))
 
     def _splits_by_rank(self) -> bool | None:
         """Whether each rank's iterator yields that rank's share only. None if it does not say."""
@@ -151,8 +149,8 @@ class IteratorReader(Reader):
     def __init__(self, iterable: Any, epoch: int | None, state: str | None) -> None:
         seed_globals()
         self._unfinished = [] if epoch is None else _rewind(iterable)
-        if epoch is not None and hasattr(iterable, "set_epoch"):
-            iterable.set_epoch(epoch)
+        if epoch is not None:
+            offer_epoch(iterable, epoch)
         self._holder = iterable if _has_own_state(iterable) else None
         where, count, saved = jsonable.loads(state or "[null, 0, null]")
         self._count: int = count
@@ -194,6 +192,15 @@ class IteratorReader(Reader):
     def close(self) -> None:
         if self._closes and hasattr(self._iterator, "close"):
             self._iterator.close()
+
+
+def offer_epoch(target: Any, epoch: int) -> None:
+    """Call `set_epoch`, unless the `epoch` attribute shows that the user has done so."""
+    ours = getattr(target, "_twinset_epoch", 0)
+    if hasattr(target, "set_epoch") and getattr(target, "epoch", ours) in (ours, None):
+        target.set_epoch(epoch)
+        with contextlib.suppress(AttributeError):
+            target._twinset_epoch = getattr(target, "epoch", 0)
 
 
 def _rewind(iterable: Any) -> list[Any]:

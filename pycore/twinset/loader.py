@@ -33,6 +33,10 @@ from twinset.sources.foreign import as_dataset
 from twinset.summary import as_html, summarise
 from twinset.values.padding import Padding
 
+_FIXED = frozenset(
+    ("dataset", "batch_size", "sampler", "batch_sampler", "num_workers", "collate_fn", "drop_last")
+)
+
 
 class DataLoader:
     """Batches of a dataset, in an order that a seed fixes and a saved state resumes.
@@ -138,6 +142,11 @@ class DataLoader:
         self._pool: Pool | None = None
         self._peeked: tuple[Any, Iterator[Task]] | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_peeked" in vars(self):
+            raise ArgumentError(f"A loader's `{name}` cannot be changed. Make another loader.")
+        super().__setattr__(name, value)
+
     def __iter__(self) -> Iterator[Any]:
         return Pass(self)
 
@@ -236,7 +245,11 @@ class DataLoader:
         # The length of an iterable that splits itself differs from rank to rank.
         alike = source._splits_by_rank() is False or self._share().world_size == 1
         rows = source._length() if alike else None
-        return {"order": self._plan.name, "rows": rows, "data": source._identity()}
+        return {
+            "order": self._plan.name,
+            "rows": rows,
+            "data": f"stream {source._identity()}".strip(),
+        }
 
     def _share(self) -> Share:
         """Worked out anew each time, since a process group may start after the loader is made."""

@@ -47,7 +47,11 @@ class Output(ABC):
         """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
         padding = self.padding
         if isinstance(rows, Picks):
-            batch = rows.lazily(picks, as_tensors, padding.pad is not False)
+            batch = rows.lazily(
+                lambda column: not padding.asked and picks(column),
+                as_tensors,
+                padding.pad is not False,
+            )
         else:
             batch = rows.ragged_batch() if padding.asked else rows.batch()
         return padding.apply(batch, rows.index, as_tensors)

@@ -217,8 +217,8 @@ class RIterable(_RData, BuiltInIterable):
     def _stages(self) -> tuple[IterableDataset, list[Stage]]:
         return (self, []) if self._core is None else self._core._stages()
 
-    def _identity(self) -> str | None:
-        return None if self._core is None else self._core._identity()
+    def _identity(self) -> str:
+        return "" if self._core is None else str(self._core._identity())
 
     def _specimen(self) -> Any:
         return None if self._core is None else self._core._specimen()

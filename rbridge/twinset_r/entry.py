@@ -16,6 +16,7 @@ import twinset
 from twinset.arguments import Indices
 from twinset.dataset import Dataset
 from twinset.fetch import pickling
+from twinset.randomness import Scope, seed_globals
 from twinset.sources.foreign import as_dataset
 from twinset.summary import summarise
 from twinset.values.arrow import kind_of, with_kind
@@ -63,6 +64,15 @@ def _named(values: Any) -> dict[str, Any]:
     return dict(values or {})
 
 
+def seeded(session: Session, seed: Vector, op: Vector, *given: Vector | None) -> Any:
+    """Another operation, for R code that is itself loading a batch."""
+    with Scope(from_r.scalar(seed)):
+        return OPERATIONS[from_r.scalar(op)](session, *given)
+
+
+OPERATIONS["seeded"] = seeded
+
+
 @operation
 def versions(session: Session) -> Any:
     return {
@@ -81,6 +91,7 @@ def fill(session: Session, targets: Any) -> int:
 
 @operation
 def call(session: Session, function: Any, arguments: Any, named: Any) -> Any:
+    seed_globals()
     return _for_r(session, function(*arguments, **_named(named)))
 
 
@@ -240,6 +251,7 @@ def instantiate(session: Session, cls: Any, arguments: Any, named: Any) -> Any:
 @operation
 def member(session: Session, instance: Any, action: str, *arguments: Any) -> Any:
     """Reach a field or a method of a Python dataset."""
+    seed_globals()
     return _for_r(session, python_classes.act(instance, action, *arguments))
 
 

@@ -192,7 +192,7 @@ def _cells(value: Vector, path: Path) -> list[Any]:
         leaf = column(part, path)
         if as_column(leaf).kind.levels is not None:
             raise cannot_cross(path, "a list of factors")
-        return leaf
+        return leaf.to_pylist() if part.type == wire.TEXT else leaf
 
     return [cell(part) for part in value.data]
 

@@ -121,7 +121,15 @@ class Converter:
         if hasattr(value, "__arrow_c_stream__") and not is_array(value):
             return self._arrow_like(value, path)
         if is_array(value) or isinstance(value, np.number):
-            return self._column(as_column(value), path)
+            converted = self._column(as_column(value), path)
+            if (
+                self.marked
+                and np.shape(as_column(value).values) == (1,)
+                and converted.type in wire.DTYPES
+            ):
+                # R would collate a bare vector of length one as a scalar.
+                converted.attributes["dim"] = 1
+            return converted
         link = self.session.link(value) if exact_ints else None
         if link is None:
             raise cannot_cross(path, f"a Python {type(value).__name__}")

@@ -162,3 +162,9 @@ def test_values_outlive_their_r_objects(write):
     gc.collect()
     names["churn"](), names["churn"]()
     assert table["a"].to_pylist() == batch.tolist() == [n / 2 for n in range(1, 70_001)]
+
+
+def test_text_vectors_in_items_are_lists_in_every_batch(r):
+    code = "ds <- dataset(.getitem = \\(i) list(s = letters[i + 0:1]), .length = \\() 5)()"
+    batches = [batch["s"] for batch in load(r(code)["ds"])]
+    assert batches == [[["a", "b"], ["b", "c"], ["c", "d"]], [["d", "e"], ["e", "f"]]]

@@ -1,10 +1,12 @@
 import dataclasses
 import gc
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,3 +207,50 @@ for engine in ("ray", "processes"):
     ]
     assert len(shards[0]) > 1
     assert shards[0] == shards[1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: ts.read("list.csv", os_cache=False).map(lambda row: Path(row["p"]).read_text()),
+        lambda: ts.stream("list.csv").map(lambda row: Path(row["p"]).read_text()),
+        lambda: numbers(1).map(lambda row: (Path("data") / f"{row[0]}.txt").read_text()),
+        lambda: numbers(1).map(lambda row, name="data/{}.txt": Path(name.format(*row)).read_text()),
+    ],
+)
+def test_files_that_columns_and_templates_name_are_in_the_key(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    Path("list.csv").write_text("p\ndata/0.txt\n")
+    for text in ("one", "two"):
+        Path("data/0.txt").write_text(text)
+        assert source().cache("cache")[0] == text
+
+
+def test_what_does_not_matter_is_not_in_the_key(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    draw, pattern, words = np.random.rand, re.compile("a+"), ["the", ".", ".."]
+    dataset = numbers(2).map(lambda item: (draw(), bool(pattern.match(words[1]))))
+    for log in ("a.log", "b.log"):
+        dataset.cache("cache")
+        draw(), Path(log).touch()
+    assert capsys.readouterr().err == ""
+
+
+def test_a_mapped_file_that_was_replaced_is_not_cached(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(4)), np.save(tmp_path / "b.npy", np.ones(4))
+    dataset = ts.read(tmp_path / "a.npy")
+    (tmp_path / "b.npy").replace(tmp_path / "a.npy")
+    with pytest.raises(ts.DataError, match="has changed"):
+        dataset.cache(tmp_path / "cache")
+
+
+def test_empty_and_nested_lists(tmp_path):
+    items = [
+        {"ids": [7] * (n % 3), "spans": [[1], [2] * (n % 3)], "boxes": [{"x": n}] * (n % 3)}
+        for n in range(16)
+    ]
+    cached = ts.as_dataset(items).cache(tmp_path / "a")
+    saved = ts.as_dataset(items).save(tmp_path / "b")
+    assert [plain(item) for item in cached] == [plain(item) for item in saved] == items
+    assert cached[1]["ids"].dtype == np.int64

@@ -136,3 +136,29 @@ def test_files_share_their_types_and_may_differ_in_layout(file, tmp_path):
     file("a\n1\n", "part-11.csv")
     with pytest.raises(ts.DataError, match=r"part-11.csv: its columns are \['a'\]"):
         ts.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "argument", "fix", "expected"),
+    [
+        ('n\tq\n1\t"open\n2\tx\n3\t5" disk\n', "quote", False, ['"open', "x", '5" disk']),
+        ('n\tq\n1\t"the office" cast\n', "quote", False, ['"the office" cast']),
+        ("n,q\n1,2\n,\n3,4\n", "empty_rows", "keep", [2, None, 4]),
+        ("n,q\n1,2\n,\n3,4\n", "empty_rows", "drop", [2, 4]),
+        ("q\nhello, world\nfoo, bar\n", "delimiter", "\t", ["hello, world", "foo, bar"]),
+        ("Title\np,q\na,b\n", "skip", 1, ["b"]),
+        ("q,\nann,x\nbob,z\n", "skip", 0, ["ann", "bob"]),
+    ],
+)
+def test_no_guess_loses_a_row_or_a_character(file, text, argument, fix, expected):
+    with pytest.raises(ts.DataError, match=f"line .*`{argument}`"):
+        ts.read(file(text))
+    assert columns(file(text), **{argument: fix})["q"] == expected
+
+
+def test_no_guess_moves_a_column_or_changes_a_type(file):
+    assert columns(file("a,b\n1,2,\n3,4,\n")) == {"a": [1, 3], "b": [2, 4]}
+    assert columns(file("a\nx, y\nz, w\n", "data.tsv")) == {"a": ["x, y", "z, w"]}
+    assert columns(file('"","id","n"\n"1","7",1\n')) == {"id": ["7"], "n": [1]}
+    assert columns(file('"id","n"\n"7","1"\n')) == {"id": [7], "n": [1]}
+    assert columns(file(",d\n90210,24-01-15\n")) == {"row_names": [90210], "d": ["24-01-15"]}

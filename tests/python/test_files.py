@@ -145,3 +145,11 @@ def test_what_cannot_be_opened(tmp_path):
     (tmp_path / "b.csv").write_text("x")
     with pytest.raises(ts.ArgumentError, match="differ in format"):
         ts.read(tmp_path)
+
+
+def test_saved_folders_keep_their_nesting_and_lists_of_any_source_join(tmp_path):
+    pyarrow.parquet.write_table(pa.table({"ids": [[1, 2]]}), tmp_path / "a.parquet")
+    both = ts.concat([ts.read(tmp_path / "a.parquet"), ts.TableDataset({"ids": [[3]]})])
+    both.select("ids").save(tmp_path / "saved")
+    for source in (ts.read, ts.stream):
+        assert [plain(item) for item in source([tmp_path / "saved"] * 2)] == [([1, 2],), ([3],)] * 2

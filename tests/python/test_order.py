@@ -143,3 +143,20 @@ def test_a_sampler_that_cannot_be_replayed_is_an_error():
     second.load_state_dict(first.state_dict())
     with pytest.raises(ts.StateError, match="first 3 draws"):
         list(second)
+
+
+def test_a_samplers_epoch_is_set_unless_the_user_has():
+    from torch.utils.data import DistributedSampler
+
+    sampler = DistributedSampler(range(8), 2, 0)
+    loader = load(numbers(8), sampler=sampler)
+    assert rows_in(loader) != rows_in(loader)
+    sampler.set_epoch(5)
+    assert (rows_in(loader), sampler.epoch) == (list(sampler), 5)
+
+
+def test_a_sampler_with_no_full_batch_left_goes_on_to_the_next_epoch():
+    first, second = (load(numbers(10), n, sampler=range(10), drop_last=True) for n in (2, 4))
+    list(itertools.islice(first, 4))
+    second.load_state_dict(first.state_dict())
+    assert rows_in(second) == list(range(8))

@@ -117,3 +117,12 @@ def test_torchrun_with_streams(tmp_path):
 def test_the_lightning_example():
     script = Path(__file__).parents[2] / "examples" / "lightning_resume.py"
     assert "same batches: True" in subprocess.check_output([sys.executable, script], text=True)
+
+
+@pytest.mark.parametrize("make", [numbers, kinds.Counter])
+def test_uneven_ranks_agree_on_the_state(make):
+    first = job(make(7), 1, 3, even_ranks=False)
+    steps(first, 2)
+    assert first[0].state_dict() == first[2].state_dict()
+    rest = job(make(7), 1, 3, first[2].state_dict(), even_ranks=False)
+    assert [(rows_in(loader), loader.epoch) for loader in rest] == [([6], 1), ([], 1), ([], 1)]

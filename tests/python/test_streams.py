@@ -93,7 +93,9 @@ def test_resume_seeks(tmp_path, name, header, line):
 
 
 @pytest.mark.linux
-def test_files_are_closed_on_early_exit(documents):
+def test_files_are_closed_on_early_exit(documents, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 200)
+
     def is_open():
         links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
         return any(link.startswith(str(documents)) for link in links)
@@ -112,3 +114,9 @@ def test_a_record_past_the_limit_is_refused_without_reading_on(tmp_path):
         file.truncate(2**40)
     with pytest.raises(ts.DataError, match=r"line 2.*`max_record_bytes`"):
         list(ts.stream(tmp_path))
+
+
+def test_another_buffer_is_another_order():
+    first = load(kinds.Counter().shuffle(4), seed=1)
+    with pytest.raises(ts.StateError, match="shuffled by 4 in the state and stream shuffled by 5"):
+        load(kinds.Counter().shuffle(5)).load_state_dict(first.state_dict())

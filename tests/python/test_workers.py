@@ -191,3 +191,15 @@ def test_nothing_outlives_the_parent(how, tmp_path):
     assert any("memfd:twinset" in line for line in shared)
     assert all_gone(pids)
     assert not any(os.path.exists(line.split()[5]) for line in shared)
+
+
+def test_workers_follow_the_working_folder_and_torchs_default_type(tmp_path, monkeypatch):
+    with load(numbers(1).map(lambda _: (os.getcwd(), torch.ones(()))), num_workers=1) as loader:
+        loader.peek()
+        monkeypatch.chdir(tmp_path)
+        torch.set_default_dtype(torch.float64)
+        try:
+            folders, ones = loader.peek()
+        finally:
+            torch.set_default_dtype(torch.float32)
+    assert (folders, ones.dtype) == ([str(tmp_path)], np.float64)

@@ -111,3 +111,24 @@ test_that("a cache asks for a key, and names what it cannot store", {
   odd <- items_from(function(i) list(f = if (i > 1) sum else 1))
   expect_error(dataset_cache(odd, local_folder()), "`f`")
 })
+
+test_that("a cache sees S3 methods, dots and names in text change", {
+  folder <- local_folder()
+  cached <- function(f) {
+    mapped <- dataset_map(numbers(1), f)
+    suppressMessages(dataset_cache(mapped, folder))[[1]]
+  }
+  summing <- function(...) function(item) sum(...)
+  encode <- function(x) UseMethod("encode")
+  for (k in c(1, 2)) expect_identical(cached(summing(k)), k)
+  for (k in c(3, 4)) expect_identical(cached(function(item) get("k")), k)
+  for (k in c(5, 6)) {
+    assign("encode.default", rlang::new_function(alist(x = ), k))
+    expect_identical(cached(function(item) encode(item)), k)
+  }
+})
+
+test_that("a cache may start with bare NAs", {
+  late <- items_from(function(i) list(a = if (i > 2) 1.5 else NA), 16)
+  expect_identical(dataset_cache(late, local_folder())[2:3]$a, c(NA, 1.5))
+})

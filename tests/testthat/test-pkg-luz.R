@@ -43,3 +43,9 @@ test_that("an interrupted fit resumes on the right batch", {
   fit(make()$load_state(file))
   expect_identical(seen, expected)
 })
+
+test_that("luz fits on an iterable", {
+  pairs <- dataset_map(counter(), \(x) rep(list(array(x$row / 10)), 2))
+  fitted <- expect_no_warning(luz::fit(regression(), pairs, 1, verbose = FALSE))
+  expect_length(fitted$records$metrics$train, 1)
+})

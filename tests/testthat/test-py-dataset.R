@@ -96,3 +96,19 @@ test_that("twinset_config() says what is in use, or what to fix", {
   )
   expect_match(broken, "RETICULATE_PYTHON")
 })
+
+test_that("items keep their shapes and seeds on their way through R code", {
+  file <- python_file(
+    "import numpy as np",
+    "class Noise:",
+    "    def __len__(self): return 3",
+    "    def __getitem__(self, i): return np.random.rand(1)"
+  )
+  child <- dataset(
+    inherit = py_dataset(file, "Noise"), .getitem = \(i) super$.getitem(i)
+  )
+  batch <- arrays(child(), seed = 1)$peek()
+  expect_identical(dim(batch), c(3L, 1L))
+  expect_identical(arrays(child(), seed = 1)$peek(), batch)
+  expect_identical(anyDuplicated(batch), 0L)
+})

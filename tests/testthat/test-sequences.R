@@ -110,3 +110,10 @@ test_that("printing shows rows, fields and views", {
     counter()
   })
 })
+
+test_that("rows of one token are still lists of tokens", {
+  tokens <- dataset_map(counter(600), \(x) list(ids = rep(1L, 1 + (x$row < 2))))
+  expect_length(unlist(coro::collect(dataset_pack(tokens, 7))), 601)
+  last <- coro::collect(arrays(tokens, 2, mask = "ids"), 2)[[2]]
+  expect_identical(last, list(ids = matrix(1L, 2), ids_mask = matrix(TRUE, 2)))
+})

@@ -90,3 +90,15 @@ test_that("a list column of n rows of n values is still a column", {
   firsts <- dataset_map(square, function(item) item$ids[[1]])
   expect_identical(arrays(firsts)$peek(), c(1L, 3L))
 })
+
+test_that("an item may have a class, and its fields may be objects", {
+  thing <- structure(list(a = 1), class = "thing")
+  item <- function(i) {
+    fields <- list(n = table(c(1, 1, 2)), thing = thing)
+    structure(fields, class = "example")
+  }
+  expect_identical(
+    arrays(items_from(item, 2))$peek(),
+    list(n = rbind(2:1, 2:1), thing = list(thing, thing))
+  )
+})

@@ -57,7 +57,8 @@ test_that("globals and packages are found, and changes are noticed", {
 
 test_that("workers can be set up as in R torch", {
   ds <- items_from(function(i) {
-    list(get("seat"), get("listed"), "package:tools" %in% search())
+    found <- lapply(tolower(c("SEAT", "LISTED")), get, globalenv())
+    c(found, "package:tools" %in% search())
   }, 2)
   listed <- "yes"
   loader <- dataloader(
@@ -95,4 +96,21 @@ test_that("faults in workers", {
 
   slow <- items_from(function(i) Sys.sleep(60))
   expect_error(arrays(slow, num_workers = 1, timeout = 100)$peek(), "timed out")
+})
+
+test_that("workers have the session's S3 methods and options", {
+  values <- in_new_r(function() {
+    eval(envir = globalenv(), quote({
+      assign("as.double.tens", function(x, ...) unclass(x) * 10)
+      options(offset = 1)
+      ds <- twinset::dataset(.length = \() 2, .getitem = function(i) {
+        as.numeric(structure(i, class = "tens")) + getOption("offset", 0)
+      })()
+      loader <- twinset::dataloader(ds, 2, num_workers = 1, output = "array")
+      first <- loader$peek()
+      options(offset = 2)
+      list(first, loader$peek())
+    }))
+  })
+  expect_identical(values, list(c(11, 21), c(12, 22)))
 })

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import pickle
-import sys
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -153,7 +152,7 @@ class Pool:
                 _Seat(n, self._workers, self._prefetch, shared) for n in range(self._workers)
             )
         try:
-            setup = Setup(job, init, self._workers, "torch" in sys.modules)
+            setup = Setup(job, init, self._workers)
             revision = _revision(setup)
             if self._revision is None or revision[0] != self._revision[0]:
                 self._send_setup(*pickling.dumps(setup), seed)

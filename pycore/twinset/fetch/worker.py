@@ -11,7 +11,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from twinset.fetch import pickling, process
@@ -34,7 +34,16 @@ class Setup:
     #: Called with the worker's number, from 0.
     init: Callable[[int], Any] | None
     workers: int
-    uses_torch: bool
+    #: What a dataset's code may depend on without holding it.
+    folder: str = field(default_factory=os.getcwd)
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    torch_dtype: Any = field(default_factory=lambda: _default_dtype())
+
+
+def _default_dtype() -> Any:
+    """None if the process does not use torch."""
+    torch = sys.modules.get("torch")
+    return torch and torch.get_default_dtype()
 
 
 class Worker:
@@ -52,7 +61,9 @@ class Worker:
         setup: Setup = pickle.loads(body, buffers=buffers)
         self._job, self._stream, self._next_read = setup.job, None, None
         key = derive(seed, self._number)
-        if setup.uses_torch or "torch" in sys.modules:
+        os.chdir(setup.folder)
+        os.environ.update(setup.environment)
+        if "torch" in sys.modules:
             self._introduce_to_torch(setup, key)
         with Scope(key) as scope:
             scope.seed_globals()
@@ -80,6 +91,7 @@ class Worker:
         from torch.utils.data._utils import worker
 
         torch.set_num_threads(1)
+        torch.set_default_dtype(setup.torch_dtype or torch.float32)
         source = setup.job.source
         alone = isinstance(source, IterableDataset)
         own = source.source if isinstance(source, ForeignDataset | ForeignIterable) else source

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import csv
 import functools
 import re
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,38 +31,58 @@ class Dialect:
     #: The byte and the line at which the rows start.
     start: list[int]
     #: Whether text is quoted as R quotes it, so that an empty text differs from a missing one.
-    quotes_text: bool
+    quotes_text: bool = False
+    #: The columns that are text because only text is quoted, by position.
+    text_columns: list[int] = field(default_factory=list)
+    #: Whether the first column counts the rows.
+    numbered: bool = False
 
 
-def record_ends(delimiter: str, data: bytes) -> Indices:
+def record_ends(delimiter: str, quote: bool, data: bytes) -> Indices:
     """The ends of the lines that are not inside quotes."""
     ends = line_ends(data)
-    if b'"' not in data:
+    if not quote or b'"' not in data:
         return ends
     quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
     if not (np.searchsorted(quotes, ends) % 2).any():
         return ends
-    # A quote counts only at the start of a field, so a stray one, as in 5" disk, opens nothing.
-    pattern, found = _record_pattern(delimiter), [0]
-    while match := pattern.match(data, found[-1]):
+    # A quote counts only at the start of a cell, so a stray one, as in 5" disk, opens nothing.
+    record, found = re.compile(_record(delimiter, rb"[^%s\n]*+")), [0]
+    while match := record.match(data, found[-1]):
         found.append(match.end())
     return np.array(found[1:], np.int64)
 
 
-@functools.cache
-def _record_pattern(delimiter: str) -> re.Pattern[bytes]:
+def _cell(delimiter: str, after_quote: bytes) -> bytes:
+    pattern = rb'(?:"[^"]*+(?:""[^"]*+)*+"%s|(?!")[^%%s\n]*+)' % after_quote
+    return pattern.replace(b"%s", re.escape(delimiter.encode()))
+
+
+def _record(delimiter: str, after_quote: bytes) -> bytes:
+    cell = _cell(delimiter, after_quote)
+    return rb"%s(?:%s%s)*+\n" % (cell, re.escape(delimiter.encode()), cell)
+
+
+def check_quotes(records: Records, delimiter: str) -> None:
+    """Text after a closing quote shows that quotes are part of the text, and would be lost."""
+    if b'"' in records.data:
+        good = re.match(rb"(?:%s)*+" % _record(delimiter, rb"[ \r]*+"), records.data)
+        if good and good.end() < len(records.data):
+            raise records.file.fault(
+                records.line + records.data.count(b"\n", 0, good.end()),
+                "a cell goes on after its closing quote. If quotes are just text, turn `quote` off.",
+            )
+
+
+def cells(record: bytes, delimiter: str, quote: bool, raw: bool = False) -> list[str]:
+    """With `raw`, the cells keep their quotes."""
     mark = re.escape(delimiter.encode())
-    field = rb'(?:"[^"]*+(?:""[^"]*+)*+"|(?!"))[^%s\n]*+' % mark
-    return re.compile(rb"%s(?:%s%s)*+\n" % (field, mark, field))
-
-
-def cells(record: bytes, delimiter: str) -> list[str]:
-    # The csv module refuses long fields, and only their count matters here.
-    text = re.sub(r'([^"%s]{4096})[^"%s]+' % ((re.escape(delimiter),) * 2), r"\1", record.decode())
-    try:
-        return next(csv.reader([text.replace("\r", " ").rstrip(" \n")], delimiter=delimiter), [])
-    except csv.Error:
-        return text.split(delimiter)
+    cell = _cell(delimiter, rb"[^%s\n]*+") if quote else rb"[^%s\n]*+" % mark
+    found = re.findall(rb"(%s)(?:%s|\n)" % (cell, mark), record)
+    texts = [each.decode().strip() for each in found]
+    if raw or not quote:
+        return texts
+    return [text[1:-1].replace('""', '"') if text.startswith('"') else text for text in texts]
 
 
 def sniff(file: File, options: Options) -> Dialect | None:
@@ -82,69 +101,94 @@ def sniff(file: File, options: Options) -> Dialect | None:
     records = records and records.without(b" \t\r\n" + delimiter.encode())
     if not records:
         return None
-    rows = _rows(records, delimiter)
+    rows = _rows(records, delimiter, options.quote)
     width = _usual_width(rows)
-    first = 0
-    while options.skip is None and _is_title(rows[first:], width):
-        first += 1
-    header = [name.strip() for name in rows[first]]
     if options.header is False:
-        start = records.place_after(first) if first else place or [0, 1]
-        return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], start, False)
+        return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
+    raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
+    first = 0 if options.skip is not None else _header_row(records, raw, width)
+    named = _checked_names(rows[first], records, first, options)
+    header = _full_header(raw[first:], rows[first], width) or rows[first]
+    dialect = Dialect(delimiter, header, records.place_after(first + 1))
+    body = [row for row in raw[first + 1 :] if len(row) == len(header)]
+    counted = [row[0].strip('"') for row in body]
+    dialect.numbered = any(counted == [str(n + base) for n in range(len(body))] for base in (0, 1))
+    dialect.quotes_text = options.quote and sum(c.startswith('"') for c in raw[first]) >= named
+    columns = [
+        {c[0] == '"' for c in column if c not in ("", "NA")} for column in zip(*body, strict=True)
+    ]
+    if dialect.quotes_text and ({False} in columns or raw[first][0] == '""'):
+        dialect.text_columns = [
+            n for n, quoted in enumerate(columns) if quoted == {True} and header[n]
+        ]
+    return dialect
+
+
+def _checked_names(header: list[str], records: Records, first: int, options: Options) -> int:
+    """How many columns have a name."""
     named = [name for name in header if name]
     positions = named == [str(n) for n in range(len(named))]
+    problem = None
     if options.header is None and not positions and all(map(_NUMBER.fullmatch, named)):
-        raise file.fault(
-            records.line_of(first),
-            "this line has only numbers. Set `header` to say whether it names the columns.",
-        )
+        problem = "this line has only numbers. Set `header` to say whether it names the columns."
+    elif repeated := [name for name, count in collections.Counter(named).items() if count > 1]:
+        problem = f"the column name {repeated[0]!r} repeats. See `header` and `skip`."
+    if problem:
+        raise records.file.fault(records.line_of(first), problem)
+    return len(named)
+
+
+def _full_header(raw: list[list[str]], header: list[str], width: int) -> list[str] | None:
+    """The names of all columns, if the first of these rows is one cell short for a known reason."""
+    if len(raw) < 2 or len(header) != width - 1:
+        return None
+    if not any(row[-1] for row in raw[1:]):
+        return [*header, ""]
     # R's write.table() gives the row names no cell in the header.
-    header = ["", *header] if len(header) == width - 1 and len(rows) > first + 1 else header
-    if repeated := [name for name, count in collections.Counter(named).items() if count > 1]:
-        raise file.fault(
-            records.line_of(first),
-            f"the column name {repeated[0]!r} repeats. See `header` and `skip`.",
+    by_r = all(cell.startswith('"') for cell in [*raw[0], raw[1][0]]) or raw[1][0] == "1"
+    return ["", *header] if by_r else None
+
+
+def _header_row(records: Records, raw: list[list[str]], width: int) -> int:
+    """The first row that is not a title. A title fills only its first cell, or too few."""
+    first = 0
+    while width > 1 and first + 1 < len(raw) and not _full_header(raw[first:], raw[first], width):
+        padded = len(raw[first]) == width and raw[first][0] and not any(raw[first][1:])
+        if not (len(raw[first]) < width or (padded and all(raw[first + 1][1:2]))):
+            break
+        first += 1
+    if not first:
+        return 0
+    set_apart = records.line_of(first) > records.line_of(first - 1) + 1 or len(raw[0]) == width > 2
+    numbers = [any(_NUMBER.fullmatch(cell.strip('"')) for cell in row) for row in raw[first:]]
+    if numbers[0] or not (set_apart or any(numbers)):
+        raise records.file.fault(
+            records.line_of(0),
+            f"this may be a title or the header, as line {records.line_of(first)} fills more "
+            "cells. Give `skip`, the number of lines above the header, or another `delimiter`.",
         )
-    quoted = records.record(first).count(b'"') >= 2 * len(named)
-    return Dialect(delimiter, header, records.place_after(first + 1), quoted)
+    return first
 
 
 def _head(
     file: File, options: Options, place: list[int] | None, delimiter: str | None
 ) -> Records | None:
-    ends = line_ends if delimiter is None else functools.partial(record_ends, delimiter)
+    ends = (
+        line_ends if delimiter is None else functools.partial(record_ends, delimiter, options.quote)
+    )
     with closing(read_records(file, options, place, ends)) as source:
         records = next(source, None)
     count = max(_SAMPLE_RECORDS, (options.skip or 0) + 1)
     return records and replace(records, starts=records.starts[:count], ends=records.ends[:count])
 
 
-def _rows(records: Records, delimiter: str) -> list[list[str]]:
-    return [cells(records.record(number), delimiter) for number in range(len(records))]
+def _rows(records: Records, delimiter: str, quote: bool) -> list[list[str]]:
+    return [cells(records.record(number), delimiter, quote) for number in range(len(records))]
 
 
 def _usual_width(rows: list[list[str]]) -> int:
     counts = collections.Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width))
-
-
-def _is_title(rows: list[list[str]], width: int) -> bool:
-    """A line above the header fills only its first cell, or fewer cells than the table has."""
-    if len(rows) < 2 or width < 2:
-        return False
-    filled = [bool(cell.strip()) for cell in rows[0]]
-    below = [bool(cell.strip()) for cell in rows[1]]
-    if len(rows[0]) < width - 1 or (
-        filled[0] and sum(filled) == 1 and len(rows[0]) == width and sum(below) > 1
-    ):
-        return True
-    # One cell short is how R heads row names, and those are quoted text or start with a number.
-    return (
-        len(rows[0]) == width - 1
-        and all(below)
-        and not any(map(_NUMBER.fullmatch, rows[1]))
-        and any(_NUMBER.fullmatch(cell) for row in rows[2:] for cell in row)
-    )
 
 
 def _delimiter(file: File, options: Options, place: list[int] | None) -> str:
@@ -153,9 +197,9 @@ def _delimiter(file: File, options: Options, place: list[int] | None) -> str:
     scores: dict[str, tuple[float, list[list[str]]]] = {}
     for delimiter in _DELIMITERS if lines else ():
         assert lines is not None
-        ends = record_ends(delimiter, lines.data[: lines.ends[-1]])
+        ends = record_ends(delimiter, options.quote, lines.data[: lines.ends[-1]])
         sample = replace(lines, starts=np.r_[0, ends][:-1], ends=ends).without(b" \r\n")
-        rows = _rows(sample, delimiter)
+        rows = _rows(sample, delimiter, options.quote)
         width = _usual_width(rows) if rows else 0
         # If the first lines do not have it, it is only a character within the one column.
         headed = any(
@@ -167,7 +211,8 @@ def _delimiter(file: File, options: Options, place: list[int] | None) -> str:
     best = [
         mark for mark, (score, _) in scores.items() if score == max(s for s, _ in scores.values())
     ]
-    if file.suffix in ("tsv", "tab") and ("\t" in scores or not best):
+    heads = any(len(scores[mark][1][0]) > 1 for mark in best)
+    if file.suffix in ("tsv", "tab") and ("\t" in scores or not heads):
         return "\t"
     if len(best) == 2 and "," in best:
         other = best[1]

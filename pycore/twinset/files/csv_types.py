@@ -52,7 +52,9 @@ def _number(text: pa.Array, decimal: str, group: str) -> pa.Array | None:
 
 
 def _moment(text: pa.Array, day: str) -> pa.Array | None:
-    if not _matches(text, day + _TIME):
+    # In 24-01-15, the year may be at either end.
+    short = pc.any(pc.match_substring_regex(text, r"^\d\d?-\d\d?-\d\d\b")).as_py()
+    if short or not _matches(text, day + _TIME):
         return None
     found = pc.extract_regex(text, f"^{day}{_TIME}$")
     part = {
@@ -150,6 +152,9 @@ class Evidence:
     has_comma: bool = False
     #: Whether it has an integer that a float cannot hold.
     has_long: bool = False
+
+    def rule_out_numbers(self) -> None:
+        self.fits = {name: found for name, found in self.fits.items() if name not in (".", ",")}
 
     def see(self, text: pa.Array, fault_at: Callable[[int, Any], Exception]) -> None:
         if not self.fits:

@@ -10,13 +10,14 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from twinset.errors import DataError
 from twinset.files import csv_types
-from twinset.files.csv_dialect import ROW_NAMES, Dialect, cells, record_ends, sniff
+from twinset.files.csv_dialect import ROW_NAMES, Dialect, cells, check_quotes, record_ends, sniff
 from twinset.files.format import Block, Format
 from twinset.files.lines import SURVEYED_BLOCKS
 from twinset.files.paths import File
@@ -29,7 +30,7 @@ class Delimited(Format):
     def survey(self, files: Sequence[File], whole: bool) -> Any:
         seen: dict[str, csv_types.Evidence] = {}
         unnamed: set[str] = set()
-        delimiter = ","
+        delimiter, numbered = ",", False
         for file in files:
             dialect = sniff(file, self.options)
             if dialect is None:
@@ -38,6 +39,9 @@ class Delimited(Format):
             unnamed |= {name for name, given in zip(names, dialect.names, strict=True) if not given}
             for name in self.options.chosen(names):
                 seen.setdefault(name, csv_types.Evidence())
+            for name in {names[position] for position in dialect.text_columns} & set(seen):
+                seen[name].rule_out_numbers()
+            numbered = numbered or dialect.numbered
             with closing(self._texts(file, dialect, dialect.start)) as source:
                 for records, table in itertools.islice(source, None if whole else SURVEYED_BLOCKS):
                     for name in self.options.chosen(names):
@@ -85,12 +89,26 @@ class Delimited(Format):
         self, file: File, dialect: Dialect, place: list[int]
     ) -> Generator[tuple[Records, pa.RecordBatch]]:
         names = _names(dialect)
-        ends = functools.partial(record_ends, dialect.delimiter)
-        with closing(read_records(file, self.options, place, ends)) as source:
+        delimiter, options = dialect.delimiter, self.options
+        ends = functools.partial(record_ends, delimiter, options.quote)
+        empty: int | None = None
+        with closing(read_records(file, options, place, ends)) as source:
             for block in source:
-                records = block.without(b" \t\r\n" + dialect.delimiter.encode())
+                if options.quote:
+                    check_quotes(block, delimiter)
+                lines = block.without(b" \r\n")
+                filled = lines.without(b" \t\r\n" + delimiter.encode())
+                if len(filled) < len(lines) and empty is None and options.empty_rows is None:
+                    empty = lines.line_of(int(np.isin(lines.starts, filled.starts).argmin()))
+                if empty is not None and len(filled) and filled.line_of(len(filled) - 1) > empty:
+                    raise file.fault(
+                        empty,
+                        "all cells are empty, which may be a gap or a row of missing values. "
+                        'Give `empty_rows`, "drop" or "keep".',
+                    )
+                records = lines if options.empty_rows == "keep" else filled
                 if len(records):
-                    yield records, _split(records, names, dialect.delimiter)
+                    yield records, _split(records, names, delimiter, options.quote)
 
 
 def _names(dialect: Dialect) -> list[str]:
@@ -105,13 +123,15 @@ def _fault(records: Records, number: int, problem: Any) -> DataError:
     return records.file.fault(records.line_of(number), problem)
 
 
-def _split(records: Records, names: list[str], delimiter: str) -> pa.RecordBatch:
+def _split(records: Records, names: list[str], delimiter: str, quote: bool) -> pa.RecordBatch:
     data = records.joined()
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, quote_char=quote and '"', newlines_in_values=True
+            ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=["NA"],
@@ -124,7 +144,7 @@ def _split(records: Records, names: list[str], delimiter: str) -> pa.RecordBatch
     except pa.ArrowInvalid:
         pass
     for number in range(len(records)):
-        count = len(cells(records.record(number), delimiter))
+        count = len(cells(records.record(number), delimiter, quote))
         if count != len(names):
             raise _fault(
                 records,
@@ -155,6 +175,6 @@ def _column(
     raise _fault(
         records,
         low,
-        f"`{field.name}` holds {text[low].as_py()!r}, which is not {field.type}. A stream takes "
-        "its types from its first rows; `types` can give others.",
+        f"`{field.name}` holds {text[low].as_py()!r}, which is not {field.type}, the type that "
+        "`types` gives or that the first rows of a stream have.",
     )

@@ -145,6 +145,8 @@ class Features(Format):
 
     def _row(self, loaded: Loaded, feature: Any) -> list[Any]:
         attributes = loaded.attributes(feature) or {}
+        if not attributes:
+            raise ValueError("it has no named attributes, as a tuple or a class with slots may not")
         row = []
         for name, dtype in {**dict.fromkeys(_TOKENS, np.int64), **self._labels}.items():
             if name not in attributes:

@@ -27,13 +27,20 @@ class Options:
     date_format: str | None = None
     header: bool | None = None
     skip: int | None = None
+    quote: bool = True
+    empty_rows: str | None = None
     encoding: str | None = None
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
         self.columns = [self.columns] if isinstance(self.columns, str) else self.columns
         self.types = {name: _arrow_type(given) for name, given in self.types.items()}
-        for name, allowed in (("decimal", (".", ",")), ("date_format", ("dmy", "mdy"))):
+        choices = {
+            "decimal": (".", ","),
+            "date_format": ("dmy", "mdy"),
+            "empty_rows": ("keep", "drop"),
+        }
+        for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
                 raise ArgumentError(
                     f"`{name}` must be one of {allowed}, not {getattr(self, name)!r}."

@@ -26,6 +26,7 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.local_copies import local_copy
 from twinset.store.page_cache import limit_in_bytes
+from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.store.stored import StoredDataset
 from twinset.store.widening import conform, widen
@@ -33,6 +34,8 @@ from twinset.store.writer import Draft, page_rows_for
 from twinset.values.arrow import logical_bytes
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows
+from twinset.views.concat import Concat
+from twinset.views.in_turn import InTurn
 
 #: Local files of up to this size in all are parsed straight into memory.
 _SMALL_BYTES = 2**24
@@ -54,19 +57,29 @@ def read(
     `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
     `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
     itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
-    file leaves open: `types`, `delimiter`, `decimal`, `date_format`, `header`, `skip`, `encoding`
-    and `max_record_bytes`.
+    file leaves open: `types`, `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
+    `empty_rows`, `encoding` and `max_record_bytes`.
 
     >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
     >>> ts.read(tmp / "a.csv")[:]
     {'name': ['x'], 'size': array([1.5])}
     """
     limit = limit_in_bytes(os_cache, memory_limit)
-    if isinstance(path, str | os.PathLike) and (
-        saved := _saved(paths.locate(path, filesystem), limit)
-    ):
-        return saved[0].with_fields(np.atleast_1d(columns).tolist()) if columns else saved[0]
+    saved = open_saved(path, filesystem, columns, limit)
+    if saved is not None:
+        return saved
     return open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
+
+
+def open_saved(path: Any, filesystem: Any, columns: Any, limit: int | None) -> Dataset | None:
+    """The dataset in one or more of twinset's own folders, or None if `path` names other files."""
+    given = [path] if isinstance(path, str | os.PathLike) else list(path)
+    found = [saved for each in given for saved in _saved(paths.locate(each, filesystem), limit)]
+    if not found or len(found) < len(given):
+        return None
+    if columns:
+        found = [saved.with_fields(np.atleast_1d(columns).tolist()) for saved in found]
+    return found[0] if len(found) == 1 else Concat(found)
 
 
 def _saved(place: paths.File, limit: int | None) -> list[StoredDataset]:
@@ -218,9 +231,13 @@ class FileTable(TableDataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._is_mapped:
-            if self._stamps != [file.stamp() for file in self._files]:
-                raise DataError(f"{self._files[0]} has changed since it was opened. Read it again.")
+            self._check_unchanged()
             self.table = TableDataset(_mapped(self._files, self._format)).table
+
+    def _check_unchanged(self) -> None:
+        for file, stamp in zip(self._files, self._stamps, strict=True):
+            if file.stamp() != stamp:
+                raise DataError(f"{file} has changed since it was opened. Read it again.")
 
     def __copy__(self) -> FileTable:
         twin = object.__new__(FileTable)
@@ -250,11 +267,10 @@ class FileTable(TableDataset):
         return Layout.even(len(self), row_bytes, size)
 
     def _fingerprint(self) -> Any:
-        return (
-            (self._files, self._format, self._names)
-            if self._is_mapped
-            else (self.table.select(self._names), self._files)
-        )
+        if not self._is_mapped:
+            return self.table.select(self._names), self._format, self._files
+        self._check_unchanged()
+        return self._files, self._format, self._names, paths_in(InTurn(self))
 
     def _label(self) -> str:
         return "file"

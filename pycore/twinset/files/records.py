@@ -98,7 +98,10 @@ def read_records(
                 data, offset = data[starts[-1] :], offset + int(starts[-1])
                 line += len(ends) if find_ends is line_ends else records.data.count(b"\n")
             if data:
-                raise file.fault(line, "a quote opens here and never closes.")
+                raise file.fault(
+                    line,
+                    "a quote opens here and never closes. If it is just text, turn `quote` off.",
+                )
     except (OSError, UnicodeError, LookupError) as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise

@@ -14,13 +14,16 @@ from twinset.errors import StateError
 from twinset.files.choose import choose
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
+from twinset.files.read import open_saved
 from twinset.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.plan.order import checksum
+from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import duplicate
-from twinset.values.rows import Columns, Items, Rows, join_rows
+from twinset.values.rows import Columns, Rows, join_rows, no_rows
 from twinset.values.tree import map_leaves
+from twinset.views.in_turn import InTurn
 
 
 def stream(
@@ -40,6 +43,9 @@ def stream(
     >>> list(ts.stream(tmp / "a.jsonl"))
     [{'ids': array([1, 2])}, {'ids': array([3])}]
     """
+    saved = open_saved(paths, filesystem, columns, None)
+    if saved is not None:
+        return InTurn(saved)
     return FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
 
 
@@ -60,6 +66,9 @@ class FileStream(BuiltInIterable):
         with closing(self._open(None, None)) as reader:
             rows = reader.read(1)
         return rows.take(np.empty(0, np.int64)) if len(rows) else None
+
+    def _fingerprint(self) -> Any:
+        return self._files, self._format, paths_in(self)
 
     def _label(self) -> str:
         return "stream"
@@ -99,7 +108,7 @@ class _FileReader(Reader):
                 self._count + len(rows),
                 n - len(rows),
             )
-        return join_rows(parts) if parts else Items([], np.empty(0, np.int64))
+        return join_rows(parts) if parts else no_rows()
 
     def _has_rows(self) -> bool:
         if self._block is not None and self._used < len(self._block.batch):

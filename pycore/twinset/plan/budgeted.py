@@ -92,7 +92,7 @@ class BudgetedPlan(Plan):
         announced = 0
         for batch in own:
             low, high = cuts[batch], cuts[batch + 1]
-            last = batch == own[-1]
+            last = batch - share.rank + share.world_size >= len(cuts) - 1
             after = (
                 (epoch + 1, 0, None)
                 if last

@@ -39,7 +39,7 @@ class IndexedPlan(Plan):
         length = self.order.length(len(self.dataset))
         if position > length:
             raise StateError(f"The state is at position {position}, but an epoch has {length}.")
-        return (epoch + 1, 0, None) if position and not share.step(length - position) else cursor
+        return (epoch + 1, 0, None) if position and share.is_over(length - position) else cursor
 
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         epoch, position, _ = start
@@ -63,7 +63,7 @@ class IndexedPlan(Plan):
         while step := share.step(length - position):
             low, high = (position + edge for edge in share.span(step))
             position += step
-            cursor = (epoch, position, None) if share.step(length - position) else None
+            cursor = None if share.is_over(length - position) else (epoch, position, None)
             rows = rows_at(np.arange(low, high))
             yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)], arrangement, rows)
 

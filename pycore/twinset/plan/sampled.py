@@ -15,7 +15,7 @@ from twinset.arguments import Indices, many_indices
 from twinset.dataset import Dataset
 from twinset.errors import RowError, StateError
 from twinset.hashing import derive
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.iterable import BuiltInIterable, IterableDataset, Reader, offer_epoch
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
@@ -87,8 +87,7 @@ def _for_epoch(sampler: Any, epoch: int) -> Any:
     elif type(sampler) is torch.utils.data.BatchSampler:
         sampler = copy.copy(sampler)
         sampler.sampler = _for_epoch(sampler.sampler, epoch)
-        if hasattr(sampler.sampler, "set_epoch"):
-            sampler.sampler.set_epoch(epoch)
+        offer_epoch(sampler.sampler, epoch)
     return sampler
 
 

@@ -22,11 +22,15 @@ class Share:
     def full(self) -> int:
         return self.batch_size * self.world_size
 
+    def is_over(self, remaining: int) -> bool:
+        """Whether the epoch is over for all ranks."""
+        return remaining < (self.full if self.drop_last else 1)
+
     def step(self, remaining: int) -> int:
-        """The size of the next step, or 0 if this rank's epoch is over."""
+        """The size of the next step, or 0 if this rank has no more batches."""
+        if self.is_over(remaining):
+            return 0
         if remaining < self.full:
-            if self.drop_last or remaining == 0:
-                return 0
             if remaining >= self.world_size:
                 return remaining
             if self.even:

@@ -60,6 +60,9 @@ class StreamedPlan(Plan):
         return cursor
 
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+        return self._steps(start, seed, share)
+
+    def _steps(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         epoch, position, _ = start
         key = derive(seed, epoch)
         with closing(_Buffer(self.source, start, derive(key, _READER_STREAM))) as buffer:
@@ -69,17 +72,17 @@ class StreamedPlan(Plan):
             cut = _alone(share) if own else share
             in_step = own and share.even and self.needs_peers(share)
             buffer.skip_to(position, cut.full)
-            step = _next_step(buffer, cut, in_step)
-            if not step and position:
-                yield from self.tasks((epoch + 1, 0, None), seed, share)
+            step, over = _next_step(buffer, cut, in_step)
+            if over and position:
+                yield from self._steps((epoch + 1, 0, None), seed, share)
             while step:
                 low, high = cut.span(step)
                 rows = buffer.pop(step, low, high)
                 task_key = derive(key, position + low, share.rank if own else 0)
                 position += step
                 mark = json.dumps({"ranks": share.world_size}) if own else buffer.mark()
-                step = _next_step(buffer, cut, in_step)
-                cursor = (epoch, position, mark) if step else (epoch + 1, 0, None)
+                step, over = _next_step(buffer, cut, in_step)
+                cursor = (epoch + 1, 0, None) if over else (epoch, position, mark)
                 yield Task(rows, task_key, [cursor])
 
 
@@ -87,18 +90,20 @@ def _alone(share: Share) -> Share:
     return replace(share, rank=0, world_size=1)
 
 
-def _next_step(buffer: _Buffer, share: Share, in_step: bool) -> int:
+def _next_step(buffer: _Buffer, share: Share, in_step: bool) -> tuple[int, bool]:
+    """The size of this rank's next step, and whether the epoch is over for all ranks."""
     # One rank needs to know only whether a step follows. Several need to know if it is the last.
     wanted = share.full + (share.world_size if share.world_size > 1 else 0)
-    step = share.step(buffer.fill(wanted, share.full))
+    remaining = buffer.fill(wanted, share.full)
+    step = share.step(remaining)
     if in_step and not all(ranks.gather(step)) and step:
         warnings.warn(
             "Another rank's stream has ended, so this rank stops too, with rows unread. "
             "Let the loader split the stream, or turn `even_ranks` off.",
             stacklevel=1,
         )
-        return 0
-    return step
+        return 0, True
+    return step, share.is_over(remaining)
 
 
 class _Buffer:

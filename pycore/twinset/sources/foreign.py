@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, takes_one_argument
 from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
@@ -43,8 +43,12 @@ class ForeignDataset(BuiltIn):
         return checked_sizes(self.source.sizes, len(self))
 
     def prefetch(self, indices: Any) -> None:
-        if hasattr(self.source, "prefetch"):
+        if self._prefetches:
             self.source.prefetch(indices)
+
+    @property
+    def _prefetches(self) -> bool:
+        return takes_one_argument(getattr(self.source, "prefetch", None))
 
     def _collater(self) -> Any:
         return own_collation(self.source)

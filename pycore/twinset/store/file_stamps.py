@@ -41,6 +41,8 @@ class FileStamps:
         path = os.path.expanduser(text) if text.startswith("~/") else text
         has_folder = re.search(r"\w[/\\]|[/\\]\w", text)
         is_glob = "*" in text and " " not in text and (has_folder or re.search(r"\*\.\w+$", text))
+        if template := re.match(r"([^{%\s]*\w)[/\\][^/\\]*(\{[^}]*\}|%\d*[sd])", path):
+            path, has_folder = template[1], template
         stamps = []
         for found in sorted(glob.glob(path, recursive=True)) if is_glob else [path]:
             if os.path.isfile(found):

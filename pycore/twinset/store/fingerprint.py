@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import importlib.metadata
 import importlib.util
 import io
 import os
+import random
 import re
 import sys
 import threading
@@ -24,10 +26,14 @@ from twinset.errors import ArgumentError
 from twinset.fetch.pickling import mapped_region
 from twinset.store import source_code
 from twinset.store.file_stamps import FileStamps, TooManyFilesError
+from twinset.values.arrow import texts_in
 from twinset.values.column import as_column, is_tensor
 
 _NAMED_DEPTH = 4
 _NAMED_KEYS = 32
+#: A larger mapping holds data, and not an object's settings.
+_MOST_FIELDS = 256
+_PATH_CALLS = frozenset({"Path", "glob", "join", "joinpath", "listdir", "open", "scandir", "walk"})
 _NO_DATA = (type(threading.Lock()), type(threading.RLock()))
 
 
@@ -87,14 +93,15 @@ class _Walker:
             self._add(where, repr(values))
             return
         for value in values:
-            self.visit(value, where, in_code)
+            # A long list, such as a vocabulary, is like a column.
+            self.visit(value, where, in_code or len(values) > _NAMED_KEYS)
 
     def _visit_named(self, values: Mapping[Any, Any], where: tuple[str, ...]) -> None:
         for key, value in values.items():
             named = len(values) <= _NAMED_KEYS and isinstance(key, str)
             at = (*where, key.strip("_")) if named else where
             self.visit(key, at, in_code=True)
-            self.visit(value, at)
+            self.visit(value, at, in_code=len(values) > _MOST_FIELDS)
         self._add(where, "mapping")
 
     def _visit_object(self, value: Any, where: tuple[str, ...]) -> None:
@@ -120,7 +127,8 @@ class _Walker:
         elif isinstance(value, types.CodeType):
             self._add(where, value.co_code, value.co_exceptiontable, repr(value.co_names))
             self._add(where, repr(value.co_varnames))
-            self._visit_each(value.co_consts, where, in_code=True)
+            # In code that builds paths, a bare word may be a folder.
+            self._visit_each(value.co_consts, where, _PATH_CALLS.isdisjoint(value.co_names))
         elif isinstance(value, property):
             self.visit((value.fget, value.fset), where)
         elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
@@ -129,15 +137,14 @@ class _Walker:
             self.visit(value.func, where)
         elif isinstance(value, types.MethodType):
             self.visit((value.__func__, value.__self__), where)
-        elif (
-            not isinstance(value, _NO_DATA) and value is not sys.stdout and value is not sys.stderr
-        ):
+        elif not isinstance(value, _NO_DATA) and not any(value is each for each in _ambient()):
             self._visit_instance(value, where)
 
     def _visit_instance(self, value: Any, where: tuple[str, ...]) -> None:
         """Any other object counts by what pickle would keep of it."""
         try:
-            reduced = None if isinstance(value, Unhashable) else value.__reduce_ex__(4)
+            reduce = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))
+            reduced: Any = None if isinstance(value, Unhashable) else reduce(value)
         except Exception:
             reduced = None
         if reduced is None:
@@ -148,7 +155,12 @@ class _Walker:
         else:
             self.visit(type(value), where)
             for part in reduced[:5]:
-                self.visit(list(part) if isinstance(part, Iterator) else part, where)
+                self.visit(
+                    list(part)
+                    if isinstance(part, Iterator)
+                    else _without_cached(part, type(value)),
+                    where,
+                )
 
     def _refuse(self, where: tuple[str, ...], why: str) -> None:
         if not self._has_key:
@@ -185,9 +197,8 @@ class _Walker:
         with pa.ipc.new_stream(sink, pa.schema([("", chunk.type)])) as writer:
             writer.write_batch(pa.record_batch([chunk], [""]))
         self._add(where, sink.digest.digest())
-        if "string" in str(chunk.type) and not chunk.type.num_fields:
-            for text in chunk.unique().drop_null().to_pylist():
-                self._visit_path(text, where, in_code=True)
+        for text in texts_in(chunk).to_pylist():
+            self._visit_path(text, where, in_code=True)
 
     def _visit_definition(self, value: Any, where: tuple[str, ...]) -> None:
         module = sys.modules.get(value.__module__)
@@ -237,7 +248,7 @@ class _Walker:
             reached = [attribute for attribute in used if attribute in vars(value)]
             for attribute in reached:
                 self._visit_use(vars(value)[attribute], f"{name}.{attribute}", function)
-            if not reached:
+            if not reached or "getattr" in function.__code__.co_names:
                 self.visit(value, (name,))
 
     def _visit_import(self, name: str, package: str | None) -> None:
@@ -262,8 +273,11 @@ class _Walker:
             self._visit_named({k: v for k, v in defined if not k.startswith("__")}, where)
 
     def _visit_path(self, text: str, where: tuple[str, ...], in_code: bool) -> None:
-        if not in_code and re.match(r"[a-z][a-z0-9+]+://\w", text):
+        if not in_code and re.fullmatch(r"[a-z][a-z0-9+]+://\w\S*", text):
             self._refuse(where, "it names something remote")
+        # A dot is a folder only where the name says so.
+        if not text.strip("./") and not re.search(r"(?i)root|dir|path|folder", where[-1]):
+            return None
         try:
             stamps = self._files.named_by(text, words_are_folders=not in_code)
         except TooManyFilesError as error:
@@ -272,6 +286,19 @@ class _Walker:
             many = self._files.texts > _NAMED_KEYS
             group = f"the files that `{'.'.join(where[:_NAMED_DEPTH])}` names"
             self._add((group if many else f"the file {text}",), *stamps)
+
+
+def _ambient() -> tuple[Any, ...]:
+    """Where text is printed does not matter, and the global generators are seeded for each chunk."""
+    return sys.stdout, sys.stderr, getattr(random.random, "__self__", None), np.random.mtrand._rand
+
+
+def _without_cached(state: Any, cls: type) -> Any:
+    """What a `cached_property` has computed follows from the rest."""
+    if type(state) is not dict:
+        return state
+    cached = functools.cached_property
+    return {k: v for k, v in state.items() if not isinstance(getattr(cls, str(k), None), cached)}
 
 
 class _Hashing(io.RawIOBase):

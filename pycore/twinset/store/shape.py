@@ -42,11 +42,28 @@ def flatten(rows: Rows) -> tuple[Any, pa.RecordBatch]:
     for path, leaf in leaves(batch):
         check_rows(leaf, len(rows), path)
         names[path] = ".".join(_labels(batch, path)) or "value"
-        columns.append(to_arrow(leaf, names[path], path))
+        columns.append(_column(leaf, names[path], path))
     if len(set(names.values())) < len(names) or not names:
         raise DataError(f"Fields are stored by name, and need distinct ones: {[*names.values()]}.")
     schema = pa.schema([field for field, _ in columns])
     return _shape(batch, (), names), pa.record_batch([array for _, array in columns], schema=schema)
+
+
+@dataclasses.dataclass
+class _Nested:
+    """A list of records, or of lists of unequal length. It is one value, and not several fields."""
+
+    values: list[Any]
+
+
+def _column(leaf: Any, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
+    if isinstance(leaf, list):
+        leaf = [cell.values if isinstance(cell, _Nested) else cell for cell in leaf]
+    field, array = to_arrow(leaf, name, path)
+    if pa.types.is_boolean(array.type) and 0 < len(array) == array.null_count:
+        # R's bare NA is logical, whatever type the other rows have.
+        return pa.field(name, pa.null()), pa.nulls(len(array))
+    return field, array
 
 
 def _labels(node: Any, path: Path) -> Iterator[str]:
@@ -117,7 +134,20 @@ def _plain(value: Any, path: Path, row: int, depth: int = 0) -> Any:
             row=Row(row),
         )
     parts = [_plain(child, (*path, key), row, depth + 1) for key, child in children.items()]
-    return parts if isinstance(value, list) else rebuild(model, parts)
+    if not isinstance(value, list):
+        return rebuild(model, parts)
+    records = bool(path) and any(isinstance(part, dict | _Nested) for part in parts)
+    if records or len({len(part) for part in parts if isinstance(part, list)}) > 1:
+        return _Nested(_unwrapped(parts))
+    return parts
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _unwrapped(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    return value.values if isinstance(value, _Nested) else value
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:

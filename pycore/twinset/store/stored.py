@@ -15,11 +15,13 @@ from twinset.errors import StorageError
 from twinset.plan.layout import Layout
 from twinset.store.generation import Generation
 from twinset.store.page_cache import PageCache
+from twinset.store.path_columns import paths_in
 from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import unknown_field
 from twinset.verbs import Key
+from twinset.views.in_turn import InTurn
 from twinset.views.sizes import longest
 
 
@@ -113,7 +115,8 @@ class StoredDataset(BuiltIn):
         return self._sampled[1], indices
 
     def _fingerprint(self) -> Any:
-        return self._content["pages"]["crc"], self._content["model"], self._shape
+        own = self._content["pages"]["crc"], self._content["model"], self._shape
+        return repr(own).encode(), paths_in(InTurn(self))
 
     def _label(self) -> str:
         return "cache" if "key" in self._content else "file"

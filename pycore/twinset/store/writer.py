@@ -22,7 +22,7 @@ from twinset.plan.layout import PROBE_ROWS, rows_per_page
 from twinset.plan.progress import write_json
 from twinset.store import folder as folders
 from twinset.store import manifest
-from twinset.store.shape import table_shape
+from twinset.store.shape import column_names, table_shape
 from twinset.store.widening import conform, same, widen
 from twinset.values.arrow import logical_bytes
 
@@ -125,7 +125,10 @@ class Draft:
         """Append rows. `shape` is None for a table, and `kept` has their rows in the source."""
         known = self._state["shape"]
         if known is not None and _outline(known) != _outline(shape):
-            raise DataError(f"The fields nest as {shape}, but in earlier rows as {known}.")
+            raise DataError(
+                f"Items must all have the same fields, but some have {column_names(shape)} and "
+                f"earlier ones {column_names(known)}."
+            )
         self._state["shape"] = known or shape
         model = widen(self._model, batch, self._loose)
         with self._writing():

@@ -50,6 +50,18 @@ def widest_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return None
 
 
+def texts_in(array: pa.Array) -> pa.Array:
+    """The distinct texts in an array, at any depth."""
+    if is_text(array.type):
+        return array.unique().drop_null().cast(pa.large_string())
+    parts = [pa.array([], pa.large_string())]
+    if is_ragged(array.type):
+        parts.append(texts_in(array.flatten()))
+    elif pa.types.is_struct(array.type):
+        parts += map(texts_in, array.flatten())
+    return pa.concat_arrays(parts)
+
+
 def logical_bytes(array: pa.Array) -> int:
     """The size of an array's values, whatever buffers they are a part of."""
     arrow_type = array.type
@@ -170,9 +182,8 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     if not isinstance(values, np.ndarray) or values.ndim == 0:
         raise TypeError("it has no batch dimension.")
     if 0 in values.shape[1:]:
-        return pa.array(
-            values.tolist(), _nested(pa.from_numpy_dtype(values.dtype), values.ndim - 1)
-        )
+        # Empty rows do not show what type their values would have.
+        return pa.array(values.tolist())
     mask = None if column.missing is None else column.missing.reshape(-1)
     array = pa.array(values.reshape(-1), mask=mask)
     if column.kind.levels is not None:
@@ -181,10 +192,6 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     for size in reversed(values.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, size)
     return array
-
-
-def _nested(inner: pa.DataType, depth: int) -> pa.DataType:
-    return pa.list_(_nested(inner, depth - 1)) if depth else inner
 
 
 def _list_to_arrow(cells: list[Any]) -> pa.Array:

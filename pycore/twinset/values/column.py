@@ -7,6 +7,7 @@ for each row, or a `Column`, which adds what a bare array cannot say.
 from __future__ import annotations
 
 import copy
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -142,7 +143,7 @@ def describe(leaf: Any) -> str:
     if isinstance(values, list):
         return "object"
     if isinstance(values, pa.Array):
-        return str(values.type).replace("large_", "")
+        return re.sub(r"large_|(?<=list<)\w+: | not null", "", str(values.type))
     if column.kind.levels is not None:
         return f"categories {list(column.kind.levels)}"
     name = "codes" if column.kind.codes else str(values.dtype)

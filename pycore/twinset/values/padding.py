@@ -137,7 +137,7 @@ class Padding:
         """The batch with a `Padded` leaf for each list column, and for each mask."""
         if self.pad is False:
             return batch
-        names = [*(self.pad if isinstance(self.pad, Mapping) else ()), *self._masked()]
+        names = self._named()
         known = {key for path, _ in leaves(batch) for key in path} if names else set()
         for name in names:
             if name not in known:
@@ -155,10 +155,15 @@ class Padding:
         masks = {key: mask for key, (_, mask) in done.items() if mask is not None}
         return _with_masks(padded, masks) if masks else padded, None
 
+    def _named(self) -> list[Any]:
+        return [*(self.pad if isinstance(self.pad, Mapping) else ()), *self._masked()]
+
     def _masked(self) -> list[Any]:
         return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
 
     def _leaf(self, leaf: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
+        if any(name in path for name in self._named()):
+            leaf = _as_rows(leaf)
         if type(leaf) is np.ndarray:
             return leaf, None
         ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index)
@@ -220,6 +225,15 @@ class Padding:
         lengths = np.array([len(part) for part in parts], np.int64)
         kind = PLAIN if is_tensor(leaf[0]) else columns[0].kind
         return Ragged(flat, np.cumsum(lengths) - lengths, lengths, kind)
+
+
+def _as_rows(leaf: Any) -> Any:
+    """A field that the user calls ragged is so even where its rows are equally long."""
+    column = as_column(leaf) if is_array(leaf) else Column(None)
+    if not isinstance(column.values, np.ndarray) or column.values.ndim < 2 - column.kind.untyped:
+        return leaf
+    rows = column[:, None] if column.values.ndim == 1 else column
+    return [rows[row] for row in range(len(rows))]
 
 
 def _with_gaps(column: Column, path: Path, index: Indices) -> Ragged:

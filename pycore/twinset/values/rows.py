@@ -134,6 +134,10 @@ class Zipped(Rows):
         return Zipped(taken, self.index[positions])
 
 
+def no_rows() -> Rows:
+    return Items([], np.empty(0, np.int64))
+
+
 def holds_fields(values: Sequence[Any], n: int) -> bool:
     """Whether a sequence in a batch of `n` rows holds fields, rather than one value a row."""
     return len(values) != n or all(column.row_count(value) == n for value in values)

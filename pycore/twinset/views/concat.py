@@ -66,7 +66,8 @@ class Concat(BuiltIn):
 
     def prefetch(self, indices: Any) -> None:
         for member, local in Located(self._pieces, np.asarray(indices)).groups[0]:
-            self.datasets[member].prefetch(local)
+            if self.datasets[member]._prefetches:
+                self.datasets[member].prefetch(local)
 
     def _layout(self) -> Layout:
         return Layout.join([dataset._layout() for dataset in self.datasets])

@@ -19,8 +19,9 @@ from twinset.hashing import derive
 from twinset.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.randomness import Scope, pass_key
 from twinset.values import jsonable
-from twinset.values.rows import Items, Rows, join_rows
+from twinset.values.rows import Rows, join_rows, no_rows
 from twinset.views.concat import check_alike, joint_sample
+from twinset.views.in_turn import InTurn
 from twinset.views.members import Cycling, named_members, one_for_each
 
 _LONGEST = 2**31
@@ -50,7 +51,8 @@ def mix(
     check_alike(list(mapped.values()))
     if len(mapped) == len(members):
         return Mix(mapped, shares[shares > 0], stop)
-    return MixIterable(members, shares[shares > 0], stop)
+    iterables = members | {name: InTurn(member) for name, member in mapped.items()}
+    return MixIterable(iterables, shares[shares > 0], stop)
 
 
 def _shares(members: Mapping[str, Any], weights: Any, temperature: Any) -> NDArray[np.float64]:
@@ -116,7 +118,8 @@ class Mix(Cycling):
 
     def prefetch(self, indices: Any) -> None:
         for member, _, rows in self._each(many_indices(indices, len(self))):
-            member.prefetch(rows)
+            if member._prefetches:
+                member.prefetch(rows)
 
     def sizes(self) -> Any:
         sizes = np.empty(len(self), np.int64)
@@ -155,12 +158,7 @@ class _Member:
     def _start(self, state: str | None) -> None:
         self._scope = Scope(derive(self._key, self.rounds), lasting=True)
         with self._scope:
-            mapped = isinstance(self._source, Dataset)
-            self.reader: Reader = (
-                _RowReader(self._source, state)
-                if mapped
-                else self._source._open(self._epoch, state)
-            )
+            self.reader: Reader = self._source._open(self._epoch, state)
 
     def read(self, n: int, again: bool) -> tuple[list[Rows], int | None]:
         """Up to `n` rows, and how many came before the member first ended, if it did just now."""
@@ -186,23 +184,6 @@ class _Member:
             return self.reader.read(n)
 
 
-class _RowReader(Reader):
-    """A map-style dataset, in turn."""
-
-    stateful = True
-
-    def __init__(self, dataset: Dataset, state: str | None) -> None:
-        self._dataset, self._next = dataset, int(state or 0)
-
-    def read(self, n: int) -> Rows:
-        rows = np.arange(self._next, min(self._next + n, len(self._dataset)))
-        self._next += len(rows)
-        return self._dataset._fetch(rows) if len(rows) else Items([], rows)
-
-    def state(self) -> str:
-        return str(self._next)
-
-
 class _MixReader(Reader):
     def __init__(self, mixed: MixIterable, epoch: int | None, state: str | None) -> None:
         self._shares, self._again = mixed._shares, mixed._stop == "all"
@@ -217,7 +198,7 @@ class _MixReader(Reader):
 
     def read(self, n: int) -> Rows:
         if self._ended:
-            return Items([], np.empty(0, np.int64))
+            return no_rows()
         turns = [member.turns for member in self._members]
         due = _schedule(turns, [n] * len(turns), self._shares)[0][:n]
         parts: list[Rows] = []

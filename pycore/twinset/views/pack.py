@@ -13,7 +13,7 @@ from twinset.errors import DataError, Field
 from twinset.iterable import IterableDataset, Reader
 from twinset.values.arrow import kind_of, to_arrow
 from twinset.values.column import PLAIN, Column
-from twinset.values.rows import Columns, Items, Rows
+from twinset.values.rows import Columns, Rows, no_rows
 from twinset.values.tree import Path, branches, rebuild
 from twinset.views.chunked import ChunkedReader
 from twinset.views.sizes import list_lengths
@@ -56,7 +56,7 @@ class _PackReader(ChunkedReader):
         count = min(self._waiting, n * self._length)
         count -= count % self._length if self._drop_last else 0
         if count <= 0:
-            return Items([], np.empty(0, np.int64))
+            return no_rows()
         offsets = np.r_[0 : count : self._length, count]
         fields = {key: self._rows_of(key, count, offsets) for key in self._kinds}
         self._waiting, self._used = self._waiting - count, self._used + count
@@ -80,7 +80,13 @@ class _PackReader(ChunkedReader):
             return
         batch = rows.ragged_batch()
         named = batch._asdict() if hasattr(batch, "_asdict") else branches(batch)
-        lists = dict(_lists({None: batch} if named is None else named))
+        columns = {None: batch} if named is None else dict(named)
+        for key in self._kinds or (columns if len(columns) == 1 else ()):
+            # In a language without scalars, rows of one token each look like numbers.
+            leaf = columns.get(key)
+            if isinstance(leaf, Column) and leaf.kind.untyped and np.ndim(leaf.values) == 1:
+                columns[key] = leaf[:, None]
+        lists = dict(_lists(columns))
         lengths = [list_lengths(array) for _, array in lists.values()]
         if not lists or any(not np.array_equal(each, lengths[0]) for each in lengths):  # type: ignore[arg-type]
             raise DataError(

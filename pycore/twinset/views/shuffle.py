@@ -8,7 +8,7 @@ from twinset.arguments import whole_number
 from twinset.hashing import derive
 from twinset.iterable import IterableDataset, Reader
 from twinset.plan.order import permutation
-from twinset.values.rows import Items, Rows, join_rows
+from twinset.values.rows import Rows, join_rows, no_rows
 from twinset.views.chunked import ChunkedReader
 from twinset.views.stage import IterableView
 
@@ -21,6 +21,9 @@ class Shuffled(IterableView):
 
     def _open(self, epoch: int | None, state: str | None) -> Reader:
         return _ShuffledReader(self.dataset, self.buffer, epoch, state)
+
+    def _identity(self) -> str:
+        return f"{super()._identity()} shuffled by {self.buffer}".strip()
 
     def _length(self) -> int | None:
         return self.dataset._length()
@@ -36,7 +39,7 @@ class _ShuffledReader(ChunkedReader):
 
     def _refill(self) -> None:
         self._mark = self.mark()
-        self._buffer: Rows = Items([], np.empty(0, np.int64))
+        self._buffer: Rows = no_rows()
         self._buffer, self._used = self.next_chunk(), 0
         size = len(self._buffer)
         self._order = permutation(size, derive(self.key, self._mark[0], 1))(np.arange(size))
@@ -50,7 +53,7 @@ class _ShuffledReader(ChunkedReader):
             chosen = self._order[self._used : self._used + n]
             parts.append(self._buffer.take(chosen))
             self._used, n = self._used + len(chosen), n - len(chosen)
-        return join_rows(parts) if parts else Items([], np.empty(0, np.int64))
+        return join_rows(parts) if parts else no_rows()
 
     def state(self) -> str | None:
         return self.state_at(self._mark, self._used)

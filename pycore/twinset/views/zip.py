@@ -69,7 +69,8 @@ class RoundRobinZip(Cycling):
 
     def prefetch(self, indices: Any) -> None:
         for _, member, rows in self._each(many_indices(indices, len(self))):
-            member.prefetch(rows)
+            if member._prefetches:
+                member.prefetch(rows)
 
     @property
     def indices(self) -> dict[str, Indices]:
