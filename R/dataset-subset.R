@@ -20,7 +20,7 @@
 #' @export
 dataset_subset <- function(dataset, indices) {
   check_map_dataset(dataset)
-  new_subset(dataset, rows_of(dataset, indices), of_source = FALSE)
+  new_subset(dataset, rows_of(dataset, indices))
 }
 
 #' @rdname dataset_subset
@@ -56,7 +56,7 @@ dataset_split <- function(dataset, fractions, seed = NULL, stratify = NULL) {
     "split", dataset, unname(unlist(fractions)), seed, stratify
   )
   names(parts) <- names(fractions)
-  lapply(parts, new_subset, dataset = dataset, of_source = TRUE)
+  lapply(parts, new_subset, dataset = dataset)
 }
 
 check_map_dataset <- function(dataset) {
@@ -68,17 +68,18 @@ check_map_dataset <- function(dataset) {
 
 # Keeps the rows rather than the test, which must not run again after readRDS().
 keep_rows <- function(dataset, verb, ...) {
-  view <- apply_verb(dataset, verb, ...)
-  if (is_map_dataset(view)) new_subset(dataset, view$indices, TRUE) else view
+  if (!is_map_dataset(dataset)) {
+    return(apply_verb(dataset, verb, ...))
+  }
+  arguments <- split_arguments(list(...))$positional
+  new_subset(dataset, core_call("passing", dataset, verb, arguments))
 }
 
-new_subset <- function(dataset, rows, of_source) {
+new_subset <- function(dataset, rows) {
   classes <- setdiff(
     class(dataset), c("twinset_dataset", "dataset_subset", "R6")
   )
-  view <- new_view(
-    paste0(classes, "_subset"), list("subset", dataset, rows, of_source)
-  )
+  view <- new_view(paste0(classes, "_subset"), list("subset", dataset, rows))
   nested <- inherits(dataset, "dataset_subset") && is.function(dataset$.core)
   view$dataset <- if (nested) {
     dataset$dataset

@@ -151,9 +151,9 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         return stage.view(self)
 
     def _keep(self, stage: Any) -> Dataset:
-        from twinset.views.filter import scan
+        from twinset.views.filter import passing_rows
 
-        return scan(self, stage)
+        return self.subset(passing_rows(self, stage))
 
     # The rest is the protocol between sources, views and the loader.
 

@@ -23,6 +23,9 @@ from twinset.values.arrow import kind_of, with_kind
 from twinset.values.column import as_column
 from twinset.values.rows import Rows
 from twinset.values.tree import map_leaves
+from twinset.views.filter import Predicate, passing_rows
+from twinset.views.missing import Complete
+from twinset.views.split import split_rows
 from twinset.views.subset import Subset
 from twinset.views.zip import RoundRobinZip
 from twinset_r import from_r, python_classes
@@ -153,17 +156,20 @@ def _typed(field: pa.Field) -> pa.Field:
 
 
 @operation
-def subset(session: Session, dataset: Dataset, indices: Any, of_source: bool) -> Any:
-    """With `of_source`, the indices are those that a subset of `dataset` reported."""
-    dataset = _mapped(dataset)
-    base = dataset.dataset if of_source and type(dataset) is Subset else dataset
-    return session.handle(Subset(base, _rows(indices)), "object")
+def subset(session: Session, dataset: Dataset, indices: Any) -> Any:
+    return session.handle(Subset(_mapped(dataset), _rows(indices)), "object")
+
+
+@operation
+def passing(session: Session, dataset: Any, verb: str, arguments: Any) -> Any:
+    test = Predicate(*arguments) if verb == "filter" else Complete(arguments)
+    return positions(passing_rows(_mapped(dataset), test))
 
 
 @operation
 def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> Any:
-    parts = _mapped(dataset).split(np.atleast_1d(fractions).tolist(), int(seed), stratify)
-    return [positions(part.indices) for part in parts]
+    parts = split_rows(_mapped(dataset), np.atleast_1d(fractions).tolist(), int(seed), stratify)
+    return [positions(rows) for rows in parts]
 
 
 @operation

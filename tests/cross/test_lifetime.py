@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -24,6 +25,7 @@ RSS_IN_R = """rss <- function() scan("/proc/self/statm", quiet = TRUE)[[2]] * 40
 def interrupted(command):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout.readline() == "ready\n"
+        time.sleep(0.3)  # The host may not have returned yet from sending the request.
         child.send_signal(signal.SIGINT)
         return child.communicate(timeout=60)[0].split()
 

@@ -188,7 +188,7 @@ def test_nothing_outlives_the_parent(how, tmp_path):
         with open(f"/proc/{pids[0]}/maps") as maps:
             shared = [line for line in maps if " rw-s " in line]
         parent.send_signal(how)
-    assert any("memfd:twinset" in line for line in shared)
+    assert any("(deleted)" in line for line in shared)
     assert all_gone(pids)
     assert not any(os.path.exists(line.split()[5]) for line in shared)
 

@@ -70,7 +70,7 @@ def check_quotes(records: Records, delimiter: str) -> None:
         if good and good.end() < len(records.data):
             raise records.file.fault(
                 records.line + records.data.count(b"\n", 0, good.end()),
-                "a cell goes on after its closing quote. If quotes are just text, turn `quote` off.",
+                "a cell goes on after its closing quote. If quotes are text, turn `quote` off.",
             )
 
 

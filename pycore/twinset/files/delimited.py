@@ -53,9 +53,7 @@ class Delimited(Format):
         chosen = csv_types.decide(seen, self.options, delimiter)
         for name in unnamed - set(self.options.columns or ()) if not self.options.columns else ():
             # Row numbers, and the empty columns that spreadsheets leave, are not data.
-            if not seen[name].filled or (
-                name == ROW_NAMES and pa.types.is_integer(chosen[name][1])
-            ):
+            if not seen[name].filled or (name == ROW_NAMES and numbered):
                 del chosen[name]
         schema = pa.schema((name, arrow_type) for name, (_, arrow_type) in chosen.items())
         parsers = [parser for parser, _ in chosen.values()]

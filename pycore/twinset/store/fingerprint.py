@@ -289,7 +289,7 @@ class _Walker:
 
 
 def _ambient() -> tuple[Any, ...]:
-    """Where text is printed does not matter, and the global generators are seeded for each chunk."""
+    """Where text is printed does not matter, and each chunk seeds the global generators."""
     return sys.stdout, sys.stderr, getattr(random.random, "__self__", None), np.random.mtrand._rand
 
 

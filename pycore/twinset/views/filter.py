@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twinset.arguments import Indices
 from twinset.dataset import Dataset
 from twinset.iterable import IterableDataset, Reader
 from twinset.transform import as_transform
 from twinset.values.rows import Rows, join_rows
 from twinset.views.stage import IterableView, ReaderView
-from twinset.views.subset import Subset
 
 _SCAN_BYTES = 2**24
 
@@ -45,9 +45,9 @@ def in_blocks(dataset: Dataset) -> Iterator[Rows]:
         yield dataset._fetch(np.arange(start, min(start + size, length)))
 
 
-def scan(dataset: Dataset, test: Test) -> Subset:
+def passing_rows(dataset: Dataset, test: Test) -> Indices:
     verdicts = [test(rows) for rows in in_blocks(test.over(dataset))]
-    return Subset(dataset, np.flatnonzero(np.concatenate([np.empty(0, bool), *verdicts])))
+    return np.flatnonzero(np.concatenate([np.empty(0, bool), *verdicts]))
 
 
 class FilteredIterable(IterableView):

@@ -23,16 +23,24 @@ _SPLIT_STREAM = -1
 
 def split(dataset: Dataset, fractions: Any, seed: int | None, stratify: Any) -> Any:
     named = isinstance(fractions, Mapping)
+    shares = list(fractions.values() if named else fractions)
+    parts = [Subset(dataset, rows) for rows in split_rows(dataset, shares, seed, stratify)]
+    return dict(zip(fractions, parts, strict=True)) if named else parts
+
+
+def split_rows(
+    dataset: Dataset, fractions: Sequence[float], seed: int | None, stratify: Any
+) -> list[Indices]:
+    """The rows of `dataset` in each part."""
     length = len(dataset)
-    sizes = _sizes(list(fractions.values() if named else fractions), length)
+    sizes = _sizes(fractions, length)
     seed = int(np.random.randint(2**48, dtype=np.int64)) if seed is None else checked_seed(seed)
     if isinstance(stratify, str | int):
         blocks = [rows.batch()[0] for rows in in_blocks(dataset.select(stratify))]
         stratify = join_batches(blocks) if blocks else None
     order = RandomOrder() if stratify is None else StratifiedSampler(stratify)
     rows = order.epoch(length, derive(seed, _SPLIT_STREAM))(np.arange(order.length(length)))
-    parts = [Subset(dataset, np.sort(part)) for part in np.split(rows, np.cumsum(sizes)[:-1])]
-    return dict(zip(fractions, parts, strict=True)) if named else parts
+    return [np.sort(part) for part in np.split(rows, np.cumsum(sizes)[:-1])]
 
 
 def _sizes(fractions: Sequence[float], length: int) -> Indices:
