@@ -123,7 +123,7 @@ test_that("a cache sees S3 methods, dots and names in text change", {
   for (k in c(1, 2)) expect_identical(cached(summing(k)), k)
   for (k in c(3, 4)) expect_identical(cached(function(item) get("k")), k)
   for (k in c(5, 6)) {
-    assign("encode.default", rlang::new_function(alist(x = ), k))
+    rlang::local_bindings(encode.default = rlang::new_function(alist(x = ), k))
     expect_identical(cached(function(item) encode(item)), k)
   }
 })

@@ -143,7 +143,7 @@ class _Walker:
     def _visit_instance(self, value: Any, where: tuple[str, ...]) -> None:
         """Any other object counts by what pickle would keep of it."""
         try:
-            reduce = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))
+            reduce: Any = copyreg.dispatch_table.get(type(value), lambda it: it.__reduce_ex__(4))
             reduced: Any = None if isinstance(value, Unhashable) else reduce(value)
         except Exception:
             reduced = None
