@@ -1,6 +1,7 @@
 """Install micromamba into a folder, for a machine that has Python but no conda."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -12,3 +13,5 @@ async def main(prefix: str) -> None:
 
 
 asyncio.run(main(sys.argv[1]))
+# Rattler's threads can crash an interpreter that is shutting down.
+os._exit(0)
