@@ -162,3 +162,18 @@ def test_no_guess_moves_a_column_or_changes_a_type(file):
     assert columns(file('"","id","n"\n"1","7",1\n')) == {"id": ["7"], "n": [1]}
     assert columns(file('"id","n"\n"7","1"\n')) == {"id": [7], "n": [1]}
     assert columns(file(",d\n90210,24-01-15\n")) == {"row_names": [90210], "d": ["24-01-15"]}
+
+
+def test_a_header_of_two_lines_needs_skip(tmp_path):
+    file = tmp_path / "groups.csv"
+    file.write_text("Who,,Values,\nid,name,x,y\n1,a,2,3\n")
+    with pytest.raises(ts.DataError, match=r"line 1.*both be headers"):
+        ts.read(file)
+    assert ts.read(file, skip=1)[0] == {"id": 1, "name": "a", "x": 2, "y": 3}
+
+
+def test_carriage_returns_alone_are_refused_also_beside_quotes(tmp_path):
+    file = tmp_path / "mac.csv"
+    file.write_bytes(b'id,name\r1,"Lee, A"\r2,b\r')
+    with pytest.raises(ts.DataError, match="carriage return"):
+        ts.read(file)

@@ -90,7 +90,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
     lines = _head(file, options, None, None)
     if lines is None:
         return None
-    if b"\r" in lines.record(0).rstrip(b"\r\n") and b'"' not in lines.record(0):
+    if b"\r" in re.sub(rb'"[^"]*"', b"", lines.record(0)).rstrip(b"\r\n"):
         raise file.fault(1, "its lines end in a carriage return alone. Save it with LF or CRLF.")
     skip, delimiter = options.skip or 0, options.delimiter
     if declared := re.fullmatch(rb'"?sep=(.)"?\s*', lines.record(0)):
@@ -107,6 +107,12 @@ def sniff(file: File, options: Options) -> Dialect | None:
         return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
     raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
     first = 0 if options.skip is not None else _header_row(records, raw, width)
+    if options.skip is None and _has_two_headers(rows[first:]):
+        raise file.fault(
+            records.line_of(first),
+            "this line and the next may both be headers. Give `skip`, the number of lines above "
+            "the one with the column names.",
+        )
     named = _checked_names(rows[first], records, first, options)
     header = _full_header(raw[first:], rows[first], width) or rows[first]
     dialect = Dialect(delimiter, header, records.place_after(first + 1))
@@ -122,6 +128,14 @@ def sniff(file: File, options: Options) -> Dialect | None:
             n for n, quoted in enumerate(columns) if quoted == {True} and header[n]
         ]
     return dialect
+
+
+def _has_two_headers(rows: list[list[str]]) -> bool:
+    """A row of group names has gaps, with names beneath them and numbers beneath those."""
+    if len(rows) < 3 or any(map(_NUMBER.fullmatch, rows[1])):
+        return False
+    gaps = [below for name, below in zip(rows[0][1:], rows[1][1:], strict=False) if not name]
+    return any(gaps) and any(map(_NUMBER.fullmatch, rows[2]))
 
 
 def _checked_names(header: list[str], records: Records, first: int, options: Options) -> int:
