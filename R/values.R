@@ -174,9 +174,11 @@ receive_vector <- function(id, addresses, attributes) {
 
 # R's collector does not count the memory behind tensors and Arrow arrays.
 note_unseen_memory <- function(bytes) {
-  the$unseen_bytes <- the$unseen_bytes + bytes
-  if (the$unseen_bytes > 2^28) {
-    the$unseen_bytes <- 0
-    gc(full = FALSE)
+  before <- the$unseen_bytes
+  the$unseen_bytes <- before + bytes
+  passes <- function(step) the$unseen_bytes %/% step > before %/% step
+  if (passes(2^28)) {
+    # A batch that is in use during a quick collection outlasts later ones too.
+    gc(full = passes(2^31))
   }
 }
