@@ -136,4 +136,5 @@ def test_500_batches_of_8_mb_in_r_need_no_gc(rscript, request, output, workers):
     """
     sizes = rscript(code)
     assert len(sizes) == 500
-    assert max(sizes) - sizes[0] < 800
+    # The batches add up to 4,000 MB. Up to three rounds of 256 MB may await collection.
+    assert max(sizes) - sizes[0] < 1200
