@@ -71,8 +71,7 @@ keep_rows <- function(dataset, verb, ...) {
   if (!is_map_dataset(dataset)) {
     return(apply_verb(dataset, verb, ...))
   }
-  arguments <- split_arguments(list(...))$positional
-  new_subset(dataset, core_call("passing", dataset, verb, arguments))
+  new_subset(dataset, core_call("passing", dataset, verb, list(...)))
 }
 
 new_subset <- function(dataset, rows) {

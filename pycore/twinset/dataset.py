@@ -152,8 +152,9 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
 
     def _keep(self, stage: Any) -> Dataset:
         from twinset.views.filter import passing_rows
+        from twinset.views.subset import Subset
 
-        return self.subset(passing_rows(self, stage))
+        return Subset(self, passing_rows(self, stage))
 
     # The rest is the protocol between sources, views and the loader.
 
