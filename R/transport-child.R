@@ -18,22 +18,26 @@ serve_parent <- function(socket) {
 }
 
 # Serves the parent's calls until a reply comes. An interrupt is meant for the
-# work, and must not cut a message short.
+# work, and must not end this loop.
 next_reply <- function(socket) {
-  repeat {
+  suspendInterrupts(repeat {
     frame <- receive_frame(socket)
     if (frame$kind == "r") {
       return(frame$body)
     }
-    send_frame(socket, "r", serve(frame$body))
-  }
+    reply <- tryCatch(
+      allowInterrupts(serve(frame$body)),
+      interrupt = function(e) seal("error", report_for_python(e))
+    )
+    send_frame(socket, "r", reply)
+  })
 }
 
 send_frame <- function(socket, kind, body) {
   size <- as.raw((length(body) + 1) %/% 256^(0:7) %% 256)
   suspendInterrupts(tryCatch(
     {
-      writeBin(c(size, charToRaw(kind)), socket)
+      despite_interrupts(function() writeBin(c(size, charToRaw(kind)), socket))
       writeBin(body, socket)
     },
     error = function(e) quit("no")
@@ -41,14 +45,20 @@ send_frame <- function(socket, kind, body) {
 }
 
 receive_frame <- function(socket) {
-  header <- NULL
-  while (is.null(header)) {
-    header <- tryCatch(readBin(socket, "raw", 9L), interrupt = function(e) NULL)
-  }
+  header <- despite_interrupts(function() readBin(socket, "raw", 9L))
   if (length(header) < 9L) {
     quit("no")
   }
   size <- sum(as.integer(header[1:8]) * 256^(0:7)) - 1
-  body <- suspendInterrupts(readBin(socket, "raw", size))
-  list(kind = rawToChar(header[[9L]]), body = body)
+  list(kind = rawToChar(header[[9L]]), body = readBin(socket, "raw", size))
+}
+
+# Waiting for a socket takes an interrupt even while they are suspended. It does
+# so before any byte has moved, so a header can be tried again.
+despite_interrupts <- function(transfer) {
+  done <- NULL
+  while (is.null(done)) {
+    done <- tryCatch(list(transfer()), interrupt = function(e) NULL)
+  }
+  done[[1L]]
 }

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import pickle
 import signal
 import sys
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from twinset.values.column import as_column, is_tensor
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import branches, rebuild
 from twinset_r import python_classes
+from twinset_r.interrupts import POLL_SECONDS
 
 
 class _Server:
@@ -44,13 +47,12 @@ class _Server:
             self._objects.pop(key)
             self._scopes.pop(key, None)
         os.chdir(folder)
-        try:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            return getattr(self, method)(*arguments)
-        except KeyboardInterrupt:
-            return None
-        finally:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                signal.signal(signal.SIGINT, _stop_once)
+                return getattr(self, method)(*arguments)
+            finally:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def find(self, source: str, name: str) -> Any:
         found = python_classes.PythonClass(source, name)
@@ -107,6 +109,11 @@ class _Server:
         return _without_torch(getattr(target, method)(*arguments))
 
 
+def _stop_once(*signal_and_frame: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _without_torch(value: Any) -> Any:
     """The parent cannot unpickle a tensor, or a class that only this process has loaded."""
     if isinstance(value, Columns):
@@ -122,6 +129,7 @@ def _without_torch(value: Any) -> Any:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     channel, server = process.connect_to_parent(), _Server()
     for message in worker.listen(channel):
         (body, buffers), notices = worker.attempt(server, bytes(message))
@@ -129,26 +137,38 @@ def main() -> None:
 
 
 class _Connection:
+    """A thread trades the messages, where no interrupt can cut one short.
+
+    reticulate owns the handler of Ctrl-C, so it cannot be held back as it is under a Python host.
+    """
+
     def __init__(self) -> None:
         self.child = process.python_child(__name__, {})
         self.released: deque[int] = deque()
-        self._unanswered = False
+        self._thread = ThreadPoolExecutor(1, "twinset-remote")
+        #: Stands for the request whose answer is still wanted.
+        self._wanted: object = None
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        channel = self.child.channel
-        if self._unanswered:
-            # An interrupt left the last request running. Stop it, and drop its answer.
-            self.child.process.send_signal(signal.SIGINT)
-            channel.wait(None)
-            channel.receive()
-            self._unanswered = False
         released = [self.released.popleft() for _ in range(len(self.released))]
-        channel.send(pickling.dumps_whole(("serve", released, os.getcwd(), method, *arguments)))
-        self._unanswered = True
-        channel.wait(None)
-        answer = channel.receive()
-        self._unanswered = False
-        return worker.conclude(*pickle.loads(answer))
+        request = pickling.dumps_whole(("serve", released, os.getcwd(), method, *arguments))
+        try:
+            self._wanted = request
+            answer = self._thread.submit(self._trade, request)
+            # A signal that another thread takes does not wake this one.
+            while not wait([answer], POLL_SECONDS).done:
+                pass
+        finally:
+            self._wanted = None
+        return worker.conclude(*pickle.loads(answer.result()))
+
+    def _trade(self, request: bytes) -> bytearray:
+        channel = self.child.channel
+        channel.send(request)
+        while not channel.wait(POLL_SECONDS):
+            if self._wanted is not request:
+                self.child.process.send_signal(signal.SIGINT)
+        return channel.receive()
 
 
 _current: list[_Connection] = []

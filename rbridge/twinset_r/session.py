@@ -25,6 +25,7 @@ import pyarrow as pa
 
 from twinset.values.picks import Pick
 from twinset_r import conditions, from_r, wire
+from twinset_r.interrupts import interruptibly
 from twinset_r.wire import Vector
 
 #: Within one process, a vector of at least so many numbers goes through Arrow's C interface.
@@ -73,7 +74,7 @@ class Session(ABC):
         with warnings.catch_warnings(record=self.r_is_host) as caught:
             try:
                 op, arguments = self._open(request)
-                result = OPERATIONS[op](self, *arguments.data)
+                result = interruptibly(OPERATIONS[op], self, *arguments.data)
                 return self._seal("value", result, caught or ())
             except (Exception, KeyboardInterrupt, conditions.NeedsOwnProcess) as error:
                 return self._seal("error", conditions.report_for_r(error, self), caught or ())

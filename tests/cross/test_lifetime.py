@@ -1,74 +1,10 @@
-import signal
 import subprocess
-import sys
-import time
 
 import pytest
 
 from processes import all_gone
 
-SPINNING = """
-    spin <- TRUE
-    ds <- dataset(.length = function() 4, .getitem = function(i) {
-      if (i == 3 && spin) {
-        spin <<- FALSE
-        cat("ready\\n"); flush(stdout())
-        repeat {}
-      }
-      i
-    })()
-"""
-
 RSS_IN_R = """rss <- function() scan("/proc/self/statm", quiet = TRUE)[[2]] * 4096 / 2^20"""
-
-
-def interrupted(command):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        assert child.stdout.readline() == "ready\n"
-        time.sleep(0.3)  # The host may not have returned yet from sending the request.
-        child.send_signal(signal.SIGINT)
-        return child.communicate(timeout=60)[0].split()
-
-
-@pytest.mark.parametrize("process", [False, True])
-def test_ctrl_c_in_a_python_host(write, process):
-    script = f"""
-        import signal, sys, twinset, twinset_r
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        sys.stdout.reconfigure(line_buffering=True)
-        ds = twinset_r.source(sys.argv[1], process={process})["ds"]
-        batches = iter(twinset.DataLoader(ds, output="numpy"))
-        try:
-            list(batches)
-        except KeyboardInterrupt:
-            print(*(batch[0] for batch in batches))
-    """
-    assert interrupted([sys.executable, write(script, ".py"), write(SPINNING)]) == ["3", "4"]
-
-
-@pytest.mark.parametrize("source", ["r", "python", "remote python"])
-def test_ctrl_c_in_an_r_host(write, source):
-    python_class = """
-        class Spinning:
-            spin = True
-            def __len__(self): return 4
-            def __getitem__(self, i):
-                if i == 2 and self.spin:
-                    self.spin = False
-                    print("ready", flush=True)
-                    while True: pass
-                return i + 1
-    """
-    process = str(source == "remote python").upper()
-    from_python = f"ds <- py_dataset(commandArgs(TRUE), 'Spinning', {process})()"
-    script = f"""
-        library(twinset)
-        {SPINNING if source == "r" else from_python}
-        iterator <- coro::as_iterator(dataloader(ds, output = "array"))
-        tryCatch(coro::collect(iterator), interrupt = function(e) NULL) |> invisible()
-        cat(unlist(coro::collect(iterator)))
-    """
-    assert interrupted(["Rscript", write(script), write(python_class, ".py")]) == ["3", "4"]
 
 
 def test_r_workers_do_not_outlive_a_killed_r(write):

@@ -10,6 +10,7 @@ from twinset.errors import WorkerError
 from twinset.fetch.process import Child, ProcessLostError
 from twinset_r import installation
 from twinset_r.conditions import SetupError
+from twinset_r.interrupts import POLL_SECONDS, Interrupts
 from twinset_r.session import Session
 
 #: The first byte of each message on the socket.
@@ -35,36 +36,32 @@ class ChildSession(Session):
                 'or give torch\'s `multiprocessing_context="spawn"`.'
             )
         try:
-            return self._converse(message)
+            with Interrupts(self._give_up_if_repeated) as interrupts:
+                return self._converse(message, interrupts)
         except ProcessLostError:
             self._child.close(grace=0.2)
             raise ProcessLostError(
                 f"The R process {self._child.fate()}, and the R objects in it are gone."
             ) from None
 
-    def _converse(self, message: bytearray) -> Any:
+    def _converse(self, message: bytearray, interrupts: Interrupts) -> Any:
         channel = self._child.channel
         channel.send(_CALL, message)
-        interrupted = False
         while True:
-            try:
-                channel.wait(None)
-            except KeyboardInterrupt:
-                if interrupted:
-                    self._child.close(grace=0)
-                    raise
-                # Its reply must still be read, or it would be taken for the next one.
-                interrupted = True
-                self._child.process.send_signal(signal.SIGINT)
-                continue
+            # Even after Ctrl-C the reply must be read, or it would be taken for the next one.
+            while not channel.wait(POLL_SECONDS):
+                if interrupts.count:
+                    self._child.process.send_signal(signal.SIGINT)
             received = channel.receive()
             kind, body = received[:1], memoryview(received)[1:]
             if kind == _PROBLEM:
                 self._child.close()
                 raise SetupError(str(body, "utf-8"))
-            if kind == _CALL:
-                channel.send(_REPLY, self.serve(body))
-            elif interrupted:
-                raise KeyboardInterrupt
-            else:
+            if kind == _REPLY:
                 return body
+            channel.send(_REPLY, self.serve(body))
+
+    def _give_up_if_repeated(self, count: int) -> None:
+        """R may be in compiled code that ignores interrupts."""
+        if count > 1:
+            self._child.process.kill()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import _signal as signal  # The public module spends 10 microseconds on enums.
 import os
 import random
-import threading
 from typing import Any
 
 from twinset_r import installation, wire
 from twinset_r.conditions import SetupError
+from twinset_r.interrupts import Interrupts
 from twinset_r.session import Session
 
 
@@ -50,22 +49,14 @@ class EmbeddedSession(Session):
             self._process = os.getpid()
             self.call("seed", random.getrandbits(31))
         # Python's own handler would raise inside one of rpy2's callbacks, where it is ignored.
-        main = threading.get_ident() == threading.main_thread().ident
-        if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            return self._evaluate(message)
-        self._interrupted = False
-        signal.signal(signal.SIGINT, self._interrupt)
         try:
-            reply = self._evaluate(message)
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._interrupted:
+            with Interrupts(self._interrupt):
+                return self._evaluate(message)
+        except KeyboardInterrupt:
             self._r.R_interrupts_pending = 0
-            raise KeyboardInterrupt
-        return reply
+            raise
 
-    def _interrupt(self, *signal_and_frame: object) -> None:
-        self._interrupted = True
+    def _interrupt(self, count: int) -> None:
         self._r.R_interrupts_pending = 1
 
     def _evaluate(self, message: bytearray) -> bytes:

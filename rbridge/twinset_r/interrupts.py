@@ -1,0 +1,52 @@
+"""Ctrl-C during a call to R, which must end R's work and leave the conversation whole."""
+
+from __future__ import annotations
+
+import _signal as signal  # The public module spends 10 microseconds on enums.
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+#: A child is interrupted this often until it answers, since it may not have begun the work yet.
+POLL_SECONDS = 0.1
+
+
+class Interrupts:
+    """Within the block, Ctrl-C is counted and calls `on_each`. It is raised at the end."""
+
+    def __init__(self, on_each: Callable[[int], None]) -> None:
+        self.count = 0
+        self._on_each = on_each
+
+    def __enter__(self) -> Interrupts:
+        main = threading.get_ident() == threading.main_thread().ident
+        self._holds = main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if self._holds:
+            signal.signal(signal.SIGINT, self)
+        return self
+
+    def __call__(self, *signal_and_frame: object) -> None:
+        self.count += 1
+        self._on_each(self.count)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._holds:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if self.count:
+            raise KeyboardInterrupt from None
+
+
+def interruptibly(function: Callable[..., Result], *arguments: object) -> Result:
+    """Run Python code that R has called back, which Ctrl-C must be able to stop."""
+    held = signal.getsignal(signal.SIGINT)
+    if (
+        not isinstance(held, Interrupts)
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        return function(*arguments)
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        return function(*arguments)
+    finally:
+        signal.signal(signal.SIGINT, held)
