@@ -2,13 +2,14 @@
 # is the transport: it takes the bytes of a call and returns those of the reply.
 
 # Runs an operation of `twinset_r/entry.py`. With `owner`, the R objects among
-# the arguments are only lent, for as long as `owner` lives.
-core_call <- function(op, ..., owner = NULL) {
+# the arguments are only lent, for as long as `owner` lives. For `later`, see
+# `fill_tensors()`.
+core_call <- function(op, ..., owner = NULL, later = NULL) {
   if (is.null(the$exchange)) {
     start_python()
   }
   arguments <- list(...)
-  reply <- open_message(the$exchange(seal(op, lift(arguments, owner))))
+  reply <- open_message(the$exchange(seal(op, lift(arguments, owner))), later)
   if (reply[[1L]] == "error") {
     raise_from_python(reply[[2L]])
   }
@@ -63,7 +64,7 @@ seal <- function(op, payload, notices = NULL) {
 # Environments and pointers in attributes are not data.
 hide_reference <- function(x) ""
 
-open_message <- function(bytes) {
+open_message <- function(bytes, later = NULL) {
   # Python has now read all that the last message pointed to.
   the$in_flight <- NULL
   outer <- the$unfilled
@@ -71,7 +72,7 @@ open_message <- function(bytes) {
   on.exit(the$unfilled <- outer)
   message <- unserialize(bytes, refhook = revive)
   if (!is.null(the$unfilled)) {
-    note_unseen_memory(core_call("fill", the$unfilled))
+    fill_tensors(the$unfilled, later)
   }
   for (id in message[[3L]]) {
     release_object(id)

@@ -37,6 +37,7 @@ new_pass <- function(loader) {
   # Unlike `loader`, this has no class for which `$` would look for methods.
   place <- loader$.place
   pin <- loader$pin_memory && loader$output == "torch" && can_pin()
+  pull <- new_puller(loader$output == "torch")
   handle <- progress <- finish <- NULL
   queue <- list()
   after <- character()
@@ -50,10 +51,9 @@ new_pass <- function(loader) {
       # Drawing the seed is the one change that a pass makes before it yields.
       control(loader, "_seed_if_needed", core = core)
     }
-    first <- is.null(progress)
     queue <<- list()
     k <<- 0L
-    run <- core_call("pull", handle, progress %||% place$progress, first)
+    run <- pull(handle, progress %||% place$progress, is.null(progress))
     finish <<- finisher(loader, run[[1L]])
     after <<- run[[3L]]
     queue <<- queued(run)
@@ -87,6 +87,41 @@ new_pass <- function(loader) {
   }
 
   list2env(list(.next = next_batch, .length = loader$.length))
+}
+
+# Gives the function that fetches the run after `progress`. Only the core's own
+# gathers come as "columns", so after those the next run may be asked for early.
+# The core then writes its `tensors` while the user works on this one.
+new_puller <- function(tensors) {
+  ahead <- NULL
+  # A pass that is abandoned must not keep its dataset in memory.
+  reg.finalizer(environment(), function(e) await_tensors(e$ahead %||% e))
+  function(handle, progress, first) {
+    early <- ahead
+    ahead <<- NULL
+    if (!identical(list(early$handle, early$from), list(handle, progress))) {
+      early <- NULL
+    }
+    run <- early$run %||% core_call("pull", handle, progress, first)
+    coming <- if (tensors && run[[1L]] == "columns") {
+      pull_early(handle, run[[3L]][[length(run[[3L]])]])
+    }
+    if (!is.null(early)) {
+      await_tensors(early)
+    }
+    ahead <<- coming
+    run
+  }
+}
+
+# An error is left for when the run is due.
+pull_early <- function(handle, from) {
+  early <- list2env(list(handle = handle, from = from), parent = emptyenv())
+  early$run <- tryCatch(
+    core_call("pull", handle, from, FALSE, later = early),
+    error = function(e) NULL
+  )
+  early
 }
 
 # A run comes as "batches", as "columns" that are cut up, or as "work" for R.

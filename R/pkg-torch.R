@@ -110,8 +110,9 @@ lend_tensor <- function(x) {
 receive_tensors <- function(id, about) {
   load_torch()
   shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
-  if (length(about) > 3L) {
-    bytes <- jsonlite::base64_dec(about[[4L]])
+  note_unseen_memory(as.numeric(about[[4L]]))
+  if (length(about) > 4L) {
+    bytes <- jsonlite::base64_dec(about[[5L]])
     whole <- tensor_from_bytes(bytes, shape, about[[2L]])
   } else {
     dtype <- torch_type(about[[2L]])
@@ -120,7 +121,8 @@ receive_tensors <- function(id, about) {
     } else {
       torch::torch_scalar_tensor(0, dtype = dtype)
     }
-    the$unfilled <- c(the$unfilled, list(list(id, whole$storage()$data_ptr())))
+    blank <- list(id = id, tensor = whole, address = whole$storage()$data_ptr())
+    the$unfilled <- c(the$unfilled, list(blank))
   }
   n <- as.integer(about[[1L]])
   if (n) as_cells(whole$split(shape[[1L]] / n)) else whole

@@ -171,14 +171,3 @@ receive_vector <- function(id, addresses, attributes) {
   kept <- unserialize(jsonlite::base64_dec(attributes))
   `attributes<-`(nanoarrow::convert_array(array), kept)
 }
-
-# R's collector does not count the memory behind tensors and Arrow arrays.
-note_unseen_memory <- function(bytes) {
-  before <- the$unseen_bytes
-  the$unseen_bytes <- before + bytes
-  passes <- function(step) the$unseen_bytes %/% step > before %/% step
-  if (passes(2^28)) {
-    # A batch that is in use during a quick collection outlasts later ones too.
-    gc(full = passes(2^31))
-  }
-}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,7 +17,7 @@ from twinset.errors import ArgumentError
 from twinset.randomness import seed_globals
 from twinset.transform import presented_items
 from twinset.values.arrow import to_record_batch
-from twinset.values.column import Column, as_column, duplicate, is_tensor
+from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
 from twinset.values.padding import Padded, Padding
 from twinset.values.picks import Pick, Picks
 from twinset.values.present import for_tensor, present_leaf
@@ -43,12 +42,12 @@ class Output(ABC):
     #: The number from which the user counts.
     base = 0
 
-    def padded(self, rows: Rows, picks: Callable[[Column], bool], as_tensors: bool) -> Any:
+    def padded(self, rows: Rows, picks: Callable[[Pick, Kind], bool], as_tensors: bool) -> Any:
         """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
         padding = self.padding
         if isinstance(rows, Picks):
             batch = rows.lazily(
-                lambda column: not padding.asked and picks(column),
+                lambda pick, kind: not padding.asked and picks(pick, kind),
                 as_tensors,
                 padding.pad is not False,
             )
@@ -80,8 +79,11 @@ class NumpyOutput(Output):
                 return self.collate(items[0] if self.single else items)
         if self.single:
             return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
-        least = _LARGE_BYTES * n // len(rows) if n > 1 else 2**62
-        batch = self.padded(rows, lambda c: c.values.strides[0] >= least, self._makes_tensors)
+
+        def is_large(pick: Pick, kind: Kind) -> bool:
+            return n > 1 and pick.nbytes >= n * _LARGE_BYTES
+
+        batch = self.padded(rows, is_large, self._makes_tensors)
         return self._prepare_tree(batch, rows.index)
 
     def _prepare_tree(self, tree: Any, index: Indices) -> Any:
@@ -106,8 +108,7 @@ class NumpyOutput(Output):
             if n == 1:
                 return self._finish([leaf], leaf)
             if isinstance(leaf, Pick):
-                gathers = map(leaf.source.take, leaf.rows.reshape(n, -1), itertools.repeat(0))
-                return self._finish(gathers, leaf.source)
+                return self._finish(leaf.pieces(n), leaf.source)
             size = len(leaf) // n
             if isinstance(leaf, np.ndarray):
                 return self._finish(leaf.reshape(n, size, *leaf.shape[1:]), leaf)

@@ -88,8 +88,8 @@ def versions(session: Session) -> Any:
 
 
 @operation
-def fill(session: Session, targets: Any) -> int:
-    return sum(session.fill(key, int(address, 16)) for key, address in targets)
+def fill(session: Session, keys: Any, addresses: Any, wait: bool) -> None:
+    session.fill(zip(keys, (int(each, 16) for each in addresses), strict=True), wait)
 
 
 @operation

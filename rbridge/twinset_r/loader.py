@@ -64,7 +64,7 @@ class ROutput(Output):
             tensors = self.name == "torch"
             picks = functools.partial(fits_tensor, tensors)
             # A worker cannot pass on a view of the source.
-            batch = self.padded(rows, (lambda column: False) if is_child() else picks, tensors)
+            batch = self.padded(rows, (lambda *_: False) if is_child() else picks, tensors)
             return Columns(batch, rows.index)
         if is_child():
             packed = rows.ask("finished", self.name, self.single).data

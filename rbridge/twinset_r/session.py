@@ -9,22 +9,21 @@ from __future__ import annotations
 
 import base64
 import ctypes
-import functools
 import itertools
-import math
-import mmap
 import sys
 import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.values.picks import Pick
+from twinset.values.picks import gathered
 from twinset_r import conditions, from_r, wire
+from twinset_r.filling import Filling
 from twinset_r.interrupts import interruptibly
 from twinset_r.wire import Vector
 
@@ -47,6 +46,7 @@ class Session(ABC):
         #: Ids of R objects that Python has dropped. A finaliser cannot call R, so they wait.
         self.released: deque[int] = deque()
         self._lock = threading.RLock()
+        self._filling = Filling()
         #: How many calls have gone to R.
         self.calls = 0
 
@@ -144,37 +144,18 @@ class Session(ABC):
         """An array or a `Pick` as an R torch tensor, or as a list of `n` of equal size."""
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
+        about.append(str(values.nbytes))
         if not self.shares_memory:
-            data = values.source[values.rows] if isinstance(values, Pick) else values
+            data = gathered(values)
             about.append(base64.b64encode(data.tobytes()).decode())
         return Vector(wire.PERSISTENT, ["tensor", *about])
 
-    def fill(self, key: int, address: int) -> int:
-        """Write a tensor's values into the memory that R has allocated, and say how many bytes."""
-        values = self._held.pop(key)
-        size: int = math.prod(values.shape) * values.dtype.itemsize
-        if size:
-            _prefer_huge_pages(address, size)
-            memory = (ctypes.c_char * size).from_address(address)
-            target = np.frombuffer(memory, values.dtype).reshape(values.shape)
-            if isinstance(values, Pick):
-                values.into(target)
-            else:
-                target[...] = values
-        return size
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
-def _prefer_huge_pages(address: int, size: int) -> None:
-    """R frees tensors late, so each gets fresh memory, and faulting it in would cost the most."""
-    if size >= 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
-        skipped = -address % mmap.PAGESIZE
-        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
-        _c_library().madvise(start, length, mmap.MADV_HUGEPAGE)
+    def fill(self, targets: Iterable[tuple[int, int]], wait: bool) -> None:
+        """Start writing these (key, address) tensors, and finish the earlier ones, or all."""
+        earlier = len(self._filling)
+        for key, address in targets:
+            self._filling.start(self._held.pop(key), address)
+        self._filling.finish(keep=0 if wait else len(self._filling) - earlier)
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -18,7 +18,7 @@ from twinset.sources.table import as_table
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
-from twinset.values.column import Column, as_column, is_array
+from twinset.values.column import Column, Kind, as_column, is_array
 from twinset.values.padding import Padded
 from twinset.values.picks import Pick
 from twinset.values.present import for_tensor
@@ -52,10 +52,10 @@ def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
     return Vector(wire.LIST, parts, {"names": text(list(names))})
 
 
-def fits_tensor(tensors: bool, column: Column) -> bool:
+def fits_tensor(tensors: bool, pick: Pick, kind: Kind) -> bool:
     """Whether a column becomes a tensor, of a type that R torch has."""
-    wanted = tensors or _origin(column).get("as") == "tensor"
-    return wanted and column.values.dtype.name not in _TENSOR_TYPES
+    wanted = tensors or _origin(kind).get("as") == "tensor"
+    return wanted and pick.dtype.name not in _TENSOR_TYPES
 
 
 def cannot_cross(path: Path, what: str) -> DataError:
@@ -167,7 +167,7 @@ class Converter:
 
     def _tensor(self, column: Column, path: Path) -> Any:
         values, kind = column.values, column.kind
-        wanted = self.tensors or _origin(column).get("as") == "tensor"
+        wanted = self.tensors or _origin(column.kind).get("as") == "tensor"
         if not wanted or not isinstance(values, np.ndarray | np.generic):
             return None
         if values.dtype.kind not in "biufc":
@@ -180,7 +180,7 @@ class Converter:
     def vector(self, leaf: Any, path: Path) -> Vector:
         """A leaf as one R vector."""
         column = as_column(leaf)
-        origin = _origin(column)
+        origin = _origin(column.kind)
         if isinstance(column.values, list):
             cells = column.values
             if cells and all(cell is None or isinstance(cell, str) for cell in cells):
@@ -204,7 +204,7 @@ class Converter:
 
     def _numbers(self, column: Column, path: Path) -> Vector:
         values, missing, kind = column.values, column.missing, column.kind
-        sort, container = values.dtype.kind, _origin(column).get("as")
+        sort, container = values.dtype.kind, _origin(column.kind).get("as")
         if sort == "f":
             values = exact.cast(values, np.float64, path, self.index)
             return Vector(wire.DOUBLE, _with(values, missing, _NA_DOUBLE))
@@ -266,7 +266,7 @@ class Converter:
             or types.is_timestamp(arrow_type)
             or types.is_duration(arrow_type)
         ):
-            return self._temporal(array, _origin(column), path)
+            return self._temporal(array, _origin(column.kind), path)
         if "binary" in str(arrow_type):
             return Vector(wire.LIST, [self.value(cell, path) for cell in array.to_pylist()])
         leaf = from_arrow(array, column.kind)
@@ -325,8 +325,8 @@ def _zone(zone: str | None) -> str:
     return f"<{zone.replace(':', '')}>{'-' if zone[0] == '+' else '+'}{zone[1:]}"
 
 
-def _origin(column: Column) -> dict[str, Any]:
-    origin = column.kind.origin
+def _origin(kind: Kind) -> dict[str, Any]:
+    origin = kind.origin
     return json.loads(origin) if origin and origin.startswith("{") else {}
 
 

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from twinset.fetch.job import Run
-from twinset.values.picks import Pick
+from twinset.values.picks import Pick, gathered
 from twinset.values.tree import leaves, map_leaves
 
 #: Gathering a batch must take at least so many seconds, and the user's work a multiple of that.
@@ -41,13 +41,9 @@ def in_background(runs: Iterator[Run]) -> Iterator[Run]:
 
 
 def _deferred_bytes(prepared: Any) -> int:
-    picks = (leaf for _, leaf in leaves(prepared) if isinstance(leaf, Pick))
-    return sum(len(pick.rows) * pick.source.strides[0] for pick in picks)
+    return sum(leaf.nbytes for _, leaf in leaves(prepared) if isinstance(leaf, Pick))
 
 
 def _gathered(runs: Iterator[Run]) -> Run | None:
-    def gather(leaf: Any, path: Any) -> Any:
-        return leaf.source.take(leaf.rows, axis=0) if isinstance(leaf, Pick) else leaf
-
     run = next(runs, None)
-    return run and (map_leaves(gather, run[0]), run[1])
+    return run and (map_leaves(gathered, run[0]), run[1])

@@ -248,7 +248,7 @@ class FileTable(TableDataset):
         rows = super()._gather(indices, single)
         shape = self._format.shape(self._names)
         assert isinstance(rows, Picks)
-        return rows if shape is None else Picks(nest(shape, rows.sources), indices)
+        return rows if shape is None else Picks(nest(shape, rows.pending), indices)
 
     def _project(self, fields: Any) -> Dataset:
         return super()._project(fields) if self._format.shape(self._names) is None else self

@@ -47,7 +47,7 @@ class Share:
 
     def regular_steps(self, remaining: int) -> int:
         """A number of steps that are certainly full and not the last."""
-        return max(0, remaining // self.full - 1)
+        return max(0, (remaining - (self.full if self.drop_last else self.world_size)) // self.full)
 
     def span(self, step: int) -> tuple[int, int]:
         """This rank's run within a step."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.values.arrow import from_arrow, is_number, kind_of
 from twinset.values.column import PLAIN, Column, as_column, duplicate
+from twinset.values.picks import Pick
 from twinset.values.tree import map_leaves
 
 _CACHE_LINE, _TOUCHED_BYTES, _TOUCHED_ROWS = 64, 512, 1024
@@ -89,24 +89,23 @@ class Chunks:
         self._kind, self._edges = kind_of(field), pieces.edges
         self._empty = empty
         self._arrays: dict[int, pa.Array] = {}
-        self._model = as_column(from_arrow(empty, self._kind)) if _is_flat(field.type) else None
-        if self._model is not None:
-            self._width = math.prod(self._model.values.shape[1:]) * self._model.values.itemsize
+        self._width = row_width(field.type)
+        self._model = as_column(from_arrow(empty, self._kind))
         #: Where row 0 would lie, seen from each piece. Pieces with missing values have no entry.
         self._origins = np.zeros(len(pieces), np.int64)
         self._irregular: set[int] = set()
         self._low, self._high = 2**63, 0
-        #: The bits of all the pieces' addresses.
-        self._misalignment = 0
+        #: Whether all pieces are a whole number of rows apart.
+        self._on_grid = True
 
     def admit(self, piece: int, array: pa.Array) -> None:
         self._arrays[piece] = array
-        start = None if self._model is None or not self._width else _address(array)
+        start = address(array) if self._width else None
         if start is None:
             self._irregular.add(piece)
             return
         self._origins[piece] = start - int(self._edges[piece]) * self._width
-        self._misalignment |= start
+        self._on_grid &= not self._high or (start - self._low) % self._width == 0
         self._low = min(self._low, start)
         self._high = max(self._high, start + len(array) * self._width)
 
@@ -114,36 +113,41 @@ class Chunks:
         del self._arrays[piece]
         self._irregular.discard(piece)
 
-    def take(self, located: Located) -> Any:
-        """The leaf for rows whose pieces are all admitted."""
+    def pick(self, located: Located) -> Any:
+        """The leaf for rows whose pieces are all admitted, or a `Pick`, until one is evicted."""
         if not len(located.rows):
             return from_arrow(self._empty, self._kind)
-        if self._model is not None and not self._irregular:
-            return self._by_address(located, self._model)
+        if not self._irregular:
+            return self._by_address(located)
         groups, restore = located.groups
         parts = [self._arrays[piece].take(local) for piece, local in groups]
         array = parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
         return map_leaves(_writable, from_arrow(array, self._kind))
 
-    def _by_address(self, located: Located, model: Column) -> Any:
+    def _by_address(self, located: Located) -> Any:
         # One array spans all pieces and the gaps between them. Only rows in pieces are ever read.
-        memory = (ctypes.c_char * (self._high - self._low)).from_address(self._low)
-        offsets = located.rows * self._width
+        size, width, model = self._high - self._low, self._width, self._model.values
+        memory: Any = (ctypes.c_char * size).from_address(self._low)
+        memory.pieces = self._arrays
+        offsets = located.rows * width
         offsets += self._origins.take(located.pieces)
         offsets -= self._low
-        aligned = not self._misalignment % self._width
-        values = _cells_at(np.frombuffer(memory, np.uint8), offsets, self._width, aligned)
-        values = values.view(model.values.dtype).reshape(len(offsets), *model.values.shape[1:])
-        return values if model.kind == PLAIN else Column(values, None, model.kind)
+        if not self._on_grid and width <= _TOUCHED_BYTES:
+            cells = _short_rows(np.frombuffer(memory, np.uint8), offsets, width)
+            return self._leaf(cells.view(model.dtype).reshape(len(offsets), *model.shape[1:]))
+        step = width if self._on_grid else 1
+        offsets //= step
+        shape = ((size - width) // step + 1, *model.shape[1:])
+        strides = (step, *np.empty(shape[1:], model.dtype).strides)
+        return Pick(self._leaf(np.ndarray(shape, model.dtype, memory, 0, strides)), offsets, False)
+
+    def _leaf(self, values: Any) -> Any:
+        return values if self._model.kind == PLAIN else Column(values, None, self._model.kind)
 
 
-def _cells_at(memory: Any, offsets: Indices, width: int, aligned: bool) -> Any:
+def _short_rows(memory: Any, offsets: Indices, width: int) -> Any:
     """The `width` bytes at each offset."""
-    if width in (1, 2, 4, 8) and aligned:
-        return memory.view(f"u{width}").take(offsets >> width.bit_length() - 1)
     everywhere: Any = np.ndarray((len(memory) - width + 1,), f"V{width}", memory, 0, (1,))
-    if width > _TOUCHED_BYTES:
-        return everywhere[offsets]
     # Indexing waits for each short row in turn. `take` has many reads under way at once, so let it
     # bring the rows into the processor's cache first.
     lines = [memory[at:] for at in (*range(0, width - 1, _CACHE_LINE), width - 1)]
@@ -156,15 +160,15 @@ def _cells_at(memory: Any, offsets: Indices, width: int, aligned: bool) -> Any:
     return cells
 
 
-def _is_flat(arrow_type: pa.DataType) -> bool:
-    """Whether each row is a fixed number of bytes."""
+def row_width(arrow_type: pa.DataType) -> int:
+    """The bytes of a row, if each has equally many. Otherwise 0."""
     if pa.types.is_fixed_size_list(arrow_type):
-        return _is_flat(arrow_type.value_type)
-    plain = is_number(arrow_type) and not pa.types.is_boolean(arrow_type)
-    return plain or pa.types.is_dictionary(arrow_type)
+        return int(arrow_type.list_size * row_width(arrow_type.value_type))
+    plain = is_number(arrow_type) or pa.types.is_dictionary(arrow_type)
+    return int(arrow_type.bit_width // 8) if plain else 0
 
 
-def _address(array: pa.Array) -> int | None:
+def address(array: pa.Array) -> int | None:
     """Where the values of a flat array start, or None if some are missing."""
     start = 0
     while True:
@@ -181,7 +185,7 @@ def _address(array: pa.Array) -> int | None:
 
 def numpy_view(array: pa.Array, field: pa.Field) -> Any:
     """The leaf that shares the memory of a flat array, or None if there is none."""
-    flat = _is_flat(array.type) and _address(array) is not None
+    flat = row_width(array.type) and address(array) is not None
     return from_arrow(array, kind_of(field)) if flat else None
 
 

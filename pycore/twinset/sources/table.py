@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -15,8 +16,8 @@ from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.sources.chunks import Chunks, Located, Pieces, numpy_view
 from twinset.values.arrow import is_ragged, kind_of
-from twinset.values.column import PLAIN, Column, Gatherable
-from twinset.values.picks import Picks
+from twinset.values.column import PLAIN, Column
+from twinset.values.picks import Pick, Picks
 from twinset.values.rows import Rows
 from twinset.values.tree import key_of, unknown_field
 from twinset.verbs import Key
@@ -53,7 +54,7 @@ class TableDataset(BuiltIn):
         for name in self._names:
             if name not in self._readers:
                 self._readers[name] = _reader(self.table.field(name), self.table.column(name))
-        return Picks({name: self._readers[name] for name in self._names}, indices)
+        return Picks({name: self._readers[name](indices) for name in self._names}, indices)
 
     def sizes(self) -> Any:
         return longest([self.table.column(name) for name in self._names])
@@ -112,25 +113,18 @@ def _gatherable(arrow_type: pa.DataType) -> pa.DataType:
     return arrow_type
 
 
-def _reader(field: pa.Field, data: pa.ChunkedArray) -> Any:
-    """The column as a leaf that shares its memory, if there is one."""
+def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:
+    """What picks rows of a column, where they lie."""
     if data.num_chunks == 1:
         array, kind = data.chunk(0), kind_of(field)
         if is_ragged(array.type):
-            return array if kind == PLAIN else Column(array, None, kind)
+            return functools.partial(Pick, array if kind == PLAIN else Column(array, None, kind))
         if (view := numpy_view(array, field)) is not None:
-            return view
-    return _ChunkedColumn(field, data)
-
-
-class _ChunkedColumn(Gatherable):
-    def __init__(self, field: pa.Field, data: pa.ChunkedArray) -> None:
-        chunks = [chunk for chunk in data.chunks if len(chunk)]
-        self._pieces = Pieces([len(chunk) for chunk in chunks])
-        empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
-        self._chunks = Chunks(field, empty, self._pieces)
-        for piece, chunk in enumerate(chunks):
-            self._chunks.admit(piece, chunk)
-
-    def gather(self, rows: Indices) -> Any:
-        return self._chunks.take(Located(self._pieces, rows))
+            return functools.partial(Pick, view)
+    arrays = [chunk for chunk in data.chunks if len(chunk)]
+    pieces = Pieces([len(array) for array in arrays])
+    empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
+    chunks = Chunks(field, empty, pieces)
+    for piece, array in enumerate(arrays):
+        chunks.admit(piece, array)
+    return lambda rows: chunks.pick(Located(pieces, rows))

@@ -69,7 +69,7 @@ class TensorDataset(BuiltIn):
         self.tensors = arrays if refer_to_state_dict else map_leaves(column.duplicate, arrays)
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return Picks(map_leaves(_fastest, self._tensors), indices)
+        return Picks.of(map_leaves(_fastest, self._tensors), indices)
 
     @property
     def _gathers_purely(self) -> bool:

@@ -19,6 +19,7 @@ from twinset.errors import StorageError
 from twinset.sources.chunks import Pieces
 from twinset.store import folder as folders
 from twinset.store import manifest
+from twinset.store.alignment import grid
 
 _OPEN_FILES = 64
 #: An Arrow file is its magic number, a stream and a footer.
@@ -76,6 +77,10 @@ class Generation:
     @functools.cached_property
     def model(self) -> pa.RecordBatch:
         return manifest.decode_model(self.content["model"])
+
+    @functools.cached_property
+    def _step(self) -> int:
+        return grid(self.model)[1]
 
     @functools.cached_property
     def _stretches(self) -> tuple[Indices, Indices, Indices]:
@@ -139,7 +144,10 @@ class Generation:
 
     def _read(self, shard: int, stretch: int, prefix: bytes) -> memoryview:
         start, size = self._span(stretch)
-        data = np.empty(len(prefix) + size, np.uint8).data
+        room = np.empty(len(prefix) + size + self._step, np.uint8)
+        # The page keeps the place on the grid that it has in its file.
+        skipped = (start - len(prefix) - room.ctypes.data) % self._step
+        data = room.data[skipped : skipped + len(prefix) + size]
         data[: len(prefix)] = prefix
         file: Any = self._file(shard)
         if hasattr(os, "preadv"):

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.plan.layout import Layout
 from twinset.sources.chunks import Chunks, Located
 from twinset.store.generation import Generation
+from twinset.values.picks import gathered
 from twinset.values.rows import join_batches
 
 #: A mapped page costs only its description, but there can be millions.
@@ -58,7 +60,7 @@ class PageCache:
         self._capacity = _MAPPED_PAGES if limit is None else _FEW_PAGES
         self._batches: dict[int, pa.RecordBatch] = {}
         self._columns: dict[str, Chunks] = {}
-        self._clock = 0
+        self._clock = 1
         # A loader may gather on a thread while its user indexes the dataset.
         self._lock = threading.RLock()
 
@@ -69,6 +71,10 @@ class PageCache:
     def _last_use(self) -> Indices:
         """When each page was last needed. 0 if never, and so not yet verified."""
         return np.zeros(len(self.generation.pages), np.int64)
+
+    @functools.cached_property
+    def _held(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.generation.pages), bool)
 
     def reserve(self, layout: Layout, pages: int, order: str) -> None:
         """Keep as many pages as an order needs, or say that they do not fit."""
@@ -95,57 +101,66 @@ class PageCache:
                 if page not in self._batches:
                     self.generation.read_ahead(page)
 
-    def gather(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+    def pick(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+        """The rows by column, as leaves or, where no page is ever dropped, as `Pick`s."""
+        pages = self.generation.pages
+        located = Located(pages, rows)
         with self._lock:
-            return self._gather(names, rows)
+            if self.limit is None and len(pages) <= self._capacity:
+                if len(self._batches) < len(pages):
+                    self._admit(located.pieces)
+                return {name: self._column(name).pick(located) for name in names}
+            parts = []
+            while (ready := self._make_ready(located.pieces)) < len(located.rows):
+                parts.append(self._gather(names, Located(pages, located.rows[:ready])))
+                located = Located(pages, located.rows[ready:])
+            last = self._gather(names, located)
+            return dict(join_batches([*parts, last])) if parts else last
 
-    def _gather(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
-        located = Located(self.generation.pages, rows)
-        everything = len(self._batches) == len(self.generation.pages)
-        if not everything and not self._make_ready(located.pieces):
-            halves = np.array_split(rows, 2)
-            joined: dict[str, Any] = join_batches([self.gather(names, half) for half in halves])
-            return joined
-        return {name: self._column(name).take(located) for name in names}
+    def _gather(self, names: Sequence[str], located: Located) -> dict[str, Any]:
+        return {name: gathered(self._column(name).pick(located)) for name in names}
 
-    def _make_ready(self, pieces: Indices) -> bool:
-        """Bring in the pages, unless they are too many to hold at once."""
-        due = np.flatnonzero(np.bincount(pieces))
-        if len(due) > 1 and not self._fit(due):
-            return False
-        missing = [page for page in due.tolist() if page not in self._batches]
-        if missing:
-            self._make_room(due, missing)
-        for page in missing:
-            batch = self._batches[page] = self.load(page)
-            for name, column in self._columns.items():
-                column.admit(page, batch.column(name))
-        self._last_use[pieces] = np.arange(self._clock + 1, self._clock + 1 + len(pieces))
+    def _make_ready(self, pieces: Indices) -> int:
+        """Bring in the pages of as many of the first rows as can be held at once. Says how many."""
+        if not self._held.take(pieces).all():
+            due, firsts = np.unique(pieces, return_index=True)
+            in_turn = np.argsort(firsts)
+            fitting = max(1, self._fitting(due[in_turn]))
+            if fitting < len(due):
+                pieces, due = pieces[: firsts[in_turn[fitting]]], due[in_turn[:fitting]]
+            self._make_room(due)
+            self._admit(due)
+        self._last_use[pieces] = np.arange(self._clock, self._clock + len(pieces))
         self._clock += len(pieces)
-        return True
+        return len(pieces)
 
-    def _fit(self, pages: Indices) -> bool:
-        room = self.limit is None or self.generation.page_bytes[pages].sum() <= self.limit
-        return len(pages) <= self._capacity and bool(room)
+    def _fitting(self, pages: Indices) -> int:
+        """How many of the first pages can be held at once."""
+        sizes = np.cumsum(self.generation.page_bytes[pages[: self._capacity]])
+        return len(sizes) if self.limit is None else int(sizes.searchsorted(self.limit, "right"))
 
-    def _make_room(self, due: Indices, missing: list[int]) -> None:
+    def _make_room(self, due: Indices) -> None:
         held = np.fromiter(self._batches, np.int64, len(self._batches))
-        if self._fit(np.concatenate([held, missing])):
-            return
         others = np.setdiff1d(held, due, assume_unique=True)
         ranked = np.concatenate([due, others[np.argsort(-self._last_use[others])]])
-        keep = min(self._capacity, len(ranked))
-        if self.limit is not None:
-            sizes = np.cumsum(self.generation.page_bytes[ranked])
-            keep = min(keep, int(np.searchsorted(sizes, self.limit, side="right")))
-        for page in ranked[max(keep, len(due)) :].tolist():
+        for page in ranked[max(self._fitting(ranked), len(due)) :].tolist():
+            self._held[page] = False
             del self._batches[page]
             for column in self._columns.values():
                 column.evict(page)
 
+    def _admit(self, pages: Indices) -> None:
+        for page in np.unique(pages[~self._held.take(pages)]).tolist():
+            batch = self.load(page)
+            for name, column in self._columns.items():
+                column.admit(page, batch.column(name))
+            self._batches[page], self._held[page] = batch, True
+
     def load(self, page: int) -> pa.RecordBatch:
         if self.limit is None:
-            return self.generation.map_page(page, verify=not self._last_use[page])
+            return self.generation.map_page(
+                page, verify=not (self._held[page] or self._last_use[page])
+            )
         return self.generation.read_page(page)
 
     def _column(self, name: str) -> Chunks:

@@ -18,7 +18,8 @@ from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
-from twinset.values.rows import Columns, Rows
+from twinset.values.picks import Picks
+from twinset.values.rows import Rows
 from twinset.values.tree import unknown_field
 from twinset.verbs import Key
 from twinset.views.in_turn import InTurn
@@ -58,7 +59,7 @@ class StoredDataset(BuiltIn):
         return {}
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return Columns(nest(self._shape, self._cache.gather(self._names, indices)), indices)
+        return Picks(nest(self._shape, self._cache.pick(self._names, indices)), indices)
 
     def sizes(self) -> Any:
         model = self._cache.generation.model
@@ -111,7 +112,7 @@ class StoredDataset(BuiltIn):
         # A loader's state asks for the same few rows each time, and their pages are not at hand.
         if not np.array_equal(vars(self).get("_sampled", [None])[0], indices):
             apart = PageCache(self._cache.generation, self._cache.limit)
-            self._sampled = (indices, nest(self._shape, apart.gather(self._names, indices)))
+            self._sampled = (indices, StoredDataset(apart, self._shape)._fetch(indices).batch())
         return self._sampled[1], indices
 
     def _fingerprint(self) -> Any:

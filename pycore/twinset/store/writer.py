@@ -22,6 +22,7 @@ from twinset.plan.layout import PROBE_ROWS, rows_per_page
 from twinset.plan.progress import write_json
 from twinset.store import folder as folders
 from twinset.store import manifest
+from twinset.store.alignment import Padder
 from twinset.store.shape import column_names, table_shape
 from twinset.store.widening import conform, same, widen
 from twinset.values.arrow import logical_bytes
@@ -42,6 +43,7 @@ class _Shard(io.FileIO):
         super().__init__(path, "w")
         self.stretches: list[tuple[int, int, int]] = []
         self._parts: list[Any] = []
+        self._padder = Padder(model)
         self._writer = pa.ipc.new_file(self, model.schema)
         # The head ends with an empty batch, so that it has the levels of the categories too.
         self.add(model)
@@ -51,7 +53,7 @@ class _Shard(io.FileIO):
         return len(self._parts[-1])
 
     def add(self, page: pa.RecordBatch) -> None:
-        self._writer.write_batch(page)
+        self._writer.write_batch(page, self._padder.metadata(page, self.tell()))
         self._end_stretch(len(page))
 
     def _end_stretch(self, rows: int) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,14 +61,6 @@ class Column:
         return np.zeros(self.values.shape, bool) if self.missing is None else self.missing
 
 
-class Gatherable(ABC):
-    """A whole column of a source that is no leaf itself, but gives leaves."""
-
-    @abstractmethod
-    def gather(self, rows: Indices) -> Any:
-        """A leaf, or a branch of leaves, with these rows."""
-
-
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
@@ -116,8 +107,6 @@ def take(leaf: Any, rows: Indices) -> Any:
         return Column(take(leaf.values, rows), missing, leaf.kind)
     if isinstance(leaf, pa.Array):
         return leaf.take(rows)
-    if isinstance(leaf, Gatherable):
-        return leaf.gather(rows)
     if isinstance(leaf, list):
         return [leaf[row] for row in rows.tolist()]
     if is_tensor(leaf):

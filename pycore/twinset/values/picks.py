@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,68 +16,105 @@ from numpy.typing import NDArray
 from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.values import column
-from twinset.values.column import Column
+from twinset.values.column import Column, Kind
 from twinset.values.padding import is_number_lists, of_arrow
 from twinset.values.present import for_tensor
 from twinset.values.rows import Columns
-from twinset.values.tree import map_leaves
+from twinset.values.tree import Path, map_leaves
 
 _LARGEST_COPY = 2**30
+#: A buffer of this size stays in the processor's cache.
+_BUFFER_BYTES = 2**18
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False, eq=False)
 class Pick:
-    """The rows `rows` of the contiguous numeric array `source`."""
+    """The rows `rows` of the leaf `source`. An output gets only those of numeric arrays."""
 
-    source: NDArray[Any]
+    source: Any
     rows: Indices
+    #: Whether the other rows of `source` may be read. If not, they may not even be mapped.
+    whole: bool = True
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.source.dtype
+        dtype: np.dtype[Any] = self.source.dtype
+        return dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.rows), *self.source.shape[1:])
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, part: slice) -> Pick:
+        return Pick(self.source, self.rows[part], self.whole)
+
+    def pieces(self, n: int) -> Iterator[NDArray[Any]]:
+        """`n` batches of equally many rows."""
+        rows = self.rows.reshape(n, -1)
+        if self.source.flags.c_contiguous:
+            return map(self.source.take, rows, itertools.repeat(0))
+        return map(self.source.__getitem__, rows)
+
     def into(self, target: NDArray[Any]) -> None:
-        # The rows are in range. With the default mode, numpy would gather into a buffer first.
-        self.source.take(self.rows, axis=0, out=target, mode="clip")
+        if self.source.flags.c_contiguous:
+            # The rows are in range. With the default mode, numpy would gather into a buffer first.
+            self.source.take(self.rows, axis=0, out=target, mode="clip")
+            return
+        step = max(1, _BUFFER_BYTES * len(target) // max(1, target.nbytes))
+        for at in range(0, len(target), step):
+            target[at : at + step] = self.source[self.rows[at : at + step]]
+
+
+def gathered(leaf: Any, path: Path = ()) -> Any:
+    return column.take(leaf.source, leaf.rows) if type(leaf) is Pick else leaf
 
 
 class Picks(Columns):
-    """The rows `index` of a tree of whole columns."""
+    """A batch in which any leaf may still be a `Pick`."""
 
-    def __init__(self, sources: Any, index: Indices) -> None:
-        self.sources, self.index = sources, index
+    def __init__(self, pending: Any, index: Indices) -> None:
+        self.pending, self.index = pending, index
         self._tree: Any = None
+
+    @classmethod
+    def of(cls, sources: Any, index: Indices) -> Picks:
+        """The rows `index` of a tree of whole columns."""
+        return cls(map_leaves(lambda leaf, _: Pick(leaf, index), sources), index)
 
     @property
     def tree(self) -> Any:
         if self._tree is None:
-            self._tree = map_leaves(lambda leaf, _: column.take(leaf, self.index), self.sources)
+            self._tree = map_leaves(gathered, self.pending)
         return self._tree
 
-    def lazily(self, accepts: Callable[[Column], bool], as_tensors: bool, pads: bool) -> Any:
+    def lazily(self, accepts: Callable[[Pick, Kind], bool], as_tensors: bool, pads: bool) -> Any:
         """The batch, with a `Pick` for each column of plain numbers that `accepts` agrees to.
 
         If the caller `pads`, a list column is a `Ragged` over the source.
         """
 
-        def pick(leaf: Any, path: Any) -> Any:
-            whole = leaf if isinstance(leaf, Column) else Column(leaf)
-            values = whole.values
-            if pads and is_number_lists(leaf) and (ragged := of_arrow(whole, self.index)):
+        def kept(leaf: Any, path: Path) -> Any:
+            if type(leaf) is not Pick:
+                return leaf
+            source = leaf.source if isinstance(leaf.source, Column) else Column(leaf.source)
+            values, kind = source.values, source.kind
+            if pads and is_number_lists(source) and (ragged := of_arrow(source, leaf.rows)):
                 return ragged
-            plain = isinstance(values, np.ndarray) and values.flags.c_contiguous
-            numbers = plain and values.dtype.kind in "biufc" and values.dtype.isnative
-            if numbers and whole.missing is None and not whole.kind.codes and accepts(whole):
-                values = _typed(whole) if as_tensors and whole.kind.untyped else values
+            numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
+            plain = numbers and values.dtype.isnative and source.missing is None and not kind.codes
+            # Indexing keeps the order of the axes in memory, and a batch is row-major.
+            if plain and values[:1].flags.c_contiguous and accepts(Pick(values, leaf.rows), kind):
+                if as_tensors and kind.untyped:
+                    values = _typed(source) if leaf.whole else None
                 if values is not None:
-                    return Pick(values, self.index)
-            return column.take(leaf, self.index)
+                    return Pick(values, leaf.rows, leaf.whole)
+            return gathered(leaf)
 
-        return map_leaves(pick, self.sources)
+        return map_leaves(kept, self.pending)
 
     def __reduce__(self) -> Any:
         return Columns, (self.tree, self.index)

@@ -38,7 +38,7 @@ class Packed(Staged):
             self._packed = self._pack()
         if self._packed is None:
             return super()._gather(indices, single)
-        return Picks(self._packed, indices)
+        return Picks.of(self._packed, indices)
 
     def _pack(self) -> Any:
         if self._row_bytes() * len(self) > _LARGEST:

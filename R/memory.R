@@ -1,0 +1,48 @@
+# Memory that R's collector does not see, behind tensors and Arrow arrays.
+
+# Has the core write the values of tensors that R has allocated. Each of
+# `blanks` has the core's `id` for the values, the `tensor` and its `address`.
+#
+# With `later`, the core goes on writing in the background, and the tensors must
+# not be used before `await_tensors(later)`. `later` is an environment that
+# keeps their sources alive.
+fill_tensors <- function(blanks, later = NULL) {
+  own <- list(list(blanks, later))
+  # Nothing that the core's threads use may be freed, even after an interrupt.
+  the$filling <- c(the$filling, own)
+  each <- function(name) lapply(blanks, .subset2, name)
+  core_call("fill", each("id"), each("address"), is.null(later))
+  the$filling <- if (!is.null(later)) own
+}
+
+# A finaliser may call this in the middle of a message, so it sends none. Only an
+# R host shares both its memory with the core and its process with R torch.
+await_tensors <- function(later) {
+  is_own <- function(filling) identical(filling[[2L]], later)
+  if (any(vapply(the$filling, is_own, NA))) {
+    the$python$fill(list(), TRUE)
+    the$filling <- Filter(Negate(is_own), the$filling)
+  }
+}
+
+# Call this before allocating, so that a collection finds less in use.
+note_unseen_memory <- function(bytes) {
+  if (the$unseen_bytes >= 2^28) {
+    # The batches in use, about two such allocations, outlast quick collections
+    # until R makes a deeper one, which is one in 20. A full one is 100 times
+    # slower, so it is only for batches that are too large to wait.
+    the$stranded_bytes <- 0.95 * the$stranded_bytes + 2 * bytes
+    full <- the$stranded_bytes >= 2^30
+    gc(full = full)
+    the$stranded_bytes <- if (full) 0 else the$stranded_bytes
+  }
+  if (!the$unseen_bytes && bytes) {
+    # Any collection, R's own too, starts the count again.
+    reg.finalizer(new.env(parent = emptyenv()), forget_unseen_memory)
+  }
+  the$unseen_bytes <- the$unseen_bytes + bytes
+}
+
+forget_unseen_memory <- function(...) {
+  the$unseen_bytes <- 0
+}
