@@ -69,7 +69,7 @@ operations <- list(
       )
     })
   },
-  batches = function(works) quick_batches(works),
+  batches = function(expressions, seeds) compute_batches(expressions, seeds),
   iterate = function(x, seed) {
     reader <- open_reader(x, seed)
     list(register_object(reader), is.function(reader$state_dict))

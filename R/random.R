@@ -19,12 +19,16 @@ with_stream <- function(seed, code, keeper = NULL) {
   if (is.null(seed)) {
     restore_stream(keeper$stream)
   } else {
-    set.seed(seed)
-    if (!is.null(outer$torch)) {
-      seed_torch(seed)
-    }
+    seed_stream(seed)
   }
   code
+}
+
+seed_stream <- function(seed) {
+  set.seed(seed)
+  if (isNamespaceLoaded("torch")) {
+    seed_torch(seed)
+  }
 }
 
 # Like `core_call()`, for an operation that may run a user's Python code. While

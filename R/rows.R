@@ -19,19 +19,17 @@ evaluate_rows <- function(expression) {
   )
 }
 
-# The first of the batches, and as many more as fit in two milliseconds. One
-# that fails is left for when it is due.
-quick_batches <- function(works) {
-  compute <- function(work) {
-    list(with_stream(work[[2L]], batch_of(evaluate_rows(work[[1L]]))))
-  }
-  deadline <- .subset(Sys.time(), 1L) + 0.002
-  batches <- compute(works[[1L]])
-  tryCatch(error = function(e) NULL, for (work in works[-1L]) {
-    if (.subset(Sys.time(), 1L) > deadline) break
-    batches <- c(batches, compute(work))
+# A batch after the first that fails ends the list, and is left for when it is
+# due.
+compute_batches <- function(expressions, seeds) {
+  with_stream(seeds[[1L]], {
+    batches <- list(batch_of(evaluate_rows(expressions[[1L]])))
+    tryCatch(error = function(e) NULL, for (k in seq_along(expressions)[-1L]) {
+      seed_stream(seeds[[k]])
+      batches[k] <- list(batch_of(evaluate_rows(expressions[[k]])))
+    })
+    batches
   })
-  batches
 }
 
 apply_to_rows <- function(op, rows, f) {

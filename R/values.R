@@ -12,11 +12,17 @@ lift <- function(x, owner = NULL) {
   if (!is.list(x) || inherits(x, "python.builtin.object")) {
     return(lift_object(x, owner))
   }
-  if (!is.object(x)) {
-    x[] <- lapply(x, lift, owner)
-    return(x)
+  if (is.object(x)) {
+    return(structure(lift(unclass(x), owner), class = oldClass(x)))
   }
-  structure(lift(unclass(x), owner), class = oldClass(x))
+  for (k in seq_along(x)) {
+    part <- x[[k]]
+    # Most parts stay as they are, and a call for each would show in a batch.
+    if (!is.atomic(part) || length(part) >= long_vector) {
+      x[k] <- list(lift(part, owner))
+    }
+  }
+  x
 }
 
 lift_object <- function(x, owner) {

@@ -135,11 +135,11 @@ class TorchOutput(NumpyOutput):
             ) from error
 
     def _prepare_leaf(self, leaf: Any, path: Path, index: Indices) -> Any:
-        if is_tensor(leaf):
-            return leaf
         if isinstance(leaf, Column) and leaf.kind.untyped and not (self.single and leaf.missing):
             leaf = for_tensor(leaf, path, index)
-        return super()._prepare_leaf(leaf, path, index)
+            if type(leaf) is np.ndarray:
+                return leaf
+        return leaf if is_tensor(leaf) else super()._prepare_leaf(leaf, path, index)
 
     def _finish(self, pieces: Iterable[Any], model: Any) -> Iterable[Any]:
         plain = type(model) is np.ndarray and model.dtype.kind in "biufc" and model.dtype.isnative

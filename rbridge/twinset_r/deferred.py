@@ -23,9 +23,6 @@ from twinset_r.reference import Reference
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, positions
 
-#: How many batches to offer R in one crossing.
-_ahead = [1]
-
 
 def next_seed() -> int | None:
     """The seed for R's next piece of work on the current batch."""
@@ -71,10 +68,8 @@ class InR(Rows):
 
     def batch(self) -> Any:
         if self._ready is None:
-            group = [self, *(rows for rows in self._queue if isinstance(rows, InR))][: _ahead[0]]
-            reply = self.session.call("batches", [rows.work() for rows in group]).data
-            # R stops when its time is up, so offer it a little more than it did last time.
-            _ahead[0] = len(reply) + 1
+            group = [self, *(rows for rows in self._queue if isinstance(rows, InR))]
+            reply = self.session.call("batches", *zip(*map(InR.work, group), strict=True)).data
             for rows, value in zip(group, reply, strict=False):
                 rows._ready = [value]
         (value,), self._ready = self._ready, None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 NUMBERS = Kind(untyped=True)
 R_TENSOR = Kind(origin='{"as": "tensor"}')
 _NA_PAYLOAD = 1954
+_least = np.minimum.reduce
 _SIMPLE = (wire.LOGICAL, wire.INTEGER, wire.DOUBLE, wire.TEXT)
 SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 #: Classes that do not change what a vector's values mean.
@@ -158,7 +160,7 @@ def _keys(value: Vector, path: Path) -> list[str] | None:
     names = value.attribute("names")
     if names is None or (names and not any(names)):
         return None
-    if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+    if not all(names) or bytes in map(type, names) or len(set(names)) < len(names):
         raise cannot_cross(
             path, f"a list with the names {names}, which are not all there and unique"
         )
@@ -248,14 +250,14 @@ def _kind(value: Vector, kind: Kind, origin: dict[str, Any]) -> Kind:
 
 
 def _equal(values: Any, lowest: int) -> Any:
-    return values == lowest if values.size and values.min() == lowest else None
+    return values == lowest if values.size and _least(values, None) == lowest else None
 
 
 def _missing(value: Vector) -> Any:
     values = value.data
     if value.type in (wire.INTEGER, wire.LOGICAL):
         return _equal(values, wire.NA_INTEGER)
-    if value.type != wire.DOUBLE or not values.size or not np.isnan(values.min()):
+    if value.type != wire.DOUBLE or not values.size or not math.isnan(_least(values, None)):
         return None
     missing = np.isnan(values) & (values.view(np.uint64) & 0xFFFFFFFF == _NA_PAYLOAD)
     return missing if missing.any() else None

@@ -36,9 +36,9 @@ _TENSOR_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 _SCALARS = (bool, int, float, complex, str, datetime.date, datetime.timedelta, np.generic)
 
 
-def positions(rows: Indices, length: int | None = None) -> Vector:
-    """0-based rows as R's indices: integers, unless the dataset is too long for them."""
-    fits = (int(rows.max(initial=0)) + 1 if length is None else length) < 2**31
+def positions(rows: Indices) -> Vector:
+    """0-based rows as R's indices: integers, unless one is too large."""
+    fits = np.maximum.reduce(rows, initial=0) < 2**31 - 1
     return Vector(wire.INTEGER if fits else wire.DOUBLE, rows + 1)
 
 

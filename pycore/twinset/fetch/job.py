@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,8 @@ from twinset.views.stage import Stage
 #: What `Output.prepare` made of one or more batches, and the cursor after each.
 Run = tuple[Any, list[Cursor]]
 
-_DEFERRED_BATCHES = 32
+#: Batches that share a crossing take about so long together, and are at most so many.
+_GROUP_SECONDS, _GROUP_BATCHES = 0.002, 32
 
 
 @dataclass
@@ -69,10 +71,16 @@ class Job:
 
     def run_deferred(self, tasks: Iterator[Task]) -> Iterator[Run]:
         """For a source that only writes down its work: several batches may share a crossing."""
-        while group := list(itertools.islice(tasks, _DEFERRED_BATCHES)):
+        size = 1
+        while group := list(itertools.islice(tasks, size)):
             queue: list[Rows] = []
             for task in group:
                 with Scope(task.key):
                     self._rows(task).enqueue(queue)
+            spent = 1e-9
             for task in group:
-                yield self.output.prepare(queue.pop(0), 1), task.cursors
+                start = time.perf_counter()
+                prepared = self.output.prepare(queue.pop(0), 1)
+                spent += time.perf_counter() - start
+                yield prepared, task.cursors
+            size = max(1, min(2 * size, _GROUP_BATCHES, int(size * _GROUP_SECONDS / spent)))

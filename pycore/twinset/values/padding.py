@@ -135,7 +135,7 @@ class Padding:
 
     def apply(self, batch: Any, index: Indices, as_tensors: bool) -> Any:
         """The batch with a `Padded` leaf for each list column, and for each mask."""
-        if self.pad is False:
+        if self.pad is False or not (self.asked or _has_lists(batch)):
             return batch
         names = self._named()
         known = {key for path, _ in leaves(batch) for key in path} if names else set()
@@ -164,8 +164,6 @@ class Padding:
     def _leaf(self, leaf: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
         if any(name in path for name in self._named()):
             leaf = _as_rows(leaf)
-        if type(leaf) is np.ndarray:
-            return leaf, None
         ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index)
         if ragged is None:
             return leaf, None
@@ -225,6 +223,13 @@ class Padding:
         lengths = np.array([len(part) for part in parts], np.int64)
         kind = PLAIN if is_tensor(leaf[0]) else columns[0].kind
         return Ragged(flat, np.cumsum(lengths) - lengths, lengths, kind)
+
+
+def _has_lists(node: Any) -> bool:
+    children = branches(node)
+    if children is None:
+        return type(node) is Ragged or is_number_lists(node)
+    return any(map(_has_lists, children.values()))
 
 
 def _as_rows(leaf: Any) -> Any:

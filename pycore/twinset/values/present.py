@@ -16,11 +16,14 @@ from twinset.values.collate import arrow_cells
 from twinset.values.column import PLAIN, TORCH, Column, Kind
 from twinset.values.tree import Path, leaves, map_leaves
 
+_NUMPY = (np.ndarray, np.generic)
+_TENSOR_TYPES = {"f": np.float32, "i": np.int64, "c": np.complex64}
+
 
 def dense(column: Column, path: Path, index: Indices | None) -> Any:
     """The numbers of a column without their mask: NaN where a float is missing."""
     values = column.values
-    if not isinstance(values, np.ndarray | np.generic):
+    if not isinstance(values, _NUMPY):
         return values
     if column.missing is not None and column.missing.any():
         if values.dtype.kind not in "fc":
@@ -40,8 +43,8 @@ def dense(column: Column, path: Path, index: Indices | None) -> Any:
 def for_tensor(column: Column, path: Path, index: Indices | None) -> Any:
     """Like `dense`, in the type that the column has as a tensor."""
     values = dense(column, path, index)
-    if column.kind.untyped and isinstance(values, np.ndarray | np.generic):
-        target = {"f": np.float32, "i": np.int64, "c": np.complex64}.get(values.dtype.kind)
+    if column.kind.untyped and isinstance(values, _NUMPY):
+        target = _TENSOR_TYPES.get(values.dtype.kind)
         if target is np.complex64:
             return values.astype(target)
         if target is not None:

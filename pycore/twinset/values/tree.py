@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
-
-import numpy as np
 
 from twinset.errors import DataError, Field
 
@@ -15,11 +14,14 @@ Path = tuple[Any, ...]
 
 def branches(node: Any) -> Mapping[Any, Any] | None:
     """The children of a branch by key, or None for a leaf."""
-    if type(node) is np.ndarray:
-        return None
-    if isinstance(node, tuple):
-        return dict(enumerate(node))
-    return node if isinstance(node, Mapping) else None
+    kind = _kind(type(node))  # type: ignore[arg-type]
+    return None if kind is None else node if kind is Mapping else dict(enumerate(node))
+
+
+@functools.lru_cache(maxsize=256)
+def _kind(cls: type) -> type | None:
+    """Asking an abstract class is slow, and this is asked of every leaf of every batch."""
+    return tuple if issubclass(cls, tuple) else Mapping if issubclass(cls, Mapping) else None
 
 
 def rebuild(node: Any, children: Iterable[Any]) -> Any:
