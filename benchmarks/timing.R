@@ -6,11 +6,11 @@ seconds <- function(code) {
   as.numeric(Sys.time() - start, units = "secs")
 }
 
-medians <- function(actions, rounds = 5) {
-  results <- replicate(rounds, vapply(actions, function(action) {
+medians <- function(actions, rounds = 9) {
+  results <- replicate(rounds, vapply(sample(actions), function(action) {
     gc()
     action()
-  }, 0))
+  }, 0)[names(actions)])
   as.list(apply(rbind(results), 1, median))
 }
 

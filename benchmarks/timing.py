@@ -1,13 +1,15 @@
 """What all suites share: how to time, and how to report."""
 
 import json
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-ROUNDS = 5
+ROUNDS = 9
+_TURNS = random.Random(0)
 
 
 def seconds(action: Callable[[], Any]) -> float:
@@ -17,11 +19,14 @@ def seconds(action: Callable[[], Any]) -> float:
 
 
 def medians(actions: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
-    """The contenders take turns, so that a busy spell on the machine hits them alike."""
+    """The contenders take turns, so that a busy spell on the machine hits them alike.
+
+    Their order changes each round, since one that follows a slow peer starts with cold caches.
+    """
     results: dict[str, list[float]] = {name: [] for name in actions}
     for _ in range(rounds):
-        for name, action in actions.items():
-            results[name].append(action())
+        for name in _TURNS.sample(list(actions), len(actions)):
+            results[name].append(actions[name]())
     return {name: statistics.median(values) for name, values in results.items()}
 
 

@@ -18,9 +18,10 @@ from twinset.randomness import seed_globals
 from twinset.transform import presented_items
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
-from twinset.values.padding import Padded, Padding
+from twinset.values.padding import Padding
 from twinset.values.picks import Pick, Picks
 from twinset.values.present import for_tensor, present_leaf
+from twinset.values.ragged import Padded
 from twinset.values.rows import Rows
 from twinset.values.tree import Path, map_leaves, unzip
 

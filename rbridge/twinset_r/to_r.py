@@ -19,9 +19,9 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
 from twinset.values.column import Column, Kind, as_column, is_array
-from twinset.values.padding import Padded
 from twinset.values.picks import Pick
 from twinset.values.present import for_tensor
+from twinset.values.ragged import Padded
 from twinset.values.tree import Path, branches
 from twinset_r import wire
 from twinset_r.from_r import SECONDS

@@ -25,7 +25,7 @@ class Both(ts.Dataset):
 
 
 def test_importing_loads_neither_torch_nor_rpy2():
-    code = "import sys, twinset, twinset_r; print({'torch', 'rpy2'} & set(sys.modules))"
+    code = "import sys, twinset, twinset_r; print({'torch', 'rpy2', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -14,10 +14,8 @@ from twinset.errors import DataError
 from twinset.files.format import Options
 
 #: Missing in a column of numbers, dates or booleans. In text, only an unquoted NA is.
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "null", "<na>", "nat"])
-_MONTHS = pa.array(
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-)
+_MISSING = ("", "na", "n/a", "#n/a", "null", "<na>", "nat")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIME = (
     r"(?:[t ]+(?P<H>\d{1,2}):(?P<M>\d\d)(?::(?P<S>\d\d(?:\.\d{1,9})?))?"
     r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|[+-]\d\d:?(?:\d\d)?)?)?"
@@ -63,7 +61,7 @@ def _moment(text: pa.Array, day: str) -> pa.Array | None:
     }
     given = {name: pc.not_equal(values, "") for name, values in part.items()}
     if "[a-z]" in day:
-        months = pc.index_in(pc.utf8_slice_codeunits(part["m"], 0, 3), _MONTHS)
+        months = pc.index_in(pc.utf8_slice_codeunits(part["m"], 0, 3), pa.array(_MONTHS))
         if months.null_count > text.null_count:
             return None
         part["m"] = pc.add(months, 1).cast(pa.string())
@@ -109,7 +107,7 @@ _PARSERS: dict[str, Callable[[pa.Array], pa.Array | None]] = {
 def tidy(text: pa.Array) -> pa.Array:
     """Text as the parsers take it: trimmed, in lower case, and null where it is missing."""
     lower = pc.ascii_lower(pc.utf8_trim_whitespace(text))
-    return pc.if_else(pc.is_in(lower, _MISSING), None, lower)
+    return pc.if_else(pc.is_in(lower, pa.array(_MISSING)), None, lower)
 
 
 def parse(tidied: pa.Array, parser: str) -> pa.Array | None:

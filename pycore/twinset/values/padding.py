@@ -2,109 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field, Verb
 from twinset.values import exact
-from twinset.values.arrow import from_arrow, is_number, is_ragged
-from twinset.values.column import PLAIN, Column, Kind, as_column, is_array, is_tensor
+from twinset.values.arrow import from_arrow
+from twinset.values.column import PLAIN, Column, as_column, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
+from twinset.values.ragged import Padded, Ragged, is_number_lists, of_arrow
 from twinset.values.tree import Path, branches, leaves, rebuild
-
-
-@dataclass(slots=True)
-class Ragged:
-    """Rows of unequal length, as stretches of one array that is only read."""
-
-    flat: NDArray[Any]
-    starts: Indices
-    lengths: Indices
-    kind: Kind = PLAIN
-
-    def __reduce__(self) -> Any:
-        """Only the rows themselves travel."""
-        starts = np.cumsum(self.lengths) - self.lengths
-        places = np.repeat(self.starts - starts, self.lengths) + np.arange(self.lengths.sum())
-        return Ragged, (self.flat[places], starts, self.lengths, self.kind)
-
-
-def of_arrow(column: Column, rows: Indices | None) -> Ragged | None:
-    """Some or all rows of a list array of numbers, or None if anything in it is missing."""
-    array = column.values
-    if array.null_count or array.values.null_count:
-        return None
-    offsets = array.offsets.to_numpy()
-    starts, ends = (
-        (offsets[:-1], offsets[1:]) if rows is None else (offsets[rows], offsets[rows + 1])
-    )
-    flat = array.values.to_numpy(zero_copy_only=False)
-    return Ragged(flat, starts.astype(np.int64), (ends - starts).astype(np.int64), column.kind)
-
-
-def is_number_lists(leaf: Any) -> bool:
-    values = leaf.values if isinstance(leaf, Column) else leaf
-    lists = isinstance(values, pa.Array) and is_ragged(values.type)
-    return lists and is_number(values.type.value_type)
-
-
-@dataclass(slots=True)
-class Padded:
-    """A leaf that is padded only when its batches are cut. Without `fill`, it is the mask."""
-
-    ragged: Ragged
-    fill: Any = None
-
-    @property
-    def kind(self) -> Kind:
-        return PLAIN if self.fill is None else self.ragged.kind
-
-    def pieces(self, n: int) -> Iterator[NDArray[Any]]:
-        """`n` batches of equally many rows."""
-        lengths = self.ragged.lengths.reshape(n, -1)
-        widths = lengths.max(axis=1, initial=0)
-        widest = int(widths.max())
-        # Each row's mask is a stretch of one array of ones followed by zeros.
-        ones, shifts = np.arange(2 * widest) < widest, widest - lengths
-        if self.fill is None:
-            masks = _windows(ones, widest)
-            return (masks[own, :width] for own, width in zip(shifts, widths.tolist(), strict=True))
-        return self._filled(ones, shifts, widths.tolist())
-
-    def _filled(self, ones: Any, shifts: Indices, widths: list[int]) -> Iterator[NDArray[Any]]:
-        # Each row is copied with whatever follows it, which is then masked out bit by bit. That is
-        # several times faster than assigning through a mask of booleans.
-        flat, widest = self.ragged.flat, len(ones) // 2
-        bits = np.dtype(f"i{flat.itemsize}")
-        windows = _windows(flat.view(bits), widest)
-        masks = _windows(-ones.astype(bits).reshape(-1, *[1] * (flat.ndim - 1)), widest)
-        fill = int(self.fill.view(bits))
-        starts = self.ragged.starts.reshape(len(widths), -1)
-        overruns = (starts >= len(windows)).any(axis=1).tolist()
-        for first, own, width, overrun in zip(starts, shifts, widths, overruns, strict=True):
-            if overrun:
-                places = np.minimum(first[:, None] + np.arange(width), len(flat) - 1)
-                padded = flat[places].view(bits)
-            else:
-                padded = windows[first, :width]
-            if fill:
-                padded ^= fill
-            padded &= masks[own, :width]
-            if fill:
-                padded ^= fill
-            yield padded.view(flat.dtype)
-
-
-def _windows(values: NDArray[Any], width: int) -> NDArray[Any]:
-    """A view whose row i is the `width` values from i on."""
-    shape, step = (len(values) - width + 1, width, *values.shape[1:]), values.strides
-    return np.lib.stride_tricks.as_strided(values, shape, (step[0], *step), writeable=False)
 
 
 @dataclass(frozen=True)
@@ -168,7 +79,7 @@ class Padding:
         if ragged is None:
             return leaf, None
         if as_tensors and ragged.kind.untyped:
-            ragged = Ragged(*ragged.__reduce__()[1])
+            ragged = ragged.compact()
             rows = np.repeat(index, ragged.lengths)
             ragged.flat = for_tensor(Column(ragged.flat, None, ragged.kind), path, rows)
         tokens = len(index) * int(ragged.lengths.max(initial=0))
@@ -213,11 +124,7 @@ class Padding:
         ]
         filled = [part for part in parts if len(part)] or parts[:1]
         common = np.result_type(*{part.dtype for part in filled})
-        if (
-            common.kind not in "biuf"
-            or common.itemsize > 8
-            or len({part.shape[1:] for part in filled}) > 1
-        ):
+        if common.kind not in "biuf" or len({part.shape[1:] for part in filled}) > 1:
             return None
         flat = np.concatenate([exact.cast(part, common, path, None) for part in filled])
         lengths = np.array([len(part) for part in parts], np.int64)

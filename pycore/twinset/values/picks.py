@@ -17,8 +17,8 @@ from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.values import column
 from twinset.values.column import Column, Kind
-from twinset.values.padding import is_number_lists, of_arrow
 from twinset.values.present import for_tensor
+from twinset.values.ragged import is_number_lists, of_arrow
 from twinset.values.rows import Columns
 from twinset.values.tree import Path, map_leaves
 
