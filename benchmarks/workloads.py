@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 RANDOM = np.random.default_rng(0)
@@ -21,6 +22,14 @@ def wide(rows: int = 100_000) -> dict[str, Any]:
     types = [np.float32, np.float64, np.int32, np.int64, bool]
     columns = {f"c{i}": RANDOM.integers(0, 100, rows).astype(types[i % 5]) for i in range(199)}
     return {**columns, "y": np.arange(rows)}
+
+
+def token_rows(n: int) -> pa.ListArray:
+    """Every token of a row is the row's number, plus one."""
+    lengths = RANDOM.integers(16, 385, n)
+    return pa.ListArray.from_arrays(
+        np.r_[0, lengths.cumsum()], np.repeat(np.arange(n) + 1, lengths)
+    )
 
 
 def bare_loop(arrays: dict[str, Any], size: int) -> Iterator[dict[str, Any]]:

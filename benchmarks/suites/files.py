@@ -53,6 +53,15 @@ def shuffled_from_disk(folder: Path) -> None:
     report("Python, table shuffled from 5 shards", "µs a batch", values, *targets)
 
 
+def tokens_from_disk(folder: Path) -> None:
+    in_memory = ts.TableDataset({"ids": workloads.token_rows(200_000)})
+    sources = {"saved": in_memory.save(folder / "tokens"), "in memory": in_memory}
+    values = medians(
+        {name: per_batch(lambda d=d: ts.DataLoader(d, 64, True)) for name, d in sources.items()}
+    )
+    report("Python, tokens shuffled from 2 shards", "µs a batch", values, (*values, "<=", 1.5))
+
+
 class Rows(ts.Dataset):
     """Its fingerprint does not grow with its length, as that of arrays would."""
 
@@ -83,7 +92,7 @@ def under_a_limit(folder: Path) -> None:
         command = [sys.executable, "-c", EPOCH_UNDER_LIMIT, path, str(limit), order]
         return json.loads(subprocess.check_output(command))
 
-    runs = np.median([[epoch("sequential"), epoch("quasi_random")] for _ in range(3)], axis=0) / 1e6
+    runs = np.median([[epoch("sequential"), epoch("quasi_random")] for _ in range(7)], axis=0) / 1e6
     (in_turn, least, _), (speed, peak, read) = runs.tolist()
     memory = {"sequential": least, "quasi-random": peak, "limit": LIMIT / 1e6}
     memory["random, with no limit"] = epoch("random", 20 * LIMIT)[1] / 1e6
@@ -97,5 +106,5 @@ def under_a_limit(folder: Path) -> None:
 
 torch.set_num_threads(1)
 with tempfile.TemporaryDirectory() as scratch:
-    for measure in (shuffled_from_disk, opening, under_a_limit):
+    for measure in (shuffled_from_disk, tokens_from_disk, opening, under_a_limit):
         measure(Path(scratch))

@@ -68,6 +68,15 @@ as_tensors <- function(name, array, dtype, size, least) {
   values <- medians(lapply(loaders, per_batch))
   targets <- lapply(names(sources), function(x) list("R torch", x, ">=", least))
   do.call(report, c(list(name, "µs a batch", values), targets))
+
+  # Now R must also collect the batches of earlier epochs on the way.
+  in_a_row <- lapply(loaders[c(1, 4)], function(make) {
+    function() mean(replicate(5, per_batch(make)()))
+  })
+  report(
+    paste0(name, ", 5 epochs in a row"), "µs a batch", medians(in_a_row, 3),
+    list("R torch", "from tensors")
+  )
 }
 
 by_item <- function(x, y) {

@@ -18,17 +18,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import twinset as ts
 from timing import medians, per_batch, report, seconds
-from workloads import RANDOM
+from workloads import RANDOM, token_rows
 
 datasets.disable_progress_bars()
-
-
-def token_rows(n: int) -> pa.ListArray:
-    """Every token of a row is the row's number, plus one."""
-    lengths = RANDOM.integers(16, 385, n)
-    return pa.ListArray.from_arrays(
-        np.r_[0, lengths.cumsum()], np.repeat(np.arange(n) + 1, lengths)
-    )
 
 
 def bare_loop(ids: pa.ListArray) -> Iterator[torch.Tensor]:

@@ -24,7 +24,7 @@ class Both(ts.Dataset):
         return indices * 10
 
 
-def test_importing_loads_neither_torch_nor_rpy2():
+def test_importing_loads_no_optional_package():
     code = "import sys, twinset, twinset_r; print({'torch', 'rpy2', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

@@ -1,11 +1,14 @@
+import os
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 import twinset as ts
 from contract import check_resume, epoch, load, plain
+from twinset.store import writer
 
 SIZES = np.random.default_rng(0).integers(0, 40, 300)
 
@@ -119,3 +122,37 @@ def test_sizes_fetch_no_item(tmp_path):
         assert plain([kept.indices, kept.sizes(), kept.dropped]) == [[1, 2], [1, 3], [0]]
     with pytest.raises(ts.ArgumentError, match="no sizes"):
         ts.TableDataset({"a": [1]}).sizes()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_lengths_and_types_are_padded_wherever_they_lie(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 2**18)
+    random = np.random.default_rng(seed)
+    dtype, lists = ["int64", "uint8", "float32", "int16"][seed % 4], [pa.list_, pa.large_list]
+    sizes = random.integers(0, [3, 70, 900][seed % 3], 600)
+    rows = [random.integers(1, 99, size).astype(dtype) for size in sizes]
+    ids = pa.array(rows, lists[seed % 2](pa.from_numpy_dtype(dtype)))
+    whole = ts.TableDataset({"ids": ids, "row": np.arange(600)})
+    whole.save(tmp_path)
+    chunks = pa.chunked_array([ids[:100], pa.concat_arrays([ids[100:550]]), ids[550:]])
+    chunked = ts.TableDataset({"ids": chunks, "row": np.arange(600)})
+    for dataset in (whole, chunked, ts.read(tmp_path), ts.read(tmp_path, os_cache=False)):
+        for batch in load(dataset, 9, shuffle=True, seed=seed, pad=7):
+            expected = np.full((len(batch["row"]), sizes[batch["row"]].max()), 7, dtype)
+            for line, row in zip(expected, batch["row"], strict=True):
+                line[: sizes[row]] = rows[row]
+            assert batch["ids"].dtype == dtype
+            assert np.array_equal(batch["ids"], expected)
+        arrow = load(dataset, 50, shuffle=True, output="arrow").peek()
+        assert arrow["ids"].equals(ids.take(arrow["row"]))
+
+
+def test_padding_reads_nothing_past_a_chunk(tmp_path):
+    """The short row ends its file, and the mapping goes on into pages that cannot be read."""
+    file = tmp_path / "values"
+    file.write_bytes(np.arange(2**17).tobytes())
+    values = np.memmap(file, np.int64, "r")[: 2**13]
+    os.truncate(file, values.nbytes)
+    short = pa.ListArray.from_arrays([2**13 - 1, 2**13], values)
+    dataset = ts.TableDataset({"ids": pa.chunked_array([short, pa.array([[5] * 999])])})
+    assert plain(load(dataset, 2).peek()["ids"]) == [[2**13 - 1] + [0] * 998, [5] * 999]

@@ -1,4 +1,5 @@
 import datetime
+import gc
 import json
 import pickle
 import shutil
@@ -128,3 +129,30 @@ def test_damage_is_a_clear_error(tmp_path, os_cache):
     ]:
         with pytest.raises(ts.StorageError, match=cause):
             epoch(load(ts.read(folder, os_cache), 10_000))
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (32,), (25, 4), (3, 32, 32), (5000,)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_rows_of_any_size_come_whole_from_many_pages(
+    shape, dtype, tmp_path, os_cache, small_shards
+):
+    n = min(40_000, 2**21 // np.zeros(shape, dtype).nbytes) + 3
+    x = np.random.default_rng(0).integers(0, 256, (n, *shape)).astype(dtype)
+    ts.TensorDataset(name=[str(row) for row in range(n)], x=x, y=np.arange(n)).save(tmp_path)
+    batches = list(load(ts.read(tmp_path, os_cache), 64, shuffle=True))
+    gc.collect()
+    assert sum(len(batch["y"]) for batch in batches) == n
+    for batch in batches:
+        assert np.array_equal(batch["x"], x[batch["y"]])
+        assert batch["x"].flags.c_contiguous
+        assert batch["x"].flags.writeable
+
+
+def test_a_shards_widest_column_lies_on_one_grid(tmp_path):
+    kind = pa.array(["a", "b"] * 2000).dictionary_encode()
+    x = pa.FixedSizeListArray.from_arrays(np.zeros(4000 * 100, np.float32), 100)
+    ts.TableDataset({"kind": kind, "text": [str(n) for n in range(4000)], "x": x}).save(tmp_path)
+    shard = pa.py_buffer(next(tmp_path.glob("part-*")).read_bytes())
+    pages = pa.ipc.open_file(shard).read_all()["x"].chunks[1:]
+    assert len(pages) > 10
+    assert {(page.values.buffers()[1].address - shard.address) % 400 for page in pages} == {0}

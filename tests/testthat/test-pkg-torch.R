@@ -153,3 +153,49 @@ test_that("every batch of a merged read has its own fields", {
   expect_identical(unlist(lapply(batches, `[[`, "a")), 1:50)
   expect_identical(unlist(lapply(batches, `[[`, "b")), 101:150 + 0)
 })
+
+# Rows of 16 KB, so that an epoch takes several runs, each written by threads.
+large_rows <- function(n = 4000L) {
+  y <- torch::torch_arange(1, n, dtype = torch::torch_int())
+  tensor_dataset(x = y$unsqueeze(2)$expand(c(n, 4096))$contiguous(), y = y)
+}
+
+is_whole <- function(batch) {
+  torch::torch_equal(batch$x, batch$y$unsqueeze(2)$expand_as(batch$x))
+}
+
+test_that("tensors that are written in the background are whole on arrival", {
+  ds <- large_rows()
+  loaders <- lapply(list(ds, save_dataset(ds, tempfile())), function(source) {
+    dataloader(source, 50, shuffle = TRUE, seed = 1)
+  })
+  iterators <- lapply(loaders, coro::as_iterator)
+  rows <- NULL
+  for (step in 1:80) {
+    batches <- lapply(iterators, function(iterator) iterator())
+    stopifnot(is_whole(batches[[1]]), is_whole(batches[[2]]))
+    stopifnot(loaders[[1]]$state_dict()$position == step %% 80 * 50)
+    rows <- cbind(rows, vapply(batches, \(batch) values(batch$y), 1:50)[, 2])
+  }
+  expect_identical(sort(rows), 1:4000)
+  expect_true(coro::is_exhausted(iterators[[1]]()))
+})
+
+test_that("a pass that is abandoned lets go of its dataset", {
+  freed <- FALSE
+  on_free <- function(x) freed <<- TRUE
+  local({
+    ds <- large_rows()
+    reg.finalizer(ds, on_free)
+    expect_true(is_whole(coro::collect(dataloader(ds, 50), 1)[[1]]))
+  })
+  for (round in 1:4) gc()
+  expect_true(freed)
+})
+
+test_that("a bad value that is read ahead waits for its batch", {
+  loader <- dataloader(tensor_dataset(c(1:999, NA)), 2)
+  received <- 0L
+  expect_error(loop(for (batch in loader) received <- received + 1L), "1000")
+  expect_identical(received, 499L)
+})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.sources.chunks import Pieces
+from twinset.sources.pieces import Pieces
 
 #: A page is the unit of reading and of checking. It holds a power of two of rows, up to this size.
 PAGE_BYTES = 2**17

@@ -10,7 +10,7 @@ from twinset.arguments import Indices
 from twinset.hashing import derive, hash_each
 from twinset.plan.layout import Layout
 from twinset.plan.order import Order, RowsAt, checksum, permutation
-from twinset.sources.chunks import Pieces
+from twinset.sources.pieces import Pieces
 
 #: With fewer pages in a window, a batch from data sorted by class would have too few classes.
 _DEFAULT_PAGES = 256

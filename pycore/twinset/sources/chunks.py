@@ -1,120 +1,55 @@
-"""Random access to rows that are stored in several pieces."""
+"""Random access to an Arrow column that is stored in several pieces."""
 
 from __future__ import annotations
 
-import ctypes
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.arguments import Indices
-from twinset.values.arrow import from_arrow, is_number, kind_of
+from twinset.sources.pieces import Located, Pieces
+from twinset.sources.spans import Span, address, readable_end, row_width, short_rows
+from twinset.values.arrow import from_arrow, is_number, is_ragged, kind_of
 from twinset.values.column import PLAIN, Column, as_column, duplicate
-from twinset.values.picks import Pick
+from twinset.values.picks import Pick, PickedLists
+from twinset.values.ragged import Ragged
 from twinset.values.tree import map_leaves
 
-_CACHE_LINE, _TOUCHED_BYTES, _TOUCHED_ROWS = 64, 512, 1024
+#: Indexing is quick enough for rows of more bytes than this.
+_SHORT_BYTES = 512
 
 
-class Pieces:
-    """Finds the piece that holds each row."""
-
-    def __init__(self, lengths: Sequence[int] | Indices) -> None:
-        #: Where each piece starts, and where the last one ends.
-        self.edges: Indices = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
-
-    def __len__(self) -> int:
-        return len(self.edges) - 1
-
-    def __reduce__(self) -> Any:
-        return Pieces, (np.diff(self.edges),)
-
-    @functools.cached_property
-    def _guesses(self) -> tuple[int, Indices | None]:
-        """The piece at every 2^shift-th row, which is several times faster than a search.
-
-        There is no need for it if the pieces start just there.
-        """
-        shift = (-(-int(self.edges[-1]) // max(1, len(self))) - 1).bit_length()
-        if np.array_equal(self.edges[:-1], np.arange(len(self)) << shift):
-            return shift, None
-        marks = np.arange(0, self.edges[-1], 1 << max(0, shift - 1))
-        return max(0, shift - 1), np.searchsorted(self.edges, marks, side="right") - 1
-
-    def of(self, rows: Indices) -> Indices:
-        shift, guesses = self._guesses
-        if guesses is None:
-            return rows >> shift
-        pieces = guesses.take(rows >> shift)
-        late = np.flatnonzero(rows >= self.edges[1:].take(pieces))
-        pieces[late] += 1
-        late = late[rows[late] >= self.edges[pieces[late] + 1]]
-        pieces[late] = np.searchsorted(self.edges, rows[late], side="right") - 1
-        return pieces
-
-
-class Located:
-    """Some rows, with the piece of each."""
-
-    def __init__(self, pieces: Pieces, rows: Indices) -> None:
-        self.rows, self.pieces, self._edges = rows, pieces.of(rows), pieces.edges
-
-    @functools.cached_property
-    def groups(self) -> tuple[list[tuple[int, Indices]], Indices | None]:
-        """The rows to read from each piece, and the order that puts them back as asked."""
-        pieces = self.pieces
-        if not len(pieces):
-            return [(0, self.rows)], None
-        local = self.rows - self._edges[pieces]
-        if (pieces == pieces[0]).all():
-            return [(int(pieces[0]), local)], None
-        order = np.argsort(pieces, kind="stable")
-        used, starts = np.unique(pieces[order], return_index=True)
-        restore = np.empty_like(order)
-        restore[order] = np.arange(len(order))
-        return list(zip(used.tolist(), np.split(local[order], starts[1:]), strict=True)), restore
+def chunks_of(field: pa.Field, empty: pa.Array, pieces: Pieces) -> Chunks:
+    inner = field.type.value_type if is_ragged(field.type) else pa.null()
+    if is_number(inner) and row_width(inner):
+        return _NumberLists(field, empty, pieces)
+    return (_Numbers if row_width(field.type) else Chunks)(field, empty, pieces)
 
 
 class Chunks:
     """One Arrow column in pieces, which may come and go.
 
-    Plain numbers are gathered by address in one step, however many pieces they lie in. Arrow's own
-    `take` would first join all the pieces.
+    Arrow's own `take` would first join all the pieces, so each is asked for its rows. A subclass
+    finds rows by address instead, in one step, as long as all its pieces are regular.
     """
 
     def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
         self._kind, self._edges = kind_of(field), pieces.edges
         self._empty = empty
         self._arrays: dict[int, pa.Array] = {}
-        self._width = row_width(field.type)
-        self._model = as_column(from_arrow(empty, self._kind))
-        #: Where row 0 would lie, seen from each piece. Pieces with missing values have no entry.
-        self._origins = np.zeros(len(pieces), np.int64)
         self._irregular: set[int] = set()
-        self._low, self._high = 2**63, 0
-        #: Whether all pieces are a whole number of rows apart.
-        self._on_grid = True
 
     def admit(self, piece: int, array: pa.Array) -> None:
         self._arrays[piece] = array
-        start = address(array) if self._width else None
-        if start is None:
+        if not self._note_address(piece, array):
             self._irregular.add(piece)
-            return
-        self._origins[piece] = start - int(self._edges[piece]) * self._width
-        self._on_grid &= not self._high or (start - self._low) % self._width == 0
-        self._low = min(self._low, start)
-        self._high = max(self._high, start + len(array) * self._width)
 
     def evict(self, piece: int) -> None:
         del self._arrays[piece]
         self._irregular.discard(piece)
 
     def pick(self, located: Located) -> Any:
-        """The leaf for rows whose pieces are all admitted, or a `Pick`, until one is evicted."""
+        """Rows whose pieces are all admitted, for `Picks`. Gather them before any is evicted."""
         if not len(located.rows):
             return from_arrow(self._empty, self._kind)
         if not self._irregular:
@@ -124,63 +59,78 @@ class Chunks:
         array = parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
         return map_leaves(_writable, from_arrow(array, self._kind))
 
+    def _note_address(self, piece: int, array: pa.Array) -> bool:
+        """Says whether the piece is regular."""
+        return False
+
     def _by_address(self, located: Located) -> Any:
-        # One array spans all pieces and the gaps between them. Only rows in pieces are ever read.
-        size, width, model = self._high - self._low, self._width, self._model.values
-        memory: Any = (ctypes.c_char * size).from_address(self._low)
-        memory.pieces = self._arrays
-        offsets = located.rows * width
-        offsets += self._origins.take(located.pieces)
-        offsets -= self._low
-        if not self._on_grid and width <= _TOUCHED_BYTES:
-            cells = _short_rows(np.frombuffer(memory, np.uint8), offsets, width)
-            return self._leaf(cells.view(model.dtype).reshape(len(offsets), *model.shape[1:]))
-        step = width if self._on_grid else 1
+        raise NotImplementedError
+
+
+class _Numbers(Chunks):
+    def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
+        super().__init__(field, empty, pieces)
+        self._model = as_column(from_arrow(empty, self._kind))
+        self._span = Span(row_width(field.type), len(pieces), self._arrays)
+
+    def _note_address(self, piece: int, array: pa.Array) -> bool:
+        start = address(array)
+        if start is not None:
+            end = start + len(array) * self._span.width
+            self._span.admit(piece, start, end, int(self._edges[piece]))
+        return start is not None
+
+    def _by_address(self, located: Located) -> Any:
+        span, dtype, shape = self._span, self._model.values.dtype, self._model.values.shape[1:]
+        memory, offsets = span.memory(), span.offsets(located.pieces, located.rows)
+        if not span.on_grid and span.width <= _SHORT_BYTES:
+            cells = short_rows(memory, offsets, span.width)
+            return self._leaf(cells.view(dtype).reshape(len(offsets), *shape))
+        step = span.width if span.on_grid else 1
         offsets //= step
-        shape = ((size - width) // step + 1, *model.shape[1:])
-        strides = (step, *np.empty(shape[1:], model.dtype).strides)
-        return Pick(self._leaf(np.ndarray(shape, model.dtype, memory, 0, strides)), offsets, False)
+        count, strides = (len(memory) - span.width) // step + 1, np.empty(shape, dtype).strides
+        rows: Any = np.ndarray((count, *shape), dtype, memory, 0, (step, *strides))
+        return Pick(self._leaf(rows), offsets, whole=False)
 
     def _leaf(self, values: Any) -> Any:
         return values if self._model.kind == PLAIN else Column(values, None, self._model.kind)
 
 
-def _short_rows(memory: Any, offsets: Indices, width: int) -> Any:
-    """The `width` bytes at each offset."""
-    everywhere: Any = np.ndarray((len(memory) - width + 1,), f"V{width}", memory, 0, (1,))
-    # Indexing waits for each short row in turn. `take` has many reads under way at once, so let it
-    # bring the rows into the processor's cache first.
-    lines = [memory[at:] for at in (*range(0, width - 1, _CACHE_LINE), width - 1)]
-    cells = np.empty(len(offsets), everywhere.dtype)
-    for start in range(0, len(offsets), _TOUCHED_ROWS):
-        block = offsets[start : start + _TOUCHED_ROWS]
-        for line in lines:
-            line.take(block)
-        cells[start : start + _TOUCHED_ROWS] = everywhere[block]
-    return cells
+class _NumberLists(Chunks):
+    def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
+        super().__init__(field, empty, pieces)
+        self._offset_type = np.dtype(np.int32 if pa.types.is_list(field.type) else np.int64)
+        self._value_type = empty.values.to_numpy().dtype
+        self._offsets = Span(self._offset_type.itemsize, len(pieces), self._arrays)
+        self._values = Span(self._value_type.itemsize, len(pieces), self._arrays)
+        self._readable_ends = np.zeros(len(pieces), np.int64)
 
+    def _note_address(self, piece: int, array: pa.Array) -> bool:
+        width, values = self._offsets.width, address(array.values)
+        _, offsets, _, data = array.buffers()
+        if array.null_count or values is None:
+            return False
+        if offsets.address % width or values % self._values.width:
+            return False
+        start = offsets.address + array.offset * width
+        self._offsets.admit(piece, start, start + (len(array) + 1) * width, int(self._edges[piece]))
+        self._readable_ends[piece] = end = readable_end(data)
+        self._values.admit(piece, values, end, 0)
+        return True
 
-def row_width(arrow_type: pa.DataType) -> int:
-    """The bytes of a row, if each has equally many. Otherwise 0."""
-    if pa.types.is_fixed_size_list(arrow_type):
-        return int(arrow_type.list_size * row_width(arrow_type.value_type))
-    plain = is_number(arrow_type) or pa.types.is_dictionary(arrow_type)
-    return int(arrow_type.bit_width // 8) if plain else 0
-
-
-def address(array: pa.Array) -> int | None:
-    """Where the values of a flat array start, or None if some are missing."""
-    start = 0
-    while True:
-        if array.null_count or not len(array):
-            return None
-        start += array.offset
-        if not pa.types.is_fixed_size_list(array.type):
-            break
-        start, array = start * array.type.list_size, array.values
-    if pa.types.is_dictionary(array.type) and array.dictionary.null_count:
-        return None
-    return int(array.buffers()[1].address + start * array.type.bit_width // 8)
+    def _by_address(self, located: Located) -> Any:
+        pieces, values = located.pieces, self._values
+        at = self._offsets.offsets(pieces, located.rows) // self._offsets.width
+        offsets = self._offsets.memory(self._offset_type)
+        firsts = offsets.take(at).astype(np.int64)
+        ragged = Ragged(
+            values.memory(self._value_type),
+            values.offsets(pieces, firsts) // values.width,
+            offsets.take(at + 1) - firsts,
+            self._kind,
+            (self._readable_ends.take(pieces) - values.low) // values.width,
+        )
+        return PickedLists(ragged, self._empty.type)
 
 
 def numpy_view(array: pa.Array, field: pa.Field) -> Any:

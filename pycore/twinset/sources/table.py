@@ -14,7 +14,8 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
-from twinset.sources.chunks import Chunks, Located, Pieces, numpy_view
+from twinset.sources.chunks import chunks_of, numpy_view
+from twinset.sources.pieces import Located, Pieces
 from twinset.values.arrow import is_ragged, kind_of
 from twinset.values.column import PLAIN, Column
 from twinset.values.picks import Pick, Picks
@@ -124,7 +125,7 @@ def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:
     arrays = [chunk for chunk in data.chunks if len(chunk)]
     pieces = Pieces([len(array) for array in arrays])
     empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
-    chunks = Chunks(field, empty, pieces)
+    chunks = chunks_of(field, empty, pieces)
     for piece, array in enumerate(arrays):
         chunks.admit(piece, array)
     return lambda rows: chunks.pick(Located(pieces, rows))

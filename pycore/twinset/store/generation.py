@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import StorageError
-from twinset.sources.chunks import Pieces
+from twinset.sources.pieces import Pieces
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import grid

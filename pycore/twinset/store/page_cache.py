@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.plan.layout import Layout
-from twinset.sources.chunks import Chunks, Located
+from twinset.sources.chunks import Chunks, chunks_of
+from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
 from twinset.values.picks import gathered
 from twinset.values.rows import join_batches
@@ -166,7 +167,7 @@ class PageCache:
     def _column(self, name: str) -> Chunks:
         if name not in self._columns:
             model = self.generation.model
-            column = Chunks(model.field(name), model.column(name), self.generation.pages)
+            column = chunks_of(model.field(name), model.column(name), self.generation.pages)
             for page, batch in self._batches.items():
                 column.admit(page, batch.column(name))
             self._columns[name] = column

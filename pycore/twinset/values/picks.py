@@ -11,14 +11,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.values import column
+from twinset.values.arrow import from_arrow
 from twinset.values.column import Column, Kind
 from twinset.values.present import for_tensor
-from twinset.values.ragged import is_number_lists, of_arrow
+from twinset.values.ragged import Ragged, is_number_lists, of_arrow
 from twinset.values.rows import Columns
 from twinset.values.tree import Path, map_leaves
 
@@ -69,12 +71,25 @@ class Pick:
             target[at : at + step] = self.source[self.rows[at : at + step]]
 
 
+@dataclass(slots=True)
+class PickedLists:
+    """Rows of a list column of the Arrow type `type`, where they lie."""
+
+    ragged: Ragged
+    type: pa.DataType
+
+
 def gathered(leaf: Any, path: Path = ()) -> Any:
+    if type(leaf) is PickedLists:
+        own = leaf.ragged.compact()
+        make = pa.ListArray if pa.types.is_list(leaf.type) else pa.LargeListArray
+        lists = make.from_arrays(np.append(own.starts, len(own.flat)), own.flat, leaf.type)
+        return from_arrow(lists, own.kind)
     return column.take(leaf.source, leaf.rows) if type(leaf) is Pick else leaf
 
 
 class Picks(Columns):
-    """A batch in which any leaf may still be a `Pick`."""
+    """A batch in which any leaf may still be a `Pick` or `PickedLists`."""
 
     def __init__(self, pending: Any, index: Indices) -> None:
         self.pending, self.index = pending, index
@@ -99,7 +114,7 @@ class Picks(Columns):
 
         def kept(leaf: Any, path: Path) -> Any:
             if type(leaf) is not Pick:
-                return leaf
+                return leaf.ragged if pads and type(leaf) is PickedLists else gathered(leaf)
             source = leaf.source if isinstance(leaf.source, Column) else Column(leaf.source)
             values, kind = source.values, source.kind
             if pads and is_number_lists(source) and (ragged := of_arrow(source, leaf.rows)):

@@ -20,7 +20,7 @@ from twinset.values.column import PLAIN, Column, Kind
 _STRETCH = 32
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class Ragged:
     """Rows of unequal length, as stretches of one array that is only read."""
 
@@ -28,6 +28,8 @@ class Ragged:
     starts: Indices
     lengths: Indices
     kind: Kind = PLAIN
+    #: For each row, the place up to which `flat` may be read. By default, its end.
+    limits: Indices | None = None
 
     def compact(self) -> Ragged:
         """A copy of the rows alone."""
@@ -88,14 +90,18 @@ class Padded:
         inner = self.ragged.flat.shape[1:]
         flat, size = self.ragged.flat.ravel(), math.prod(inner)
         starts = self.ragged.starts.reshape(lengths.shape) * size
-        overruns = starts.max(axis=1, initial=0) + widths * size > len(flat)
+        limits = self.ragged.limits
+        limits = np.full_like(starts, len(flat)) if limits is None else limits.reshape(starts.shape)
+        overruns = (starts + widths[:, None] * size > limits).any(axis=1)
         fills = _stretches(np.full(_STRETCH, self.fill), _STRETCH)
         gaps = _gaps(lengths * size, widths[:, None] * size)
-        for first, width, overrun, long, short in zip(
-            starts, widths.tolist(), overruns.tolist(), *gaps, strict=True
+        for first, limit, width, overrun, long, short in zip(
+            starts, limits, widths.tolist(), overruns.tolist(), *gaps, strict=True
         ):
             if overrun:
-                padded = flat.take(first[:, None] + np.arange(width * size), mode="clip")
+                padded = flat[
+                    np.minimum(first[:, None] + np.arange(width * size), limit[:, None] - 1)
+                ]
             else:
                 padded = _rows_from(flat, first, width * size)
             if len(long):

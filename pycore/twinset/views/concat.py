@@ -12,8 +12,8 @@ from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.plan.layout import Layout
-from twinset.sources.chunks import Located, Pieces
 from twinset.sources.foreign import as_dataset
+from twinset.sources.pieces import Located, Pieces
 from twinset.values import jsonable
 from twinset.values.rows import Rows, join_rows
 from twinset.verbs import Key

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from twinset.values.picks import Pick
+from twinset_r.filling import Filling
+
+SOURCE = np.random.default_rng(0).random((3000, 600))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2900])
+@pytest.mark.parametrize("source", [SOURCE, SOURCE[:, :500]], ids=["contiguous", "strided"])
+def test_earlier_writes_are_finished_while_later_ones_may_run(source, rows):
+    chosen = np.random.default_rng(1).permutation(3000)[:rows]
+    first, second = (np.zeros((rows, source.shape[1])) for _ in range(2))
+    filling = Filling()
+    filling.start(Pick(source, chosen), first.ctypes.data)
+    earlier = len(filling)
+    filling.start(source[:rows], second.ctypes.data)
+    filling.finish(keep=len(filling) - earlier)
+    assert np.array_equal(first, source[chosen])
+    filling.finish(keep=0)
+    assert np.array_equal(second, source[:rows])
+    assert not len(filling)
