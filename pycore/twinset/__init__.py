@@ -1,6 +1,5 @@
 """Datasets and data loading that give the same batches in Python and R."""
 
-from twinset.dataset import Dataset
 from twinset.errors import (
     ArgumentError,
     DataError,
@@ -13,9 +12,10 @@ from twinset.errors import (
 from twinset.files.features import read_features, stream_features
 from twinset.files.read import read
 from twinset.files.stream import stream
-from twinset.iterable import IterableDataset
 from twinset.loader import DataLoader
-from twinset.plan.samplers import StratifiedSampler, WeightedSampler
+from twinset.orders.samplers import StratifiedSampler, WeightedSampler
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.sources.foreign import as_dataset
 from twinset.sources.table import TableDataset
 from twinset.sources.tensor import TensorDataset

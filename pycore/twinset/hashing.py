@@ -1,7 +1,8 @@
-"""The integer hash behind every order and seed. Changing it changes users' saved orders."""
+"""The hashes behind every order, seed and saved state. They must never change."""
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -35,3 +36,7 @@ def hash_each(key: int, values: NDArray[Any]) -> NDArray[np.uint64]:
 def uniform_each(key: int, values: NDArray[Any]) -> NDArray[np.float64]:
     """An independent number in [0, 1) for each value."""
     return (hash_each(key, values) >> 11).astype(np.float64) * 2.0**-53
+
+
+def checksum(values: np.ndarray) -> str:
+    return f"{zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder('<')).data):08x}"

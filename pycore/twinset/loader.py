@@ -11,26 +11,28 @@ from dataclasses import replace
 from typing import Any
 
 from twinset.arguments import checked_seed, whole_number
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, RowError
 from twinset.fetch.background import in_background
 from twinset.fetch.job import Job, Run
 from twinset.fetch.parallel import run_stream, run_tasks
 from twinset.fetch.pool import Pool
+from twinset.fetch.preparing import Output
 from twinset.hashing import derive
-from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, Output, pin
+from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, pin
 from twinset.passes import Pass
 from twinset.plan import ranks
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.choose import choose_plan
-from twinset.plan.identity import identify
 from twinset.plan.indexed import IndexedPlan
-from twinset.plan.progress import Progress, from_state, read_state, to_state, write_json
+from twinset.plan.progress import Progress, from_state, read_state, to_state
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.identity import identify
+from twinset.protocol.summary import as_html, summarise
 from twinset.sources.foreign import as_dataset
-from twinset.summary import as_html, summarise
+from twinset.store.atomic import write_json
 from twinset.values.padding import Padding
 
 _FIXED = frozenset(

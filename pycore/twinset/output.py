@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +13,11 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
+from twinset.fetch.preparing import Output
+from twinset.protocol.transform import presented_items
 from twinset.randomness import seed_globals
-from twinset.transform import presented_items
-from twinset.values.arrow import to_record_batch
 from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
-from twinset.values.padding import Padding
-from twinset.values.picks import Pick, Picks
+from twinset.values.picks import Pick
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import Rows
@@ -29,44 +27,6 @@ from twinset.values.tree import Path, map_leaves, unzip
 SEED_LIMIT = 2**48
 #: A field of this size a batch is gathered batch by batch, while it can stay in the cache.
 _LARGE_BYTES = 2**14
-
-
-class Output(ABC):
-    """Makes what the user receives. `prepare` may run in a worker, and the rest never does."""
-
-    #: The user's `collate_fn`, which replaces both the collation and the conversion.
-    collate: Any = None
-    #: Whether the loader yields items rather than batches.
-    single = False
-
-    padding = Padding()
-    #: The number from which the user counts.
-    base = 0
-
-    def padded(self, rows: Rows, picks: Callable[[Pick, Kind], bool], as_tensors: bool) -> Any:
-        """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
-        padding = self.padding
-        if isinstance(rows, Picks):
-            batch = rows.lazily(
-                lambda pick, kind: not padding.asked and picks(pick, kind),
-                as_tensors,
-                padding.pad is not False,
-            )
-        else:
-            batch = rows.ragged_batch() if padding.asked else rows.batch()
-        return padding.apply(batch, rows.index, as_tensors)
-
-    def as_arrow(self, rows: Rows) -> pa.RecordBatch:
-        """Arrow has list columns of its own, so it never pads."""
-        return to_record_batch(rows.ragged_batch() if self.padding.asked else rows.batch())
-
-    @abstractmethod
-    def prepare(self, rows: Rows, n: int) -> Any:
-        """All the work on `n` equal batches that does not need the user's process."""
-
-    @abstractmethod
-    def draw_seed(self) -> int:
-        """A seed from the generator that the user of this output would have seeded."""
 
 
 class NumpyOutput(Output):

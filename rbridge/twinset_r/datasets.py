@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
-from twinset.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
+from twinset.protocol.verbs import Key
 from twinset.randomness import active_scope
 from twinset.sources.foreign import as_dataset
+from twinset.sources.layout import Layout
 from twinset.values.rows import Rows
-from twinset.verbs import Key
 from twinset.views.stage import Stage
 from twinset.views.zip import RoundRobinZip
 from twinset_r import from_r

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
+from twinset.protocol.transform import Transform
 from twinset.randomness import active_scope
-from twinset.transform import Transform
 from twinset.values.rows import Items, Rows, Zipped, joined_index
 from twinset.values.tree import map_leaves
 from twinset_r import from_r, transports

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 import twinset
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.fetch import pickling
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.summary import summarise
 from twinset.randomness import Scope, seed_globals
 from twinset.sources.foreign import as_dataset
-from twinset.summary import summarise
 from twinset.values.arrow import kind_of, with_kind
 from twinset.values.column import as_column
 from twinset.values.rows import Rows

@@ -15,12 +15,12 @@ from typing import Any
 
 from twinset.errors import DataError
 from twinset.fetch.job import Run
+from twinset.fetch.preparing import Output
 from twinset.fetch.process import is_child
 from twinset.loader import DataLoader
-from twinset.output import Output
 from twinset.plan.progress import Progress
 from twinset.plan.task import Cursor
-from twinset.transform import presented_items
+from twinset.protocol.transform import presented_items
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
 from twinset_r.deferred import InR, RFunction
@@ -28,8 +28,8 @@ from twinset_r.session import Session
 from twinset_r.to_r import Converter, fits_tensor
 from twinset_r.wire import text
 
-#: Work for R is written down for so many batches in one crossing.
-_DEFERRED_BATCHES = 32
+#: Work that R does batch by batch is written down for so many batches in one crossing.
+_WORKS_A_PULL = 32
 
 
 @dataclass
@@ -148,7 +148,7 @@ class RPass:
             return "batches", [], self._text((start[0] + 1, 0, None))
         if isinstance(run[0], _Work):
             cheap = loader._defers() and not loader.num_workers
-            self._sent = [run, *itertools.islice(runs, _DEFERRED_BATCHES - 1 if cheap else 0)]
+            self._sent = [run, *itertools.islice(runs, _WORKS_A_PULL - 1 if cheap else 0)]
             self._runs = runs
             form, content = "work", [loader.for_r(each, session)[1][0] for each in self._sent]
         else:

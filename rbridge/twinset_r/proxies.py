@@ -6,8 +6,8 @@ import inspect
 import keyword
 from typing import Any
 
-from twinset.dataset import Dataset
-from twinset.iterable import IterableDataset
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset_r import from_r
 from twinset_r.datasets import RDataset, RIterable, RObject
 from twinset_r.deferred import RFunction

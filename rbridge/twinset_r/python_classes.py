@@ -16,10 +16,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling
-from twinset.iterable import IterableDataset
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.sources.foreign import ForeignDataset, ForeignIterable
 from twinset_r.conditions import NeedsOwnProcess
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from twinset.store.fingerprint import Unhashable
+from twinset.saving.fingerprint import Unhashable
 from twinset_r import from_r, transports, wire
 from twinset_r.session import Session
 

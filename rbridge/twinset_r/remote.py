@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process, worker
 from twinset.fetch.process import is_child
-from twinset.iterable import BuiltInIterable, Reader
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import BuiltInIterable, Reader
 from twinset.randomness import Scope, active_scope
+from twinset.saving.fingerprint import Unhashable, fingerprint
 from twinset.sources.foreign import as_dataset
-from twinset.store.fingerprint import Unhashable, fingerprint
 from twinset.values.column import as_column, is_tensor
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import branches, rebuild

@@ -9,7 +9,7 @@ import kinds
 import twinset as ts
 from contract import check_resume, load, numbers, rows_in
 from twinset.hashing import derive
-from twinset.plan.order import permutation
+from twinset.orders.order import permutation
 
 SIZES = sorted({0, 1, 2, 3, *(2**k + d for k in (3, 8, 12, 13, 16) for d in (-1, 0, 1))})
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from twinset.dataset import Dataset
 from twinset.errors import TwinsetError
-from twinset.iterable import IterableDataset
-from twinset.output import Output
+from twinset.fetch.preparing import Output
 from twinset.plan.task import Cursor, Task
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.randomness import Scope
 from twinset.values.rows import Rows
 from twinset.views.stage import Stage

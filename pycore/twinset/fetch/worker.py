@@ -18,10 +18,10 @@ from twinset.fetch import pickling, process
 from twinset.fetch.job import Job, Run
 from twinset.fetch.shared_memory import Segment, Spans
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
+from twinset.protocol.iterable import IterableDataset
 from twinset.randomness import Scope
 from twinset.sources.foreign import ForeignDataset, ForeignIterable
 

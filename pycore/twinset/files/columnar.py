@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from twinset.files.format import Block, Format
+from twinset.files.format import Block, Format, empty_batch
 from twinset.files.paths import File
 from twinset.sources.table import as_table
 from twinset.values.arrow import to_arrow
@@ -59,7 +59,7 @@ class Parquet(_ByRow):
         reader = parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
         names = self.names(reader.schema_arrow, file)
         if not reader.metadata.num_rows:
-            yield self.selected(_no_rows(reader.schema_arrow), names, file)
+            yield self.selected(empty_batch(reader.schema_arrow), names, file)
         for number in range(reader.num_row_groups):
             group = reader.metadata.row_group(number)
             if row >= group.num_rows:
@@ -73,10 +73,6 @@ class Parquet(_ByRow):
             row -= group.num_rows
 
 
-def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.record_batch([pa.array([], field.type) for field in schema], schema=schema)
-
-
 class Arrow(_ByRow):
     def _batches(self, file: File, source: Any, row: int) -> Iterator[pa.RecordBatch | int]:
         reader = open_ipc(source)
@@ -86,7 +82,7 @@ class Arrow(_ByRow):
             empty = False
             yield self.selected(batch, names, file)
         if empty:
-            yield self.selected(_no_rows(reader.schema), names, file)
+            yield self.selected(empty_batch(reader.schema), names, file)
 
     def each_batch(self, reader: Any) -> Iterator[pa.RecordBatch]:
         count = getattr(reader, "num_record_batches", None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import functools
 import itertools
@@ -18,7 +17,7 @@ import pyarrow.csv as arrow_csv
 from twinset.errors import DataError
 from twinset.files import csv_types
 from twinset.files.csv_dialect import ROW_NAMES, Dialect, cells, check_quotes, record_ends, sniff
-from twinset.files.format import Block, Format
+from twinset.files.format import Block, Format, empty_batch, schema_as_text, schema_from_text
 from twinset.files.lines import SURVEYED_BLOCKS
 from twinset.files.paths import File
 from twinset.files.records import Records, read_records
@@ -57,10 +56,10 @@ class Delimited(Format):
                 del chosen[name]
         schema = pa.schema((name, arrow_type) for name, (_, arrow_type) in chosen.items())
         parsers = [parser for parser, _ in chosen.values()]
-        return [parsers, base64.b64encode(schema.serialize()).decode()]
+        return [parsers, schema_as_text(schema)]
 
     def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
-        parsers, schema = survey[0], pa.ipc.read_schema(pa.py_buffer(base64.b64decode(survey[1])))
+        parsers, schema = survey[0], schema_from_text(survey[1])
         dialect = Dialect(**place[1]) if place else sniff(file, self.options)
         if dialect is None:
             return
@@ -72,8 +71,7 @@ class Delimited(Format):
             )
         layout = dataclasses.asdict(dialect)
         if not place:
-            empty = pa.record_batch([pa.array([], each) for each in schema.types], schema=schema)
-            yield Block(empty, lambda count: [dialect.start, layout])
+            yield Block(empty_batch(schema), lambda count: [dialect.start, layout])
         with closing(self._texts(file, dialect, place[0] if place else dialect.start)) as source:
             for records, table in source:
                 pairs = zip(parsers, schema, strict=True)

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.files.format import MAX_RECORD_BYTES, Block, Format, Options
 from twinset.files.inert import Loaded, load_torch
@@ -21,7 +20,8 @@ from twinset.files.paths import File, find
 from twinset.files.read import open_files
 from twinset.files.records import line_ends, read_records
 from twinset.files.stream import FileStream
-from twinset.iterable import IterableDataset
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.store.page_cache import limit_in_bytes
 from twinset.values import exact
 from twinset.values.arrow import with_kind

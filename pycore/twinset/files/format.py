@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -67,6 +68,18 @@ def _arrow_type(given: Any) -> pa.DataType:
         raise ArgumentError(
             f'A type is like "string", "int64" or "list<int32>", not {given!r}.'
         ) from None
+
+
+def schema_as_text(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def schema_from_text(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch([pa.array([], each) for each in schema.types], schema=schema)
 
 
 @dataclass

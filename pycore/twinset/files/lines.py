@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -15,7 +14,7 @@ import pyarrow.json as arrow_json
 
 from twinset.errors import DataError
 from twinset.files.ahead import map_ahead
-from twinset.files.format import Block, Format
+from twinset.files.format import Block, Format, schema_as_text, schema_from_text
 from twinset.files.paths import File
 from twinset.files.records import Records, read_records
 from twinset.store.widening import widen
@@ -57,10 +56,10 @@ class JsonLines(Format):
         for name in self.options.columns or ():
             if name not in seen:
                 raise files[0].fault(None, f"its first rows have no `{name}`. Give it in `types`.")
-        return base64.b64encode(model.schema.serialize()).decode()
+        return schema_as_text(model.schema)
 
     def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
-        schema = survey and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(survey)))
+        schema = survey and schema_from_text(survey)
 
         def parse(block: Records) -> Block | None:
             records = block.without(b" \t\r\n")

@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import DataError
 from twinset.files import paths
 from twinset.files.choose import choose
 from twinset.files.columnar import Arrow, Npy, open_ipc
 from twinset.files.format import Format
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import Dataset
+from twinset.sources.in_turn import InTurn
+from twinset.sources.layout import Layout
 from twinset.sources.table import TableDataset
 from twinset.store import folder as folders
 from twinset.store import manifest
@@ -35,7 +36,6 @@ from twinset.values.arrow import logical_bytes
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows
 from twinset.views.concat import Concat
-from twinset.views.in_turn import InTurn
 
 #: Local files of up to this size in all are parsed straight into memory.
 _SMALL_BYTES = 2**24

@@ -15,15 +15,15 @@ from twinset.files.choose import choose
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
 from twinset.files.read import open_saved
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.plan.order import checksum
+from twinset.hashing import checksum
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.sources.in_turn import InTurn
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import duplicate
 from twinset.values.rows import Columns, Rows, join_rows, no_rows
 from twinset.values.tree import map_leaves
-from twinset.views.in_turn import InTurn
 
 
 def stream(

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, DataError, Row, StateError, Verb
 from twinset.hashing import derive, hash_each
-from twinset.plan.order import permutation
+from twinset.orders.order import permutation
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.protocol.dataset import Dataset
 
 _BLOCK = 2**15
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from twinset.arguments import whole_number
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, Verb
-from twinset.iterable import IterableDataset
+from twinset.orders.order import Order, RandomOrder, SequentialOrder
+from twinset.orders.quasi_random import QuasiRandomOrder
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.indexed import IndexedPlan
-from twinset.plan.order import Order, RandomOrder, SequentialOrder
-from twinset.plan.quasi_random import QuasiRandomOrder
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Plan
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
 
 _ORDERS = ("sequential", "random", "quasi_random")
 

@@ -6,13 +6,13 @@ from collections.abc import Generator
 
 import numpy as np
 
-from twinset.dataset import Dataset
 from twinset.errors import StateError
 from twinset.hashing import derive
-from twinset.plan.layout import Layout
-from twinset.plan.order import Order
+from twinset.orders.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.protocol.dataset import Dataset
+from twinset.sources.layout import Layout
 
 #: Positions are turned into rows this many at a time, which spreads numpy's call overhead.
 _BLOCK = 2**15

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from twinset.errors import StateError
-from twinset.plan.identity import comparable
 from twinset.plan.task import Cursor
+from twinset.protocol.identity import comparable
 
 FORMAT = "twinset loader state"
 VERSION = 1
@@ -84,22 +83,6 @@ def _compare(what: str, saved: Any, current: Any) -> None:
             f"The state does not fit this loader: the {what} is {saved} in the state and "
             f"{current} here."
         )
-
-
-def write_json(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Replace the file in one step, so that a crash leaves the old content or the new."""
-    target = Path(path).expanduser()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump(state, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(target)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:

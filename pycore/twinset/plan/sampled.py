@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices, many_indices
-from twinset.dataset import Dataset
 from twinset.errors import RowError, StateError
 from twinset.hashing import derive
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader, offer_epoch
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader, offer_epoch
 from twinset.randomness import Scope, pass_key
 from twinset.sources.foreign import ForeignIterable
 from twinset.values import jsonable

@@ -13,11 +13,11 @@ import numpy as np
 
 from twinset.errors import StateError
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset
 from twinset.plan import ranks
-from twinset.plan.identity import digest
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.protocol.identity import digest
+from twinset.protocol.iterable import IterableDataset
 from twinset.randomness import Scope
 from twinset.values.rows import Rows, join_rows
 

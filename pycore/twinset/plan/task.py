@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.plan.layout import Layout
 from twinset.plan.share import Share
+from twinset.sources.layout import Layout
 from twinset.values.rows import Rows
 
 #: The epoch, the position in it over all ranks, and for a stream, JSON text that finds it again.

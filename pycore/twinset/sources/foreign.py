@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices, takes_one_argument
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
-from twinset.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
+from twinset.protocol.transform import call_each, own_collation
 from twinset.randomness import seed_globals
 from twinset.sources.table import TableDataset
 from twinset.sources.tensor import TensorDataset
-from twinset.transform import call_each, own_collation
 from twinset.values.rows import Items, Rows
-from twinset.views.sizes import checked_sizes, no_sizes
+from twinset.values.sizes import checked_sizes, no_sizes
 
 
 class ForeignDataset(BuiltIn):

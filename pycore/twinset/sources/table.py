@@ -12,17 +12,17 @@ from typing import Any
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.verbs import Key
 from twinset.sources.chunks import chunks_of, numpy_view
 from twinset.sources.pieces import Located, Pieces
 from twinset.values.arrow import is_ragged, kind_of
 from twinset.values.column import PLAIN, Column
 from twinset.values.picks import Pick, Picks
 from twinset.values.rows import Rows
+from twinset.values.sizes import longest
 from twinset.values.tree import key_of, unknown_field
-from twinset.verbs import Key
-from twinset.views.sizes import longest
 
 
 class TableDataset(BuiltIn):

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn
 from twinset.errors import ArgumentError, DataError, Field, StateError
+from twinset.protocol.dataset import BuiltIn
 from twinset.values import column
 from twinset.values.arrow import is_ragged, to_arrow
 from twinset.values.collate import collate
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows
+from twinset.values.sizes import longest
 from twinset.values.tree import Path, branches, leaves, map_leaves, rebuild
-from twinset.views.sizes import longest
 
 
 class TensorDataset(BuiltIn):

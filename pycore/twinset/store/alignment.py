@@ -9,7 +9,7 @@ import math
 
 import pyarrow as pa
 
-from twinset.plan.layout import PAGE_BYTES
+from twinset.sources.layout import PAGE_BYTES
 from twinset.sources.spans import address, row_width
 
 _KEY = "twinset.padding"

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from twinset.errors import StorageError
-from twinset.plan.progress import write_json
 from twinset.store import manifest
+from twinset.store.atomic import write_json
 
 LOCK, RETIRED, DRAFT = ".twinset-lock", ".twinset-retired", ".twinset-draft-"
 _GENERATION = re.compile(r"(?:part-\d{5,}|_pages|_indices)-([0-9a-f]{12})\.(?:arrow|npy)")

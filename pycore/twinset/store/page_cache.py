@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.plan.layout import Layout
 from twinset.sources.chunks import Chunks, chunks_of
+from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
 from twinset.values.picks import gathered

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from twinset.iterable import IterableDataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.values.arrow import texts_in
 from twinset.values.column import as_column
 from twinset.values.rows import Rows

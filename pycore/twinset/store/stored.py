@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices, many_indices
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import StorageError
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.verbs import Key
+from twinset.sources.in_turn import InTurn
+from twinset.sources.layout import Layout
 from twinset.store.generation import Generation
 from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
@@ -20,10 +22,8 @@ from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows
+from twinset.values.sizes import longest
 from twinset.values.tree import unknown_field
-from twinset.verbs import Key
-from twinset.views.in_turn import InTurn
-from twinset.views.sizes import longest
 
 
 class StoredDataset(BuiltIn):

@@ -18,11 +18,11 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import DataError
-from twinset.plan.layout import PROBE_ROWS, rows_per_page
-from twinset.plan.progress import write_json
+from twinset.sources.layout import PROBE_ROWS, rows_per_page
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
+from twinset.store.atomic import write_json
 from twinset.store.shape import column_names, table_shape
 from twinset.store.widening import conform, same, widen
 from twinset.values.arrow import logical_bytes

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from twinset.errors import DataError, Field
 from twinset.values.column import PLAIN, Column, Kind, as_column
-from twinset.values.tree import Path, branches
+from twinset.values.tree import Path, branches, named_branches
 
 _KIND_KEY = b"twinset.kind"
 
@@ -150,7 +150,7 @@ def _null_mask(array: pa.Array) -> Any:
 
 def to_record_batch(batch: Any) -> pa.RecordBatch:
     """A batch as one Arrow column for each field. Positional fields are named "0", "1", ..."""
-    named = batch._asdict() if hasattr(batch, "_asdict") else branches(batch)
+    named = named_branches(batch)
     struct = to_arrow({0: batch} if named is None else named, "", ())[1]
     return pa.RecordBatch.from_struct_array(struct)
 

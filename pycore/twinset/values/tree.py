@@ -24,6 +24,11 @@ def _kind(cls: type) -> type | None:
     return tuple if issubclass(cls, tuple) else Mapping if issubclass(cls, Mapping) else None
 
 
+def named_branches(node: Any) -> Mapping[Any, Any] | None:
+    """Like `branches`, with a named tuple's children by name."""
+    return dict(node._asdict()) if hasattr(node, "_asdict") else branches(node)
+
+
 def rebuild(node: Any, children: Iterable[Any]) -> Any:
     """A branch like `node` with other children."""
     if isinstance(node, tuple):

@@ -7,7 +7,7 @@ read again from the source's state before it, and the state is that plus a count
 from __future__ import annotations
 
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset, Reader
+from twinset.protocol.iterable import IterableDataset, Reader
 from twinset.randomness import Scope, pass_key
 from twinset.values import jsonable
 from twinset.values.rows import Rows

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field
+from twinset.protocol.verbs import Key
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, to_arrow
 from twinset.values.column import Column, Kind, as_column, describe
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, field_of, key_of, map_leaves
-from twinset.verbs import Key
 from twinset.views.stage import Stage
 
 CODES = Kind(codes=True)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.protocol.verbs import Key
 from twinset.sources.foreign import as_dataset
+from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located, Pieces
 from twinset.values import jsonable
 from twinset.values.rows import Rows, join_rows
-from twinset.verbs import Key
 
 
 def concat(datasets: Iterable[Any]) -> Dataset | IterableDataset:

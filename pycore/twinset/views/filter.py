@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
-from twinset.iterable import IterableDataset, Reader
-from twinset.transform import as_transform
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset, Reader
+from twinset.protocol.transform import as_transform
 from twinset.values.rows import Rows, join_rows
 from twinset.views.stage import IterableView, ReaderView
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from twinset.transform import as_transform
+from twinset.protocol.transform import as_transform
 from twinset.values.rows import Rows
 from twinset.views.stage import Stage
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
 from twinset.errors import ArgumentError
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset
-from twinset.plan.layout import Layout
-from twinset.plan.order import permutation
+from twinset.orders.order import permutation
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import IterableDataset
 from twinset.sources.foreign import as_dataset
+from twinset.sources.layout import Layout
 
 
 def named_members(datasets: Any) -> dict[str, Dataset | IterableDataset]:

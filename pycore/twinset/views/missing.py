@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, DataError, Field
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.verbs import Key
 from twinset.values import exact
 from twinset.values.arrow import is_text
 from twinset.values.column import PLAIN, Column, as_column
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, field_of, key_of, leaves, map_leaves
-from twinset.verbs import Key
 from twinset.views.filter import Test
 from twinset.views.stage import Stage
 

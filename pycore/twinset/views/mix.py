@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices, many_indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.hashing import derive
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
 from twinset.randomness import Scope, pass_key
+from twinset.sources.in_turn import InTurn
 from twinset.values import jsonable
 from twinset.values.rows import Rows, join_rows, no_rows
 from twinset.views.concat import check_alike, joint_sample
-from twinset.views.in_turn import InTurn
 from twinset.views.members import Cycling, named_members, one_for_each
 
 _LONGEST = 2**31

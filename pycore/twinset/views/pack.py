@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from twinset.arguments import whole_number
 from twinset.errors import DataError, Field
-from twinset.iterable import IterableDataset, Reader
+from twinset.protocol.iterable import IterableDataset, Reader
 from twinset.values.arrow import kind_of, to_arrow
 from twinset.values.column import PLAIN, Column
 from twinset.values.rows import Columns, Rows, no_rows
-from twinset.values.tree import Path, branches, rebuild
+from twinset.values.sizes import list_lengths
+from twinset.values.tree import Path, branches, named_branches, rebuild
 from twinset.views.chunked import ChunkedReader
-from twinset.views.sizes import list_lengths
 from twinset.views.stage import IterableView
 
 _CHUNK_ROWS = 256
@@ -79,7 +79,7 @@ class _PackReader(ChunkedReader):
         if not len(rows):
             return
         batch = rows.ragged_batch()
-        named = batch._asdict() if hasattr(batch, "_asdict") else branches(batch)
+        named = named_branches(batch)
         columns = {None: batch} if named is None else dict(named)
         for key in self._kinds or (columns if len(columns) == 1 else ()):
             # In a language without scalars, rows of one token each look like numbers.

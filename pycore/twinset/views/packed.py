@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import DataError
+from twinset.protocol.dataset import Dataset
 from twinset.values.picks import Picks
 from twinset.values.rows import Rows, join_batches
 from twinset.views.filter import in_blocks

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, DataError, Field, Verb
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.verbs import Key
 from twinset.values import exact
 from twinset.values.column import Column, Kind, as_column, describe
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import field_of, rebuild
-from twinset.verbs import Key
 from twinset.views.packed import Packed
 from twinset.views.stage import Stage
 

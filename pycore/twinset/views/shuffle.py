@@ -6,8 +6,8 @@ import numpy as np
 
 from twinset.arguments import whole_number
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset, Reader
-from twinset.plan.order import permutation
+from twinset.orders.order import permutation
+from twinset.protocol.iterable import IterableDataset, Reader
 from twinset.values.rows import Rows, join_rows, no_rows
 from twinset.views.chunked import ChunkedReader
 from twinset.views.stage import IterableView

@@ -1,49 +1,14 @@
-"""The size of each row, and the subsets that go by it."""
+"""The subsets that go by the size of each row."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from twinset.arguments import Indices, whole_number
-from twinset.dataset import Dataset
-from twinset.errors import ArgumentError
-from twinset.values.arrow import is_ragged
-from twinset.values.column import as_column
+from twinset.arguments import whole_number
+from twinset.protocol.dataset import Dataset
 from twinset.views.subset import Subset
-
-
-def list_lengths(array: pa.Array | pa.ChunkedArray) -> Indices | None:
-    """The length of each row of a list column, from its offsets."""
-    if pa.types.is_fixed_size_list(array.type):
-        return np.full(len(array), array.type.list_size, np.int64)
-    if not is_ragged(array.type):
-        return None
-    chunks = getattr(array, "chunks", [array])
-    lengths = [np.asarray(chunk.value_lengths().fill_null(0), np.int64) for chunk in chunks]
-    return np.concatenate([np.empty(0, np.int64), *lengths])
-
-
-def longest(columns: list[Any]) -> Indices:
-    """Each row's size: that of its longest list, or with no ragged column, its widest."""
-    ragged = [column for column in columns if is_ragged(column.type)] or columns
-    lengths = [found for column in ragged if (found := list_lengths(column)) is not None]
-    if not lengths:
-        raise no_sizes()
-    return np.asarray(np.maximum.reduce(lengths))
-
-
-def no_sizes() -> ArgumentError:
-    return ArgumentError("This dataset has no sizes: it needs a list column, or its own `sizes`.")
-
-
-def checked_sizes(given: Any, rows: int) -> Indices:
-    sizes = np.asarray(as_column(given() if callable(given) else given).values)
-    if sizes.shape != (rows,) or sizes.dtype.kind not in "iuf" or not (sizes >= 0).all():
-        raise ArgumentError(f"`sizes` must give a count for each of the {rows} rows.")
-    return sizes.astype(np.int64, copy=False)
 
 
 def sort_by_size(dataset: Dataset) -> Subset:

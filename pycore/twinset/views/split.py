@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices, checked_seed
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.hashing import derive
-from twinset.plan.order import RandomOrder
-from twinset.plan.samplers import StratifiedSampler
+from twinset.orders.order import RandomOrder
+from twinset.orders.samplers import StratifiedSampler
+from twinset.protocol.dataset import Dataset
 from twinset.values.rows import join_batches
 from twinset.views.filter import in_blocks
 from twinset.views.subset import Subset

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
-from twinset.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
+from twinset.protocol.verbs import Key
+from twinset.sources.layout import Layout
 from twinset.values.rows import Rows
-from twinset.verbs import Key
 
 
 class Stage(ABC):

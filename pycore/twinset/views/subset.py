@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from twinset.arguments import Indices
-from twinset.dataset import BuiltIn, Dataset
-from twinset.plan.layout import Layout
+from twinset.protocol.dataset import BuiltIn, Dataset
+from twinset.protocol.verbs import Key
+from twinset.sources.layout import Layout
 from twinset.values.rows import Rows
-from twinset.verbs import Key
 from twinset.views.stage import Stage
 
 

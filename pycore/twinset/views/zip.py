@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices, many_indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
+from twinset.protocol.dataset import Dataset
 from twinset.values.rows import Rows, zip_rows
 from twinset.views.concat import joint_sample
 from twinset.views.members import Cycling, named_members, one_for_each

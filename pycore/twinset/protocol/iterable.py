@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from twinset.errors import ArgumentError, blame_row
-from twinset.fields import ArrayFields
+from twinset.protocol.fields import ArrayFields
+from twinset.protocol.transform import presented_items
+from twinset.protocol.verbs import SharedVerbs
 from twinset.randomness import seed_globals
-from twinset.transform import presented_items
 from twinset.values import jsonable
 from twinset.values.column import duplicate
 from twinset.values.rows import Items, Rows
 from twinset.values.tree import branches, map_leaves
-from twinset.verbs import SharedVerbs
 
 if TYPE_CHECKING:
     from twinset.views.stage import Stage

@@ -12,11 +12,11 @@ import numpy as np
 
 from twinset import notices
 from twinset.arguments import whole_number
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError, DataError, StorageError
+from twinset.protocol.dataset import Dataset
+from twinset.saving.chunking import chunks, empty_chunk
+from twinset.saving.fingerprint import fingerprint
 from twinset.store import folder as folders
-from twinset.store.chunking import chunks, empty_chunk
-from twinset.store.fingerprint import fingerprint
 from twinset.store.page_cache import limit_in_bytes
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import SHARD_BYTES, Draft

@@ -5,7 +5,6 @@ The arithmetic here is a stored format. A seed must give the same order in every
 
 from __future__ import annotations
 
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.hashing import derive, hash_each
-from twinset.plan.layout import Layout
+from twinset.sources.layout import Layout
 
 RowsAt = Callable[[Indices], Indices]
 
@@ -105,7 +104,3 @@ def _round_function(key: int, inputs: int, outputs: int) -> RowsAt:
         return (hash_each(key, digits) % np.uint64(outputs)).astype(np.int64)
 
     return compute(np.arange(inputs)).take if inputs <= _TABLE_SIZE else compute
-
-
-def checksum(values: np.ndarray) -> str:
-    return f"{zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder('<')).data):08x}"

@@ -24,8 +24,8 @@ import pyarrow as pa
 
 from twinset.errors import ArgumentError
 from twinset.fetch.pickling import mapped_region
-from twinset.store import source_code
-from twinset.store.file_stamps import FileStamps, TooManyFilesError
+from twinset.saving import source_code
+from twinset.saving.file_stamps import FileStamps, TooManyFilesError
 from twinset.values.arrow import texts_in
 from twinset.values.column import as_column, is_tensor
 

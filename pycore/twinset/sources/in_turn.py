@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from twinset.dataset import Dataset
-from twinset.iterable import BuiltInIterable, Reader
-from twinset.plan.identity import identify
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.identity import identify
+from twinset.protocol.iterable import BuiltInIterable, Reader
 from twinset.values.rows import Rows, no_rows
 
 

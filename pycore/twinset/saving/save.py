@@ -6,8 +6,8 @@ from contextlib import closing
 from typing import Any
 
 from twinset.errors import StorageError
+from twinset.saving.chunking import chunks, empty_chunk
 from twinset.store import folder as folders
-from twinset.store.chunking import chunks, empty_chunk
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import Draft
 

@@ -15,20 +15,20 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process
 from twinset.fetch.job import Job
 from twinset.fetch.parallel import run_tasks
 from twinset.fetch.pool import Pool
+from twinset.fetch.preparing import Output
 from twinset.hashing import derive
-from twinset.iterable import IterableDataset
-from twinset.output import Output
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Task
+from twinset.protocol.dataset import Dataset
+from twinset.protocol.iterable import IterableDataset
+from twinset.protocol.transform import as_transform
 from twinset.store.shape import flatten
-from twinset.transform import as_transform
 from twinset.values.rows import Rows
 
 _CHUNK_BYTES = 2**22

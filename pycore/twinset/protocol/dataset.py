@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from twinset import overrides
 from twinset.arguments import Indices, is_single, many_indices, one_index, takes_one_argument
 from twinset.errors import ArgumentError, DataError
-from twinset.fields import ArrayFields
+from twinset.protocol import overrides
+from twinset.protocol.fields import ArrayFields
+from twinset.protocol.transform import call_each, own_collation, presented_items
+from twinset.protocol.verbs import Key, SharedVerbs
 from twinset.randomness import seed_globals
-from twinset.transform import call_each, own_collation, presented_items
 from twinset.values.column import Column, byte_count
 from twinset.values.present import for_tensor, present
 from twinset.values.rows import Columns, Items, Rows
+from twinset.values.sizes import checked_sizes, no_sizes
 from twinset.values.tree import leaves, map_leaves
-from twinset.verbs import Key, SharedVerbs
 
 if TYPE_CHECKING:
-    from twinset.plan.layout import Layout
+    from twinset.sources.layout import Layout
     from twinset.views.stage import Stage
     from twinset.views.subset import Subset
 
@@ -120,8 +121,6 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
         >>> ts.TableDataset({"ids": [[1, 2, 3], [4]]}).sizes()
         array([3, 1])
         """
-        from twinset.views.sizes import no_sizes
-
         raise no_sizes()
 
     def sort_by_size(self) -> Dataset:
@@ -199,8 +198,6 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
 
     def _tokens(self) -> Indices:
         """One size for each row."""
-        from twinset.views.sizes import checked_sizes
-
         return checked_sizes(self.sizes, len(self))
 
     def _collater(self) -> Callable[[Rows], Rows] | None:
@@ -213,7 +210,7 @@ class Dataset(ArrayFields, SharedVerbs["Dataset"]):
 
     def _layout(self) -> Layout:
         """How the rows lie in storage."""
-        from twinset.plan.layout import Layout
+        from twinset.sources.layout import Layout
 
         return Layout.even(len(self), self._row_bytes() if self._pure else _GUESSED_ROW_BYTES)
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from twinset.arguments import Indices, whole_number
 from twinset.errors import ArgumentError, Row
-from twinset.hashing import derive, hash_each, uniform_each
-from twinset.plan.order import Order, RowsAt, checksum
+from twinset.hashing import checksum, derive, hash_each, uniform_each
+from twinset.orders.order import Order, RowsAt
 from twinset.values.column import as_column
 
 

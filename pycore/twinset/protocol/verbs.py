@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from numpy.typing import DTypeLike
 
-from twinset.summary import as_html, summarise
+from twinset.protocol.summary import as_html, summarise
 
 if TYPE_CHECKING:
     from twinset.views.stage import Stage
@@ -50,7 +50,7 @@ class SharedVerbs(Generic[View]):
         >>> ts.TensorDataset(x=np.eye(2)).save(tmp / "eye")[1]
         {'x': array([0., 1.])}
         """
-        from twinset.store.save import save
+        from twinset.saving.save import save
 
         return save(self, path, overwrite)
 
@@ -75,7 +75,7 @@ class SharedVerbs(Generic[View]):
         >>> numbers.cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
         array([1, 3])
         """
-        from twinset.store.cache import cache
+        from twinset.saving.cache import cache
 
         return cache(self, path, filter, num_workers, key, engine, os_cache, memory_limit)
 

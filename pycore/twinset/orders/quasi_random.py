@@ -7,9 +7,9 @@ import functools
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.hashing import derive, hash_each
-from twinset.plan.layout import Layout
-from twinset.plan.order import Order, RowsAt, checksum, permutation
+from twinset.hashing import checksum, derive, hash_each
+from twinset.orders.order import Order, RowsAt, permutation
+from twinset.sources.layout import Layout
 from twinset.sources.pieces import Pieces
 
 #: With fewer pages in a window, a batch from data sorted by class would have too few classes.

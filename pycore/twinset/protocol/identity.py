@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from twinset.dataset import Dataset
-from twinset.plan.order import checksum
+from twinset.hashing import checksum
+from twinset.protocol.dataset import Dataset
 from twinset.values.arrow import is_ragged, is_text
 from twinset.values.column import as_column
 from twinset.values.tree import leaves

@@ -1,0 +1,1 @@
+"""Which row comes at which position. The arithmetic is a stored format."""

@@ -1,0 +1,1 @@
+"""`save` and `cache`, which compute a dataset's rows and put them in the store."""
