@@ -177,3 +177,18 @@ def test_carriage_returns_alone_are_refused_also_beside_quotes(tmp_path):
     file.write_bytes(b'id,name\r1,"Lee, A"\r2,b\r')
     with pytest.raises(ts.DataError, match="carriage return"):
         ts.read(file)
+
+
+def test_a_space_after_each_delimiter_is_not_text(file):
+    def read(text, **options):
+        return columns(file(text), **options)
+
+    spaced = 'age, work, note\n39, State-gov, "a ""b"""\n50, NA,\n'
+    assert read(spaced) == read(spaced.replace(", ", ","))
+    assert read(spaced)["work"] == ["State-gov", None]
+    assert read("1, a\n2, b\n", header=False)["V2"] == ["a", "b"]
+    assert read("id,name\n1, a\n2, b\n")["name"] == [" a", " b"]
+
+
+def test_a_typeset_minus_sign(file):
+    assert columns(file("a,b\n\N{MINUS SIGN}3,x\n1.5,y\n"))["a"] == [-3, 1.5]

@@ -36,6 +36,8 @@ class Dialect:
     text_columns: list[int] = field(default_factory=list)
     #: Whether the first column counts the rows.
     numbered: bool = False
+    #: Whether a space follows each delimiter, and so is not a part of the cell.
+    spaced: bool = False
 
 
 def record_ends(delimiter: str, quote: bool, data: bytes) -> Indices:
@@ -104,7 +106,8 @@ def sniff(file: File, options: Options) -> Dialect | None:
     rows = _rows(records, delimiter, options.quote)
     width = _usual_width(rows)
     if options.header is False:
-        return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
+        names, spaced = [f"V{n + 1}" for n in range(width)], _is_spaced(records, 0, delimiter)
+        return Dialect(delimiter, names, place or [0, 1], spaced=spaced)
     raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
     first = 0 if options.skip is not None else _header_row(records, raw, width)
     if options.skip is None and _has_two_headers(rows[first:]):
@@ -116,6 +119,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
     named = _checked_names(rows[first], records, first, options)
     header = _full_header(raw[first:], rows[first], width) or rows[first]
     dialect = Dialect(delimiter, header, records.place_after(first + 1))
+    dialect.spaced = _is_spaced(records, first, delimiter)
     body = [row for row in raw[first + 1 :] if len(row) == len(header)]
     counted = [row[0].strip('"') for row in body]
     dialect.numbered = any(counted == [str(n + base) for n in range(len(body))] for base in (0, 1))
@@ -128,6 +132,12 @@ def sniff(file: File, options: Options) -> Dialect | None:
             n for n, quoted in enumerate(columns) if quoted == {True} and header[n]
         ]
     return dialect
+
+
+def _is_spaced(records: Records, first: int, delimiter: str) -> bool:
+    bare = re.sub(rb'"[^"]*"', b"x", b"".join(map(records.record, range(first, len(records)))))
+    mark = re.escape(delimiter.encode())
+    return bool(re.search(mark + b" ", bare)) and not re.search(mark + rb"[^ \r\n]", bare)
 
 
 def _has_two_headers(rows: list[list[str]]) -> bool:

@@ -107,6 +107,7 @@ _PARSERS: dict[str, Callable[[pa.Array], pa.Array | None]] = {
 def tidy(text: pa.Array) -> pa.Array:
     """Text as the parsers take it: trimmed, in lower case, and null where it is missing."""
     lower = pc.ascii_lower(pc.utf8_trim_whitespace(text))
+    lower = pc.replace_substring(lower, "\N{MINUS SIGN}", "-")
     return pc.if_else(pc.is_in(lower, pa.array(_MISSING)), None, lower)
 
 

@@ -104,7 +104,8 @@ class Delimited(Format):
                     )
                 records = lines if options.empty_rows == "keep" else filled
                 if len(records):
-                    yield records, _split(records, names, delimiter, options.quote)
+                    table = _split(records, names, delimiter, options.quote)
+                    yield records, _unspaced(table, options.quote) if dialect.spaced else table
 
 
 def _names(dialect: Dialect) -> list[str]:
@@ -150,6 +151,19 @@ def _split(records: Records, names: list[str], delimiter: str, quote: bool) -> p
             )
     number = next((n for n in range(len(records)) if b"\r" in records.record(n).rstrip()), 0)
     raise _fault(records, number, "it cannot be cut into cells. Is there a stray carriage return?")
+
+
+def _unspaced(table: pa.RecordBatch, quote: bool) -> pa.RecordBatch:
+    """The cells as they would be read without the space after each delimiter."""
+    columns = table.columns
+    for number, column in enumerate(columns[1:], 1):
+        text = pc.replace_substring_regex(column, "^ ", "")
+        columns[number] = pc.if_else(pc.equal(column, " NA"), None, text)
+        if quote:
+            inner = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
+            quoted = pc.match_substring_regex(column, '^ ".*"$')
+            columns[number] = pc.if_else(quoted, inner, columns[number])
+    return pa.record_batch(columns, schema=table.schema)
 
 
 def _column(
