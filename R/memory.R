@@ -15,8 +15,8 @@ fill_tensors <- function(blanks, later = NULL) {
   the$filling <- if (!is.null(later)) own
 }
 
-# A finaliser may call this in the middle of a message, so it sends none. Only an
-# R host shares both its memory with the core and its process with R torch.
+# A finaliser may call this in the middle of a message, so it sends none. Only
+# an R host shares both its memory with the core and its process with R torch.
 await_tensors <- function(later) {
   is_own <- function(filling) identical(filling[[2L]], later)
   if (any(vapply(the$filling, is_own, NA))) {

@@ -99,23 +99,19 @@ by_item <- function(x, y) {
 }
 
 first_batch <- function() {
-  timed <- function(code) {
-    function() {
-      callr::r(args = list(code), function(code) {
-        library(torch)
-        system.time(eval(code))[["elapsed"]]
-      })
-    }
-  }
-  values <- medians(list(
-    twinset = timed(quote({
+  # Both are timed in one process, since starting Python varies by a second.
+  runs <- replicate(5, callr::r(function() {
+    library(torch)
+    elapsed <- function(code) system.time(code, gcFirst = FALSE)[["elapsed"]]
+    c(elapsed(reticulate::import("pyarrow")), elapsed({
       library(twinset)
       dataloader(tensor_dataset(torch_randn(1000, 32)), 256, TRUE)$peek()
-    })),
-    "importing pyarrow" = timed(quote(reticulate::import("pyarrow")))
-  ))
-  values$later <- values$twinset - values$"importing pyarrow"
-  values$allowed <- 0.5
+    }))
+  }))
+  values <- list(
+    "importing pyarrow" = median(runs[1, ]), later = median(runs[2, ]),
+    allowed = 0.5
+  )
   report("R, first batch", "s", values, list("later", "allowed", "<=", 1))
 }
 

@@ -32,6 +32,10 @@ _LARGE_BYTES = 2**14
 class NumpyOutput(Output):
     _makes_tensors = False
 
+    @property
+    def cuts_batches(self) -> bool:
+        return self.collate is None and not (self.single or self.padding.asked)
+
     def prepare(self, rows: Rows, n: int) -> Any:
         if self.collate is not None:
             items = presented_items(rows)

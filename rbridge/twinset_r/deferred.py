@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from twinset.arguments import Indices
 from twinset.protocol.transform import Transform
 from twinset.randomness import active_scope
-from twinset.values.rows import Items, Rows, Zipped, joined_index
+from twinset.values.rows import Columns, Items, Rows, Zipped, joined_index
 from twinset.values.tree import map_leaves
-from twinset_r import from_r, transports
+from twinset_r import from_r, transports, wire
 from twinset_r.reference import Reference
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, positions
+from twinset_r.wire import Vector
 
 
 def next_seed() -> int | None:
@@ -68,12 +69,25 @@ class InR(Rows):
 
     def batch(self) -> Any:
         if self._ready is None:
-            group = [self, *(rows for rows in self._queue if isinstance(rows, InR))]
-            reply = self.session.call("batches", *zip(*map(InR.work, group), strict=True)).data
-            for rows, value in zip(group, reply, strict=False):
-                rows._ready = [value]
+            self._compute()
         (value,), self._ready = self._ready, None
         return map_leaves(from_r.owned, from_r.batch(value, len(self)))
+
+    def _compute(self) -> list[Any]:
+        """Have R compute this batch and those behind it in the queue, up to one that fails."""
+        group = [self, *(r for r in self._queue if isinstance(r, InR) and r is not self)]
+        reply = self.session.call("batches", *zip(*map(InR.work, group), strict=True)).data
+        for rows, value in zip(group, reply, strict=False):
+            rows._ready = [value]
+        return list(reply)
+
+    def with_followers(self) -> Rows | None:
+        values, queue = self._compute(), self._queue
+        complete = [len(self)] * len(values) == list(map(len, queue))
+        stacked = _stacked(values, len(self)) if complete else None
+        if stacked is None:
+            return None
+        return Columns(from_r.batch(stacked, len(self) * len(queue)), joined_index(queue))
 
     def ragged_batch(self) -> Any:
         """R cannot collate rows of unequal length, so their items come here."""
@@ -124,6 +138,27 @@ class InR(Rows):
     def __reduce__(self) -> Any:
         packed = self.ask("packed").data.tobytes()
         return _unpacked, (packed, self.index, not self.session.shares_memory)
+
+
+def _stacked(values: list[Any], n: int) -> Vector | None:
+    """Batches as one, if they are alike and hold only plain numbers, with `n` rows each."""
+    first = values[0]
+    for value in values:
+        if value is None or value.type != first.type or value.attributes.keys() - {"names", "dim"}:
+            return None
+    if first.type in wire.DTYPES:
+        shape, arrays = (n, *first.data.shape[1:]), [value.data for value in values]
+        if any(array.shape != shape for array in arrays):
+            return None
+        joined = np.empty((n * len(arrays), *shape[1:]), first.data.dtype)
+        return Vector(first.type, np.concatenate(arrays, out=joined))
+    if first.type != wire.LIST or not first.data or "dim" in first.attributes:
+        return None
+    names = first.attribute("names")
+    if any(v.attribute("names") != names or len(v.data) != len(first.data) for v in values):
+        return None
+    parts = [_stacked(list(field), n) for field in zip(*(v.data for v in values), strict=True)]
+    return Vector(wire.LIST, parts, first.attributes) if all(parts) else None
 
 
 def _unpacked(packed: bytes, index: Indices, own_process: bool) -> InR:

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import inspect
 import pickle
@@ -10,6 +11,7 @@ import torch
 import twinset as ts
 import twinset_r
 from contract import check_iterable, check_map_style, epoch, load, plain, rows_in
+from twinset.fetch import job
 
 DATASETS = """
     by_item <- dataset(
@@ -195,3 +197,38 @@ def test_the_bridge_lists_the_packages_imports():
     code = "cat(packageDescription('twinset')$Imports)"
     imports = subprocess.check_output(["Rscript", "-e", code], text=True).split(",")
     assert {name.split()[0] for name in imports} - {"compiler", "utils"} == set(R_DEPENDENCIES)
+
+
+UNEVEN_BATCHES = """
+    uneven <- function(odd) dataset(.length = function() 83, .getbatch = function(i) {
+      x <- cbind(i + 0.5, -i)
+      y <- i
+      if (41 %in% i) {
+        if (odd == "missing") y[[1]] <- NA
+        if (odd == "error") stop("no good")
+        if (odd == "type") y <- y + 0.5
+        if (odd == "shape") x <- cbind(x, 0)
+        if (odd == "factor") y <- factor(y)
+      }
+      list(x = x, more = list(y, y == 2, as.raw(i), runif(length(i))))
+    })()
+"""
+
+
+@pytest.mark.parametrize("odd", ["none", "type", "shape", "factor", "missing", "error"])
+@pytest.mark.parametrize("output", ["numpy", "torch"])
+def test_batches_that_share_a_crossing_are_as_they_would_be_alone(r, monkeypatch, odd, output):
+    dataset = r(UNEVEN_BATCHES)["uneven"](odd)
+
+    def received(group):
+        monkeypatch.setattr(job, "_GROUP_BATCHES", group)
+        batches = []
+        with contextlib.suppress(ts.DataError, twinset_r.RError):
+            for batch in ts.DataLoader(dataset, 2, seed=1, output=output):
+                fields = [batch["x"], *batch["more"]]
+                batches.append([(field.dtype, field.tolist()) for field in fields])
+        return batches
+
+    monkeypatch.setattr(job, "_GROUP_SECONDS", 60)
+    assert received(32) == received(1)
+    assert len(received(32)) == (20 if odd in ("missing", "error") else 42)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +22,7 @@ from twinset.views.stage import Stage
 Run = tuple[Any, list[Cursor]]
 
 #: Batches that share a crossing take about so long together, and are at most so many.
-_GROUP_SECONDS, _GROUP_BATCHES = 0.002, 32
+_GROUP_SECONDS, _GROUP_BATCHES = 0.003, 32
 
 
 @dataclass
@@ -77,10 +78,22 @@ class Job:
             for task in group:
                 with Scope(task.key):
                     self._rows(task).enqueue(queue)
-            spent = 1e-9
-            for task in group:
+            runs, spent = self._run_queue(queue, group), 1e-9
+            while True:
                 start = time.perf_counter()
-                prepared = self.output.prepare(queue.pop(0), 1)
+                run = next(runs, None)
                 spent += time.perf_counter() - start
-                yield prepared, task.cursors
+                if run is None:
+                    break
+                yield run
             size = max(1, min(2 * size, _GROUP_BATCHES, int(size * _GROUP_SECONDS / spent)))
+
+    def _run_queue(self, queue: list[Rows], group: list[Task]) -> Iterator[Run]:
+        whole = queue[0].with_followers() if self.output.cuts_batches and queue[1:] else None
+        if whole is not None:
+            # After a bad value, the batches are prepared one by one, up to that one.
+            with contextlib.suppress(TwinsetError):
+                yield self.output.prepare(whole, len(group)), [task.cursors[0] for task in group]
+                return
+        for task in group:
+            yield self.output.prepare(queue.pop(0), 1), task.cursors

@@ -27,6 +27,11 @@ class Output(ABC):
     #: The number from which the user counts.
     base = 0
 
+    @property
+    def cuts_batches(self) -> bool:
+        """Whether it asks deferred rows for their plain `batch`, and may get several as one."""
+        return False
+
     def padded(self, rows: Rows, picks: Callable[[Pick, Kind], bool], as_tensors: bool) -> Any:
         """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
         padding = self.padding

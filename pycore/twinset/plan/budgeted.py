@@ -130,11 +130,12 @@ def bucketed(sizes: Indices, budget: Budget, key: int) -> tuple[Indices, Indices
     """Rows of like size share a batch. Ties, and the order of the batches, are random."""
     total, longest = len(sizes), int(sizes.max(initial=0))
     shuffled_at = permutation(total, key)
-    blocks = [shuffled_at(np.arange(at, min(at + _BLOCK, total))) for at in range(0, total, _BLOCK)]
-    shuffled = np.concatenate([np.empty(0, np.int64), *blocks])
+    shuffled = np.arange(total)
+    for at in range(0, total, _BLOCK):
+        shuffled[at : at + _BLOCK] = shuffled_at(shuffled[at : at + _BLOCK])
     # numpy sorts 16-bit keys in linear time.
     shortfall: Any = (longest - sizes).astype(np.uint16 if longest < 2**16 else np.int64)
-    falling = shuffled[np.argsort(shortfall[shuffled], kind="stable")]
+    falling = shuffled.take(np.argsort(shortfall.take(shuffled), kind="stable"))
     counts = np.bincount(shortfall)
     runs, at = [np.empty(0, np.int64)], 0
     for gap, end in zip(
@@ -148,7 +149,9 @@ def bucketed(sizes: Indices, budget: Budget, key: int) -> tuple[Indices, Indices
     order = np.argsort(hash_each(derive(key, 1), np.arange(len(starts))), kind="stable")
     lengths = np.diff(starts, append=total)[order]
     moved = np.cumsum(lengths) - lengths
-    return falling[np.repeat(starts[order] - moved, lengths) + np.arange(total)], moved
+    places = np.repeat(starts[order] - moved, lengths)
+    places += np.arange(total)
+    return falling.take(places), moved
 
 
 def in_turn(sizes: Indices, budget: Budget) -> tuple[Indices, Indices]:

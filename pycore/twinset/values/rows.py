@@ -49,6 +49,10 @@ class Rows(ABC):
         """Join a queue of rows that will be needed in turn, and may be computed together."""
         queue.append(self)
 
+    def with_followers(self) -> Rows | None:
+        """The batches of this one's queue as one, if they can be cut apart again unchanged."""
+        return None
+
     @classmethod
     def join(cls, parts: Sequence[Any]) -> Rows:
         """Rows of this class, one part after another."""
