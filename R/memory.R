@@ -27,22 +27,24 @@ await_tensors <- function(later) {
 
 # Call this before allocating, so that a collection finds less in use.
 note_unseen_memory <- function(bytes) {
-  if (the$unseen_bytes >= 2^28) {
-    # The batches in use, about two such allocations, outlast quick collections
-    # until R makes a deeper one, which is one in 20. A full one is 100 times
-    # slower, so it is only for batches that are too large to wait.
-    the$stranded_bytes <- 0.95 * the$stranded_bytes + 2 * bytes
-    full <- the$stranded_bytes >= 2^30
-    gc(full = full)
-    the$stranded_bytes <- if (full) 0 else the$stranded_bytes
+  if (the$stranded_bytes >= 2^30) {
+    gc(full = TRUE)
+    the$stranded_bytes <- 0
+  } else if (the$unseen_bytes >= 2^28) {
+    gc(full = FALSE)
   }
   if (!the$unseen_bytes && bytes) {
-    # Any collection, R's own too, starts the count again.
-    reg.finalizer(new.env(parent = emptyenv()), forget_unseen_memory)
+    reg.finalizer(new.env(parent = emptyenv()), note_collection)
   }
   the$unseen_bytes <- the$unseen_bytes + bytes
+  the$largest_bytes <- max(the$largest_bytes, bytes)
 }
 
-forget_unseen_memory <- function(...) {
-  the$unseen_bytes <- 0
+# Any collection, R's own too, starts the count again. The batches in use, about
+# two allocations, outlast quick ones until R goes deeper, which is one time in
+# 20. A full one is 100 times slower, so it is for batches too large to wait.
+note_collection <- function(...) {
+  in_use <- min(the$unseen_bytes, 2 * the$largest_bytes)
+  the$stranded_bytes <- 0.95 * the$stranded_bytes + in_use
+  the$unseen_bytes <- the$largest_bytes <- 0
 }

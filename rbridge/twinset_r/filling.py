@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
 import os
+import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Filling:
     """The writes that are under way. R keeps their tensors and sources until `finish` returns."""
 
     def __init__(self) -> None:
-        self._parts: deque[tuple[Callable[[], None], Future[None], int]] = deque()
+        self._parts: deque[_Part] = deque()
 
     def __len__(self) -> int:
         return len(self._parts)
@@ -40,23 +41,34 @@ class Filling:
             _write(values, target)
             return
         _prefer_huge_pages(address, size)
-        step, process = max(1, _PART_BYTES * len(target) // size), os.getpid()
+        step = max(1, _PART_BYTES * len(target) // size)
         for at in range(0, len(target), step):
-            write = functools.partial(_write, values[at : at + step], target[at : at + step])
-            self._parts.append((write, _threads(process).submit(write), process))
+            self._parts.append(_Part(values[at : at + step], target[at : at + step]))
+            _queue(os.getpid()).put(self._parts[-1])
 
     def finish(self, keep: int) -> None:
         """Wait for all but the last `keep` parts, and meanwhile do those that no thread has."""
         due = list(self._parts)[: len(self._parts) - keep]
         # The threads work from the first part on, so this one starts at the other end.
-        for write, future, process in reversed(due):
-            # A fork has none of its parent's threads.
-            if process != os.getpid() or future.cancel():
-                write()
-            else:
-                future.result()
+        for part in reversed(due):
+            part.write()
         for _ in due:
             self._parts.popleft()
+
+
+class _Part:
+    """Written by the first thread to ask. Ctrl-C could leave an executor's own locks held."""
+
+    def __init__(self, values: Any, target: Any) -> None:
+        self._work: tuple[Any, Any] | None = (values, target)
+        self._lock, self._process = threading.RLock(), os.getpid()
+
+    def write(self) -> None:
+        # In a fork, the thread that holds the lock is gone.
+        with self._lock if self._process == os.getpid() else contextlib.nullcontext():
+            if self._work is not None:
+                _write(*self._work)
+                self._work = None
 
 
 def _write(values: Any, target: Any) -> None:
@@ -67,8 +79,19 @@ def _write(values: Any, target: Any) -> None:
 
 
 @functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS, "twinset-fill")
+def _queue(process: int) -> SimpleQueue[_Part]:
+    """The parts for this process's threads, which start at first need."""
+    parts: SimpleQueue[_Part] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            # `finish` tries such a part again, and raises the error.
+            with contextlib.suppress(Exception):
+                parts.get().write()
+
+    for _ in range(_THREADS):
+        threading.Thread(target=serve, name="twinset-fill", daemon=True).start()
+    return parts
 
 
 @functools.cache

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 Result = TypeVar("Result")
-#: A child is interrupted this often until it answers, since it may not have begun the work yet.
-POLL_SECONDS = 0.1
 
 
 class Interrupts:

@@ -8,15 +8,16 @@ import os
 import pickle
 import signal
 import sys
+import threading
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process, worker
-from twinset.fetch.process import is_child
+from twinset.fetch.process import POLL_SECONDS, is_child
 from twinset.protocol.dataset import BuiltIn, Dataset
 from twinset.protocol.iterable import BuiltInIterable, Reader
 from twinset.randomness import Scope, active_scope
@@ -26,7 +27,6 @@ from twinset.values.column import as_column, is_tensor
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import branches, rebuild
 from twinset_r import python_classes
-from twinset_r.interrupts import POLL_SECONDS
 
 
 class _Server:
@@ -145,30 +145,40 @@ class _Connection:
     def __init__(self) -> None:
         self.child = process.python_child(__name__, {})
         self.released: deque[int] = deque()
-        self._thread = ThreadPoolExecutor(1, "twinset-remote")
-        #: Stands for the request whose answer is still wanted.
-        self._wanted: object = None
+        self._requests: SimpleQueue[tuple[bytes, SimpleQueue[Any]]] = SimpleQueue()
+        #: The request whose answer is still wanted.
+        self._wanted: bytes | None = None
+        threading.Thread(target=self._trade, name="twinset-remote", daemon=True).start()
 
     def ask(self, method: str, *arguments: Any) -> Any:
         released = [self.released.popleft() for _ in range(len(self.released))]
         request = pickling.dumps_whole(("serve", released, os.getcwd(), method, *arguments))
+        answers: SimpleQueue[Any] = SimpleQueue()
+        answer = None
         try:
             self._wanted = request
-            answer = self._thread.submit(self._trade, request)
-            # A signal that another thread takes does not wake this one.
-            while not wait([answer], POLL_SECONDS).done:
-                pass
+            self._requests.put((request, answers))
+            while answer is None:
+                with contextlib.suppress(Empty):
+                    answer = answers.get(timeout=POLL_SECONDS)
         finally:
             self._wanted = None
-        return worker.conclude(*pickle.loads(answer.result()))
+        if isinstance(answer, Exception):
+            raise answer
+        return worker.conclude(*pickle.loads(answer))
 
-    def _trade(self, request: bytes) -> bytearray:
-        channel = self.child.channel
-        channel.send(request)
-        while not channel.wait(POLL_SECONDS):
-            if self._wanted is not request:
-                self.child.process.send_signal(signal.SIGINT)
-        return channel.receive()
+    def _trade(self) -> None:
+        while True:
+            request, answers = self._requests.get()
+            try:
+                channel = self.child.channel
+                channel.send(request)
+                while not channel.wait(POLL_SECONDS):
+                    if self._wanted is not request:
+                        self.child.process.send_signal(signal.SIGINT)
+                answers.put(channel.receive())
+            except Exception as error:
+                answers.put(error)
 
 
 _current: list[_Connection] = []

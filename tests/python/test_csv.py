@@ -183,11 +183,20 @@ def test_a_space_after_each_delimiter_is_not_text(file):
     def read(text, **options):
         return columns(file(text), **options)
 
-    spaced = 'age, work, note\n39, State-gov, "a ""b"""\n50, NA,\n'
-    assert read(spaced) == read(spaced.replace(", ", ","))
-    assert read(spaced)["work"] == ["State-gov", None]
-    assert read("1, a\n2, b\n", header=False)["V2"] == ["a", "b"]
+    spaced = 'id, name, price\n1, "Lee, A", "1,234.5"\n2, " two\nlines, ""x""", 7\n3,, NA\n4, b,\n'
+    assert read(spaced) == {
+        "id": [1, 2, 3, 4],
+        "name": ["Lee, A", ' two\nlines, "x"', None, "b"],
+        "price": [1234.5, 7, None, None],
+    }
+    assert read('id, name\n1, "Lee, A"\n2, "Doe, J"\n')["id"] == [1, 2]
+    assert read("1, a, b\n2, c, d\n", header=False)["V2"] == ["a", "c"]
+    assert read("1, a\n2, b\n", header=False)["V2"] == [" a", " b"]
     assert read("id,name\n1, a\n2, b\n")["name"] == [" a", " b"]
+    with pytest.raises(ts.DataError, match="after its closing quote"):
+        read('id, name\n1, "x" and "y"\n')
+    with pytest.raises(ts.DataError, match="line"):
+        read('id,name\n1, "Lee, A"\n2, "Doe, J"\n')
 
 
 def test_a_typeset_minus_sign(file):

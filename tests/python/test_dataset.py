@@ -116,3 +116,21 @@ def test_state_by_copy_and_by_reference():
 def test_a_users_error_keeps_its_type_and_gains_the_row():
     with pytest.raises(ZeroDivisionError, match="While reading row 4"):
         list(load(numbers(6).subset([5, 4]).map(lambda item: 1 / int(item[0] - 4))))
+
+
+def test_chunks_at_odd_addresses():
+    def unaligned(values):
+        data = pa.py_buffer(bytes(4) + values.tobytes()).slice(4)
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+    # A small and a large allocation lie far apart, with nothing mapped in between.
+    chunks = [unaligned(np.arange(10.0)), unaligned(np.arange(10.0, 5e6))]
+    dataset = ts.TableDataset({"x": pa.chunked_array(chunks)})
+    assert dataset[[3, 1500]]["x"].tolist() == [3, 1500]
+    assert np.array_equal(ts.DataLoader(dataset, 4096, output="numpy").peek()["x"], np.arange(4096))
+
+
+def test_chunks_of_blocks_of_categories():
+    pairs = pa.FixedSizeListArray.from_arrays(pa.array(list("abba")).dictionary_encode(), 2)
+    dataset = ts.TableDataset({"x": pa.chunked_array([pairs, pairs])})
+    assert dataset[[1, 2]]["x"] == [["b", "a"], ["a", "b"]]

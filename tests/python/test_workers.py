@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -16,6 +17,7 @@ import kinds
 import twinset as ts
 from contract import epoch, load, numbers, plain, rows_in
 from processes import alive, all_gone
+from twinset.fetch.process import Child
 
 
 class SplitsByWorker(torch.utils.data.IterableDataset):
@@ -203,3 +205,17 @@ def test_workers_follow_the_working_folder_and_torchs_default_type(tmp_path, mon
         finally:
             torch.set_default_dtype(torch.float32)
     assert (folders, ones.dtype) == ([str(tmp_path)], np.float64)
+
+
+def test_a_message_right_behind_the_greeting_is_not_lost():
+    code = """
+import os, socket
+port, token = os.environ["TWINSET_PARENT"].split(":")
+frames = [len(body).to_bytes(8, "little") + body for body in (token.encode(), b"first")]
+parent = socket.create_connection(("127.0.0.1", int(port)))
+parent.sendall(b"".join(frames))
+parent.recv(1)
+"""
+    with contextlib.closing(Child([sys.executable, "-c", code], {})) as child:
+        assert child.channel.wait(30)
+        assert child.channel.receive() == b"first"

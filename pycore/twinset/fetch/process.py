@@ -28,6 +28,8 @@ from twinset.errors import WorkerError
 
 _HEADER = 8
 _GRACE_SECONDS = 2
+#: Waiting is done in spells of this length, since a signal just before one does not end it.
+POLL_SECONDS = 0.1
 _BOOTSTRAP = (
     "import importlib, json, os, sys; sys.path[:] = json.loads(os.environ['TWINSET_PATH']); "
     "importlib.import_module(sys.argv[1]).main()"
@@ -39,6 +41,18 @@ _is_child = False
 
 class ProcessLostError(WorkerError):
     """The process at the other end is gone."""
+
+
+def _read(connection: socket.socket, size: int) -> bytearray:
+    """Just `size` bytes. A buffered read could swallow the next message."""
+    data = bytearray(size)
+    rest = memoryview(data)
+    while len(rest):
+        count = connection.recv_into(rest)
+        if not count:
+            raise ConnectionError
+        rest = rest[count:]
+    return data
 
 
 class Channel:
@@ -61,21 +75,14 @@ class Channel:
 
     def wait(self, timeout: float | None) -> bool:
         """Whether a message, or the end of the channel, has arrived. Safe to interrupt."""
+        while timeout is None:
+            if self.wait(POLL_SECONDS):
+                return True
         return self._socket.fileno() < 0 or bool(self._selector.select(timeout))
 
     def receive(self) -> bytearray:
         with self._whole_message():
-            return self._read(int.from_bytes(self._read(_HEADER), "little"))
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while len(rest):
-            count = self._socket.recv_into(rest)
-            if not count:
-                raise ConnectionError
-            rest = rest[count:]
-        return data
+            return _read(self._socket, int.from_bytes(_read(self._socket, _HEADER), "little"))
 
     @contextlib.contextmanager
     def _whole_message(self) -> Iterator[None]:
@@ -128,10 +135,9 @@ class Child:
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
         connection.settimeout(5)
-        with contextlib.suppress(OSError), connection.makefile("rb") as stream:
-            header = len(self._token).to_bytes(_HEADER, "little")
-            # The child says nothing more until it is asked, so this reads no further.
-            if hmac.compare_digest(stream.read(_HEADER + len(self._token)), header + self._token):
+        expected = len(self._token).to_bytes(_HEADER, "little") + self._token
+        with contextlib.suppress(OSError):
+            if hmac.compare_digest(_read(connection, len(expected)), expected):
                 self._channel = Channel(connection)
                 self._listener.close()
                 return

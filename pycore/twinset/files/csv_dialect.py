@@ -25,6 +25,7 @@ ROW_NAMES = "row_names"
 
 @dataclass
 class Dialect:
+    #: A character, and a space if one follows it throughout and so is no part of a cell.
     delimiter: str
     #: "" for a column that has no name.
     names: list[str]
@@ -36,8 +37,6 @@ class Dialect:
     text_columns: list[int] = field(default_factory=list)
     #: Whether the first column counts the rows.
     numbered: bool = False
-    #: Whether a space follows each delimiter, and so is not a part of the cell.
-    spaced: bool = False
 
 
 def record_ends(delimiter: str, quote: bool, data: bytes) -> Indices:
@@ -57,12 +56,16 @@ def record_ends(delimiter: str, quote: bool, data: bytes) -> Indices:
 
 def _cell(delimiter: str, after_quote: bytes) -> bytes:
     pattern = rb'(?:"[^"]*+(?:""[^"]*+)*+"%s|(?!")[^%%s\n]*+)' % after_quote
-    return pattern.replace(b"%s", re.escape(delimiter.encode()))
+    return pattern.replace(b"%s", re.escape(delimiter[0].encode()))
+
+
+def _between(delimiter: str) -> bytes:
+    return re.escape(delimiter[0].encode()) + (b" ?+" if delimiter[1:] else b"")
 
 
 def _record(delimiter: str, after_quote: bytes) -> bytes:
     cell = _cell(delimiter, after_quote)
-    return rb"%s(?:%s%s)*+\n" % (cell, re.escape(delimiter.encode()), cell)
+    return rb"%s(?:%s%s)*+\n" % (cell, _between(delimiter), cell)
 
 
 def check_quotes(records: Records, delimiter: str) -> None:
@@ -78,13 +81,25 @@ def check_quotes(records: Records, delimiter: str) -> None:
 
 def cells(record: bytes, delimiter: str, quote: bool, raw: bool = False) -> list[str]:
     """With `raw`, the cells keep their quotes."""
-    mark = re.escape(delimiter.encode())
-    cell = _cell(delimiter, rb"[^%s\n]*+") if quote else rb"[^%s\n]*+" % mark
-    found = re.findall(rb"(%s)(?:%s|\n)" % (cell, mark), record)
-    texts = [each.decode().strip() for each in found]
+    texts = [cell.decode().strip() for cell, _ in _cells_and_ends(record, delimiter, quote)]
     if raw or not quote:
         return texts
     return [text[1:-1].replace('""', '"') if text.startswith('"') else text for text in texts]
+
+
+def _cells_and_ends(data: bytes, delimiter: str, quote: bool) -> list[tuple[bytes, bytes]]:
+    mark = re.escape(delimiter[0].encode())
+    cell = _cell(delimiter, rb"[^%s\n]*+") if quote else rb"[^%s\n]*+" % mark
+    return re.findall(rb"(%s)(%s|\n)" % (cell, _between(delimiter)), data)
+
+
+def unspaced(data: bytes, delimiter: str, quote: bool) -> bytes:
+    """Records without the space that follows each delimiter."""
+    if not delimiter[1:]:
+        return data
+    if not quote or b'"' not in data:
+        return data.replace(delimiter.encode(), delimiter[0].encode())
+    return b"".join(cell + end[:1] for cell, end in _cells_and_ends(data, delimiter, quote))
 
 
 def sniff(file: File, options: Options) -> Dialect | None:
@@ -99,6 +114,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
         skip, delimiter = max(skip, 1), delimiter or declared[1].decode()
     place = lines.place_after(min(skip, len(lines))) if skip else None
     delimiter = delimiter or _delimiter(file, options, place)
+    delimiter += " " * _is_spaced(_head(file, options, place, None), delimiter, options)
     records = _head(file, options, place, delimiter)
     records = records and records.without(b" \t\r\n" + delimiter.encode())
     if not records:
@@ -106,8 +122,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
     rows = _rows(records, delimiter, options.quote)
     width = _usual_width(rows)
     if options.header is False:
-        names, spaced = [f"V{n + 1}" for n in range(width)], _is_spaced(records, 0, delimiter)
-        return Dialect(delimiter, names, place or [0, 1], spaced=spaced)
+        return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
     raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
     first = 0 if options.skip is not None else _header_row(records, raw, width)
     if options.skip is None and _has_two_headers(rows[first:]):
@@ -119,7 +134,6 @@ def sniff(file: File, options: Options) -> Dialect | None:
     named = _checked_names(rows[first], records, first, options)
     header = _full_header(raw[first:], rows[first], width) or rows[first]
     dialect = Dialect(delimiter, header, records.place_after(first + 1))
-    dialect.spaced = _is_spaced(records, first, delimiter)
     body = [row for row in raw[first + 1 :] if len(row) == len(header)]
     counted = [row[0].strip('"') for row in body]
     dialect.numbered = any(counted == [str(n + base) for n in range(len(body))] for base in (0, 1))
@@ -134,10 +148,15 @@ def sniff(file: File, options: Options) -> Dialect | None:
     return dialect
 
 
-def _is_spaced(records: Records, first: int, delimiter: str) -> bool:
-    bare = re.sub(rb'"[^"]*"', b"x", b"".join(map(records.record, range(first, len(records)))))
-    mark = re.escape(delimiter.encode())
-    return bool(re.search(mark + b" ", bare)) and not re.search(mark + rb"[^ \r\n]", bare)
+def _is_spaced(lines: Records | None, delimiter: str, options: Options) -> bool:
+    """Whether every cell after a delimiter is empty or starts with a space, the header's too."""
+    if lines is None or delimiter == " ":
+        return False
+    text, mark = lines.data[: lines.ends[-1]], re.escape(delimiter.encode())
+    bare = re.sub(rb'"[^"]*"', b"x", text) if options.quote else text
+    # Without a header, a single column of such cells may be words with their own space.
+    shown = mark + rb" .*" + mark + b" " if options.header is False else mark + b" "
+    return bool(re.search(shown, bare)) and not re.search(rb"%s[^%s \r\n]" % (mark, mark), bare)
 
 
 def _has_two_headers(rows: list[list[str]]) -> bool:
@@ -170,7 +189,8 @@ def _full_header(raw: list[list[str]], header: list[str], width: int) -> list[st
         return [*header, ""]
     # R's write.table() gives the row names no cell in the header.
     by_r = all(cell.startswith('"') for cell in [*raw[0], raw[1][0]]) or raw[1][0] == "1"
-    return ["", *header] if by_r else None
+    torn = any(cell.startswith('"') and not cell[1:].endswith('"') for row in raw for cell in row)
+    return ["", *header] if by_r and not torn else None
 
 
 def _header_row(records: Records, raw: list[list[str]], width: int) -> int:

@@ -16,7 +16,15 @@ import pyarrow.csv as arrow_csv
 
 from twinset.errors import DataError
 from twinset.files import csv_types
-from twinset.files.csv_dialect import ROW_NAMES, Dialect, cells, check_quotes, record_ends, sniff
+from twinset.files.csv_dialect import (
+    ROW_NAMES,
+    Dialect,
+    cells,
+    check_quotes,
+    record_ends,
+    sniff,
+    unspaced,
+)
 from twinset.files.format import Block, Format, empty_batch, schema_as_text, schema_from_text
 from twinset.files.lines import SURVEYED_BLOCKS
 from twinset.files.paths import File
@@ -49,7 +57,7 @@ class Delimited(Format):
                 break
         if not seen:
             raise files[0].fault(None, "it is empty.")
-        chosen = csv_types.decide(seen, self.options, delimiter)
+        chosen = csv_types.decide(seen, self.options, delimiter[0])
         for name in unnamed - set(self.options.columns or ()) if not self.options.columns else ():
             # Row numbers, and the empty columns that spreadsheets leave, are not data.
             if not seen[name].filled or (name == ROW_NAMES and numbered):
@@ -104,8 +112,7 @@ class Delimited(Format):
                     )
                 records = lines if options.empty_rows == "keep" else filled
                 if len(records):
-                    table = _split(records, names, delimiter, options.quote)
-                    yield records, _unspaced(table, options.quote) if dialect.spaced else table
+                    yield records, _split(records, names, delimiter, options.quote)
 
 
 def _names(dialect: Dialect) -> list[str]:
@@ -121,13 +128,13 @@ def _fault(records: Records, number: int, problem: Any) -> DataError:
 
 
 def _split(records: Records, names: list[str], delimiter: str, quote: bool) -> pa.RecordBatch:
-    data = records.joined()
+    data = unspaced(records.joined(), delimiter, quote)
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             arrow_csv.ParseOptions(
-                delimiter=delimiter, quote_char=quote and '"', newlines_in_values=True
+                delimiter=delimiter[0], quote_char=quote and '"', newlines_in_values=True
             ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -151,19 +158,6 @@ def _split(records: Records, names: list[str], delimiter: str, quote: bool) -> p
             )
     number = next((n for n in range(len(records)) if b"\r" in records.record(n).rstrip()), 0)
     raise _fault(records, number, "it cannot be cut into cells. Is there a stray carriage return?")
-
-
-def _unspaced(table: pa.RecordBatch, quote: bool) -> pa.RecordBatch:
-    """The cells as they would be read without the space after each delimiter."""
-    columns = table.columns
-    for number, column in enumerate(columns[1:], 1):
-        text = pc.replace_substring_regex(column, "^ ", "")
-        columns[number] = pc.if_else(pc.equal(column, " NA"), None, text)
-        if quote:
-            inner = pc.replace_substring(pc.utf8_slice_codeunits(text, 1, -1), '""', '"')
-            quoted = pc.match_substring_regex(column, '^ ".*"$')
-            columns[number] = pc.if_else(quoted, inner, columns[number])
-    return pa.record_batch(columns, schema=table.schema)
 
 
 def _column(

@@ -66,10 +66,12 @@ def short_rows(memory: Any, offsets: Indices, width: int) -> Any:
 
 def row_width(arrow_type: pa.DataType) -> int:
     """The bytes of a row, if each has equally many. Otherwise 0."""
-    if pa.types.is_fixed_size_list(arrow_type):
-        return int(arrow_type.list_size * row_width(arrow_type.value_type))
-    plain = is_number(arrow_type) or pa.types.is_dictionary(arrow_type)
-    return int(arrow_type.bit_width // 8) if plain else 0
+    count = 1
+    if pa.types.is_dictionary(arrow_type):
+        arrow_type = arrow_type.index_type
+    while pa.types.is_fixed_size_list(arrow_type):
+        count, arrow_type = count * arrow_type.list_size, arrow_type.value_type
+    return int(count * (arrow_type.bit_width // 8)) if is_number(arrow_type) else 0
 
 
 def address(array: pa.Array) -> int | None:

@@ -97,11 +97,16 @@ def byte_count(leaf: Any) -> int:
     return int(values.nbytes) if is_array(values) else 64 * (row_count(values) or 1)
 
 
+def takes_in_place(array: NDArray[Any]) -> bool:
+    """`ndarray.take` is faster than indexing, but it first copies all of any other array."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
 def take(leaf: Any, rows: Indices) -> Any:
     """A copy of some rows of a leaf."""
     if type(leaf) is np.ndarray:
-        # ndarray.take is the faster, but it first copies all of an array that is not contiguous.
-        return leaf.take(rows, axis=0) if leaf.flags.c_contiguous else leaf[rows]
+        return leaf.take(rows, axis=0) if takes_in_place(leaf) else leaf[rows]
     if isinstance(leaf, Column):
         missing = None if leaf.missing is None else take(leaf.missing, rows)
         return Column(take(leaf.values, rows), missing, leaf.kind)

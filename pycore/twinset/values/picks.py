@@ -57,12 +57,12 @@ class Pick:
     def pieces(self, n: int) -> Iterator[NDArray[Any]]:
         """`n` batches of equally many rows."""
         rows = self.rows.reshape(n, -1)
-        if self.source.flags.c_contiguous:
+        if column.takes_in_place(self.source):
             return map(self.source.take, rows, itertools.repeat(0))
         return map(self.source.__getitem__, rows)
 
     def into(self, target: NDArray[Any]) -> None:
-        if self.source.flags.c_contiguous:
+        if column.takes_in_place(self.source):
             # The rows are in range. With the default mode, numpy would gather into a buffer first.
             self.source.take(self.rows, axis=0, out=target, mode="clip")
             return

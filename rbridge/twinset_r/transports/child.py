@@ -7,10 +7,10 @@ import signal
 from typing import Any
 
 from twinset.errors import WorkerError
-from twinset.fetch.process import Child, ProcessLostError
+from twinset.fetch.process import POLL_SECONDS, Child, ProcessLostError
 from twinset_r import installation
 from twinset_r.conditions import SetupError
-from twinset_r.interrupts import POLL_SECONDS, Interrupts
+from twinset_r.interrupts import Interrupts
 from twinset_r.session import Session
 
 #: The first byte of each message on the socket.
@@ -50,6 +50,7 @@ class ChildSession(Session):
         while True:
             # Even after Ctrl-C the reply must be read, or it would be taken for the next one.
             while not channel.wait(POLL_SECONDS):
+                # More than once, since R may not have begun the work yet.
                 if interrupts.count:
                     self._child.process.send_signal(signal.SIGINT)
             received = channel.receive()
