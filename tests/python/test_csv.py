@@ -195,8 +195,15 @@ def test_a_space_after_each_delimiter_is_not_text(file):
     assert read("id,name\n1, a\n2, b\n")["name"] == [" a", " b"]
     with pytest.raises(ts.DataError, match="after its closing quote"):
         read('id, name\n1, "x" and "y"\n')
-    with pytest.raises(ts.DataError, match="line"):
-        read('id,name\n1, "Lee, A"\n2, "Doe, J"\n')
+    assert read('1, "a, b"\n2, "c, d"\n', header=False)["V2"] == ["a, b", "c, d"]
+
+
+@pytest.mark.parametrize(
+    "text", ['id;name\n1; "a; b"\n2; "c; d"\n', "id,v\n1,1,234.5\n2,2,345.5\n"]
+)
+def test_a_value_that_is_cut_in_two_is_not_taken_for_row_names(file, text):
+    with pytest.raises(ts.DataError, match=r"line \d"):
+        columns(file(text))
 
 
 def test_a_typeset_minus_sign(file):

@@ -124,7 +124,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
     if options.header is False:
         return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
     raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
-    first = 0 if options.skip is not None else _header_row(records, raw, width)
+    first = 0 if options.skip is not None else _header_row(records, raw, width, delimiter)
     if options.skip is None and _has_two_headers(rows[first:]):
         raise file.fault(
             records.line_of(first),
@@ -132,7 +132,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
             "the one with the column names.",
         )
     named = _checked_names(rows[first], records, first, options)
-    header = _full_header(raw[first:], rows[first], width) or rows[first]
+    header = _full_header(raw[first:], rows[first], width, delimiter) or rows[first]
     dialect = Dialect(delimiter, header, records.place_after(first + 1))
     body = [row for row in raw[first + 1 :] if len(row) == len(header)]
     counted = [row[0].strip('"') for row in body]
@@ -153,9 +153,9 @@ def _is_spaced(lines: Records | None, delimiter: str, options: Options) -> bool:
     if lines is None or delimiter == " ":
         return False
     text, mark = lines.data[: lines.ends[-1]], re.escape(delimiter.encode())
-    bare = re.sub(rb'"[^"]*"', b"x", text) if options.quote else text
+    bare = re.sub(rb'"[^"]*"', b'""', text) if options.quote else text
     # Without a header, a single column of such cells may be words with their own space.
-    shown = mark + rb" .*" + mark + b" " if options.header is False else mark + b" "
+    shown = mark + (rb' ("|.*%s )' % mark if options.header is False else b" ")
     return bool(re.search(shown, bare)) and not re.search(rb"%s[^%s \r\n]" % (mark, mark), bare)
 
 
@@ -181,22 +181,30 @@ def _checked_names(header: list[str], records: Records, first: int, options: Opt
     return len(named)
 
 
-def _full_header(raw: list[list[str]], header: list[str], width: int) -> list[str] | None:
+def _full_header(
+    raw: list[list[str]], header: list[str], width: int, delimiter: str
+) -> list[str] | None:
     """The names of all columns, if the first of these rows is one cell short for a known reason."""
     if len(raw) < 2 or len(header) != width - 1:
         return None
     if not any(row[-1] for row in raw[1:]):
         return [*header, ""]
     # R's write.table() gives the row names no cell in the header.
-    by_r = all(cell.startswith('"') for cell in [*raw[0], raw[1][0]]) or raw[1][0] == "1"
+    quoted = all(cell.startswith('"') for cell in [*raw[0], raw[1][0]])
+    # But the extra cell may also be the rest of a value with a comma, or of one in stray quotes.
     torn = any(cell.startswith('"') and not cell[1:].endswith('"') for row in raw for cell in row)
-    return ["", *header] if by_r and not torn else None
+    counted = raw[1][0] == "1" and delimiter[0] != ","
+    return ["", *header] if (quoted or counted) and not torn else None
 
 
-def _header_row(records: Records, raw: list[list[str]], width: int) -> int:
+def _header_row(records: Records, raw: list[list[str]], width: int, delimiter: str) -> int:
     """The first row that is not a title. A title fills only its first cell, or too few."""
     first = 0
-    while width > 1 and first + 1 < len(raw) and not _full_header(raw[first:], raw[first], width):
+    while (
+        width > 1
+        and first + 1 < len(raw)
+        and not _full_header(raw[first:], raw[first], width, delimiter)
+    ):
         padded = len(raw[first]) == width and raw[first][0] and not any(raw[first][1:])
         if not (len(raw[first]) < width or (padded and all(raw[first + 1][1:2]))):
             break
