@@ -97,31 +97,27 @@ new_puller <- function(tensors) {
   # A pass that is abandoned must not keep its dataset in memory.
   reg.finalizer(environment(), function(e) await_tensors(e$ahead %||% e))
   function(handle, progress, first) {
-    early <- ahead
+    due <- ahead
     ahead <<- NULL
-    if (!identical(list(early$handle, early$from), list(handle, progress))) {
-      early <- NULL
+    if (!identical(list(due$handle, due$from), list(handle, progress))) {
+      due <- pull_run(handle, progress, first, wait = !first)
     }
-    run <- early$run %||% core_call("pull", handle, progress, first)
-    coming <- if (tensors && run[[1L]] == "columns") {
-      pull_early(handle, run[[3L]][[length(run[[3L]])]])
+    run <- due$run
+    if (tensors && run[[1L]] == "columns") {
+      from <- run[[3L]][[length(run[[3L]])]]
+      # An error is left for when that run is due.
+      ahead <<- tryCatch(pull_run(handle, from), error = function(e) NULL)
     }
-    if (!is.null(early)) {
-      await_tensors(early)
-    }
-    ahead <<- coming
+    await_tensors(due)
     run
   }
 }
 
-# An error is left for when the run is due.
-pull_early <- function(handle, from) {
-  early <- list2env(list(handle = handle, from = from), parent = emptyenv())
-  early$run <- tryCatch(
-    core_call("pull", handle, from, FALSE, later = early),
-    error = function(e) NULL
-  )
-  early
+pull_run <- function(handle, from, first = FALSE, wait = FALSE) {
+  pulled <- list2env(list(handle = handle, from = from), parent = emptyenv())
+  later <- if (!wait) pulled
+  pulled$run <- core_call("pull", handle, from, first, later = later)
+  pulled
 }
 
 # A run comes as "batches", as "columns" that are cut up, or as "work" for R.

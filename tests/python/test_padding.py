@@ -9,6 +9,7 @@ import torch
 import twinset as ts
 from contract import check_resume, epoch, load, plain
 from twinset.store import writer
+from twinset.values import ragged
 
 SIZES = np.random.default_rng(0).integers(0, 40, 300)
 
@@ -124,9 +125,10 @@ def test_sizes_fetch_no_item(tmp_path):
         ts.TableDataset({"a": [1]}).sizes()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_lengths_and_types_are_padded_wherever_they_lie(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "SHARD_BYTES", 2**18)
+    monkeypatch.setattr(ragged, "_FEW_VALUES", 0 if seed < 12 else 2**30)
     random = np.random.default_rng(seed)
     dtype, lists = ["int64", "uint8", "float32", "int16"][seed % 4], [pa.list_, pa.large_list]
     sizes = random.integers(0, [3, 70, 900][seed % 3], 600)
@@ -145,6 +147,15 @@ def test_any_lengths_and_types_are_padded_wherever_they_lie(seed, tmp_path, monk
             assert np.array_equal(batch["ids"], expected)
         arrow = load(dataset, 50, shuffle=True, output="arrow").peek()
         assert arrow["ids"].equals(ids.take(arrow["row"]))
+
+
+def test_long_rows_of_vectors():
+    frames = [np.full((n, 50), n, np.float32) for n in (700, 0, 699, 3)]
+    padded = load(frames, 4, pad=-1).peek()
+    assert padded.shape == (4, 700, 50)
+    for row, frame in zip(padded, frames, strict=True):
+        assert np.array_equal(row[: len(frame)], frame)
+        assert (row[len(frame) :] == -1).all()
 
 
 def test_padding_reads_nothing_past_a_chunk(tmp_path):

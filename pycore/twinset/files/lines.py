@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -45,8 +46,8 @@ class JsonLines(Format):
             return None
         model = None
         for file in files:
-            with closing(self.blocks(file, None, None)) as source:
-                for _, block in zip(range(SURVEYED_BLOCKS), source, strict=False):
+            with closing(self._blocks(file, None, None, SURVEYED_BLOCKS)) as source:
+                for block in source:
                     model = widen(model, block.batch, loose=True)
             if model is not None:
                 break
@@ -59,16 +60,15 @@ class JsonLines(Format):
         return schema_as_text(model.schema)
 
     def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
-        schema = survey and schema_from_text(survey)
+        return self._blocks(file, survey and schema_from_text(survey), place, None)
 
-        def parse(block: Records) -> Block | None:
-            records = block.without(b" \t\r\n")
-            return (
-                Block(self._parse(records, schema), records.place_after) if len(records) else None
-            )
+    def _blocks(self, file: File, schema: Any, place: Any, most: int | None) -> Generator[Block]:
+        def parse(records: Records) -> Block:
+            return Block(self._parse(records, schema), records.place_after)
 
         with closing(read_records(file, self.options, place)) as source:
-            yield from filter(None, map_ahead(parse, source))
+            filled = filter(None, (block.without(b" \t\r\n") for block in source))
+            yield from map_ahead(parse, itertools.islice(filled, most))
 
     def _parse(self, records: Records, schema: pa.Schema | None) -> pa.RecordBatch:
         data = records.joined()

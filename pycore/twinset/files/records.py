@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import codecs
-import functools
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +27,8 @@ class Records:
     line: int
     starts: Indices
     ends: Indices
+    #: The ends of all lines in `data`.
+    breaks: Indices
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -38,9 +39,7 @@ class Records:
         keep = ~np.isin(first, list(blank))
         for number in np.flatnonzero(~keep).tolist():
             keep[number] = bool(self.record(number).strip(blank))
-        return Records(
-            self.file, self.data, self.offset, self.line, self.starts[keep], self.ends[keep]
-        )
+        return replace(self, starts=self.starts[keep], ends=self.ends[keep])
 
     def record(self, number: int) -> bytes:
         return self.data[self.starts[number] : self.ends[number]]
@@ -49,16 +48,12 @@ class Records:
         whole = int((self.ends - self.starts).sum()) == len(self.data)
         return self.data if whole else b"".join(map(self.record, range(len(self))))
 
-    @functools.cached_property
-    def _breaks(self) -> Indices:
-        return line_ends(self.data)
-
     def line_of(self, number: int) -> int:
-        return self.line + int(self._breaks.searchsorted(self.starts[number], side="right"))
+        return self.line + int(self.breaks.searchsorted(self.starts[number], side="right"))
 
     def place_after(self, count: int) -> list[int]:
         end = int(self.ends[count - 1]) if count else 0
-        return [self.offset + end, self.line + int(self._breaks.searchsorted(end, side="right"))]
+        return [self.offset + end, self.line + int(self.breaks.searchsorted(end, side="right"))]
 
 
 def line_ends(data: bytes) -> Indices:
@@ -85,7 +80,9 @@ def read_records(
                     data, offset = data[3:], 3
                 ends = find_ends(data)
                 starts = np.concatenate([[0], ends])
-                records = Records(file, data[: starts[-1]], offset, line, starts[:-1], ends)
+                whole = data[: starts[-1]]
+                breaks = ends if find_ends is line_ends else line_ends(whole)
+                records = Records(file, whole, offset, line, starts[:-1], ends, breaks)
                 long = np.flatnonzero(np.diff(starts, append=len(data)) > limit + 1)
                 if len(long):
                     raise file.fault(
@@ -96,7 +93,7 @@ def read_records(
                     _check_text(records)
                     yield records
                 data, offset = data[starts[-1] :], offset + int(starts[-1])
-                line += len(ends) if find_ends is line_ends else records.data.count(b"\n")
+                line += len(breaks)
             if data:
                 raise file.fault(
                     line,

@@ -16,8 +16,8 @@ from twinset.arguments import Indices
 from twinset.values.arrow import is_number, is_ragged
 from twinset.values.column import PLAIN, Column, Kind
 
-#: Padding is written this many values at a time.
-_STRETCH = 32
+#: Unless there are few values, padding is written this many at a time.
+_FEW_VALUES, _STRETCH = 2**15, 32
 
 
 @dataclass(slots=True, repr=False)
@@ -85,46 +85,60 @@ class Padded:
             yield _rows_from(ones, own, width)
 
     def _filled(self, lengths: Indices, widths: Indices) -> Iterator[NDArray[Any]]:
-        # Each row is copied with whatever follows it, which is then written over in stretches.
-        # That is several times faster than assigning through a mask of booleans.
+        """Each row is copied with whatever follows it, which is then written over."""
         inner = self.ragged.flat.shape[1:]
         flat, size = self.ragged.flat.ravel(), math.prod(inner)
-        starts = self.ragged.starts.reshape(lengths.shape) * size
+        starts, spans = self.ragged.starts.reshape(lengths.shape) * size, widths * size
         limits = self.ragged.limits
         limits = np.full_like(starts, len(flat)) if limits is None else limits.reshape(starts.shape)
-        overruns = (starts + widths[:, None] * size > limits).any(axis=1)
-        fills = _stretches(np.full(_STRETCH, self.fill), _STRETCH)
-        gaps = _gaps(lengths * size, widths[:, None] * size)
-        for first, limit, width, overrun, long, short in zip(
-            starts, limits, widths.tolist(), overruns.tolist(), *gaps, strict=True
-        ):
-            if overrun:
-                padded = flat[
-                    np.minimum(first[:, None] + np.arange(width * size), limit[:, None] - 1)
-                ]
+        overruns = (starts + spans[:, None] > limits).any(axis=1).tolist()
+        many = lengths.shape[1] * int(spans.sum()) > _FEW_VALUES
+        gaps = (_Stretches if many else _Masks)(lengths * size, spans, self.fill)
+        for batch, (width, span) in enumerate(zip(widths.tolist(), spans.tolist(), strict=True)):
+            if overruns[batch]:
+                places = starts[batch, :, None] + np.arange(span)
+                padded = flat[np.minimum(places, limits[batch, :, None] - 1)]
             else:
-                padded = _rows_from(flat, first, width * size)
-            if len(long):
-                _stretches(padded, _STRETCH)[long] = fills
-            padded.put(short, self.fill)
-            yield padded.reshape(len(first), width, *inner) if inner else padded
+                padded = _rows_from(flat, starts[batch], span)
+            gaps.fill(batch, padded)
+            yield padded.reshape(len(padded), width, *inner) if inner else padded
 
 
-def _gaps(lengths: Indices, widths: Indices) -> tuple[list[Indices], list[Indices]]:
-    """By batch, where stretches of padding start, and the places in gaps too short for one."""
-    n, rows = lengths.shape
-    begins, gaps = (np.arange(rows) * widths + lengths).ravel(), (widths - lengths).ravel()
-    is_long = gaps >= _STRETCH
-    long, long_ends = _ranges(begins, -(-gaps // _STRETCH) * is_long, _STRETCH)
-    # The last stretch of a gap overlaps the one before it, and not the next row.
-    long[long_ends[is_long] - 1] = (begins + gaps - _STRETCH)[is_long]
-    short, short_ends = _ranges(begins, gaps * ~is_long)
+class _Masks:
+    """Fills the gaps of each batch through a mask of booleans."""
 
-    def by_batch(places: Indices, ends: Indices) -> list[Indices]:
-        edges = np.append(0, ends)[np.arange(n + 1) * rows].tolist()
-        return [places[a:b] for a, b in itertools.pairwise(edges)]
+    def __init__(self, lengths: Indices, widths: Indices, value: Any) -> None:
+        self._lengths, self._value = lengths, value
 
-    return by_batch(long, long_ends), by_batch(short, short_ends)
+    def fill(self, batch: int, padded: NDArray[Any]) -> None:
+        gaps = np.arange(padded.shape[1]) >= self._lengths[batch, :, None]
+        np.copyto(padded, self._value, where=gaps)
+
+
+class _Stretches:
+    """Fills gaps many values at a time. That is several times faster, once it has been set up."""
+
+    def __init__(self, lengths: Indices, widths: Indices, value: Any) -> None:
+        n, rows = lengths.shape
+        begins = (np.arange(rows) * widths[:, None] + lengths).ravel()
+        gaps = (widths[:, None] - lengths).ravel()
+        is_long = gaps >= _STRETCH
+        long, long_ends = _ranges(begins, -(-gaps // _STRETCH) * is_long, _STRETCH)
+        # The last stretch of a gap overlaps the one before it, and not the next row.
+        long[long_ends[is_long] - 1] = (begins + gaps - _STRETCH)[is_long]
+
+        def by_batch(places: Indices, ends: Indices) -> list[Indices]:
+            edges = np.append(0, ends)[np.arange(n + 1) * rows].tolist()
+            return [places[a:b] for a, b in itertools.pairwise(edges)]
+
+        self._long = by_batch(long, long_ends)
+        self._short = by_batch(*_ranges(begins, gaps * ~is_long))
+        self._value, self._stretch = value, _stretches(np.full(_STRETCH, value), _STRETCH)
+
+    def fill(self, batch: int, padded: NDArray[Any]) -> None:
+        if len(self._long[batch]):
+            _stretches(padded, _STRETCH)[self._long[batch]] = self._stretch
+        padded.put(self._short[batch], self._value)
 
 
 def _ranges(firsts: Indices, counts: Indices, step: int = 1) -> tuple[Indices, Indices]:
