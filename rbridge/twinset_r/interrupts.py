@@ -10,6 +10,10 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
 class Interrupts:
     """Within the block, Ctrl-C is counted and calls `on_each`. It is raised at the end."""
 
@@ -18,8 +22,9 @@ class Interrupts:
         self._on_each = on_each
 
     def __enter__(self) -> Interrupts:
-        main = threading.get_ident() == threading.main_thread().ident
-        self._holds = main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        self._holds = (
+            on_main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
         if self._holds:
             signal.signal(signal.SIGINT, self)
         return self
@@ -38,10 +43,7 @@ class Interrupts:
 def interruptibly(function: Callable[..., Result], *arguments: object) -> Result:
     """Run Python code that R has called back, which Ctrl-C must be able to stop."""
     held = signal.getsignal(signal.SIGINT)
-    if (
-        not isinstance(held, Interrupts)
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    if not (isinstance(held, Interrupts) and on_main_thread()):
         return function(*arguments)
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -54,8 +54,11 @@ def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
 
 def fits_tensor(tensors: bool, pick: Pick, kind: Kind) -> bool:
     """Whether a column becomes a tensor, of a type that R torch has."""
-    wanted = tensors or _origin(kind).get("as") == "tensor"
-    return wanted and pick.dtype.name not in _TENSOR_TYPES
+    return _wants_tensor(tensors, kind) and pick.dtype.name not in _TENSOR_TYPES
+
+
+def _wants_tensor(tensors: bool, kind: Kind) -> bool:
+    return tensors or _origin(kind).get("as") == "tensor"
 
 
 def cannot_cross(path: Path, what: str) -> DataError:
@@ -167,8 +170,7 @@ class Converter:
 
     def _tensor(self, column: Column, path: Path) -> Any:
         values, kind = column.values, column.kind
-        wanted = self.tensors or _origin(column.kind).get("as") == "tensor"
-        if not wanted or not isinstance(values, np.ndarray | np.generic):
+        if not _wants_tensor(self.tensors, kind) or not isinstance(values, np.ndarray | np.generic):
             return None
         if values.dtype.kind not in "biufc":
             return None

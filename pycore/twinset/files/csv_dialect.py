@@ -113,8 +113,9 @@ def sniff(file: File, options: Options) -> Dialect | None:
     if declared := re.fullmatch(rb'"?sep=(.)"?\s*', lines.record(0)):
         skip, delimiter = max(skip, 1), delimiter or declared[1].decode()
     place = lines.place_after(min(skip, len(lines))) if skip else None
-    delimiter = delimiter or _delimiter(file, options, place)
-    delimiter += " " * _is_spaced(_head(file, options, place, None), delimiter, options)
+    lines = _head(file, options, place, None) if place else lines
+    delimiter = delimiter or _delimiter(file, options, lines)
+    delimiter += " " * _is_spaced(lines, delimiter, options)
     records = _head(file, options, place, delimiter)
     records = records and records.without(b" \t\r\n" + delimiter.encode())
     if not records:
@@ -243,9 +244,8 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _delimiter(file: File, options: Options, place: list[int] | None) -> str:
+def _delimiter(file: File, options: Options, lines: Records | None) -> str:
     """The one that cuts most lines into equally many cells."""
-    lines = _head(file, options, place, None)
     scores: dict[str, tuple[float, list[list[str]]]] = {}
     for delimiter in _DELIMITERS if lines else ():
         assert lines is not None

@@ -58,7 +58,7 @@ class Delimited(Format):
         if not seen:
             raise files[0].fault(None, "it is empty.")
         chosen = csv_types.decide(seen, self.options, delimiter[0])
-        for name in unnamed - set(self.options.columns or ()) if not self.options.columns else ():
+        for name in () if self.options.columns else unnamed:
             # Row numbers, and the empty columns that spreadsheets leave, are not data.
             if not seen[name].filled or (name == ROW_NAMES and numbered):
                 del chosen[name]

@@ -15,6 +15,7 @@ from twinset.orders.order import permutation
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
 from twinset.protocol.dataset import Dataset
+from twinset.values.strides import ranges
 
 _BLOCK = 2**15
 
@@ -148,10 +149,8 @@ def bucketed(sizes: Indices, budget: Budget, key: int) -> tuple[Indices, Indices
     starts = np.concatenate(runs)
     order = np.argsort(hash_each(derive(key, 1), np.arange(len(starts))), kind="stable")
     lengths = np.diff(starts, append=total)[order]
-    moved = np.cumsum(lengths) - lengths
-    places = np.repeat(starts[order] - moved, lengths)
-    places += np.arange(total)
-    return falling.take(places), moved
+    places, ends = ranges(starts[order], lengths)
+    return falling.take(places), ends - lengths
 
 
 def in_turn(sizes: Indices, budget: Budget) -> tuple[Indices, Indices]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.values.arrow import is_number
+from twinset.values.strides import stretches
 
 _CACHE_LINE, _TOUCHED_ROWS = 64, 1024
 
@@ -51,7 +52,7 @@ class Span:
 
 def short_rows(memory: Any, offsets: Indices, width: int) -> Any:
     """The `width` bytes at each offset."""
-    everywhere: Any = np.ndarray((len(memory) - width + 1,), f"V{width}", memory, 0, (1,))
+    everywhere = stretches(memory, width)
     # Indexing waits for each short row in turn. `take` has many reads under way at once, so let it
     # bring the rows into the processor's cache first.
     lines = [memory[at:] for at in (*range(0, width - 1, _CACHE_LINE), width - 1)]

@@ -132,11 +132,8 @@ class Padding:
         return Ragged(flat, np.cumsum(lengths) - lengths, lengths, kind)
 
 
-def _has_lists(node: Any) -> bool:
-    children = branches(node)
-    if children is None:
-        return type(node) is Ragged or is_number_lists(node)
-    return any(map(_has_lists, children.values()))
+def _has_lists(batch: Any) -> bool:
+    return any(type(leaf) is Ragged or is_number_lists(leaf) for _, leaf in leaves(batch))
 
 
 def _as_rows(leaf: Any) -> Any:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from twinset.arguments import Indices
 from twinset.values.arrow import is_number, is_ragged
 from twinset.values.column import PLAIN, Column, Kind
+from twinset.values.strides import ranges, stretches
 
 #: Unless there are few values, padding is written this many at a time.
 _FEW_VALUES, _STRETCH = 2**15, 32
@@ -33,7 +34,7 @@ class Ragged:
 
     def compact(self) -> Ragged:
         """A copy of the rows alone."""
-        places, ends = _ranges(self.starts, self.lengths)
+        places, ends = ranges(self.starts, self.lengths)
         return Ragged(self.flat[places], ends - self.lengths, self.lengths, self.kind)
 
     def __reduce__(self) -> Any:
@@ -123,7 +124,7 @@ class _Stretches:
         begins = (np.arange(rows) * widths[:, None] + lengths).ravel()
         gaps = (widths[:, None] - lengths).ravel()
         is_long = gaps >= _STRETCH
-        long, long_ends = _ranges(begins, -(-gaps // _STRETCH) * is_long, _STRETCH)
+        long, long_ends = ranges(begins, -(-gaps // _STRETCH) * is_long, _STRETCH)
         # The last stretch of a gap overlaps the one before it, and not the next row.
         long[long_ends[is_long] - 1] = (begins + gaps - _STRETCH)[is_long]
 
@@ -132,30 +133,16 @@ class _Stretches:
             return [places[a:b] for a, b in itertools.pairwise(edges)]
 
         self._long = by_batch(long, long_ends)
-        self._short = by_batch(*_ranges(begins, gaps * ~is_long))
-        self._value, self._stretch = value, _stretches(np.full(_STRETCH, value), _STRETCH)
+        self._short = by_batch(*ranges(begins, gaps * ~is_long))
+        self._value, self._stretch = value, stretches(np.full(_STRETCH, value), _STRETCH)
 
     def fill(self, batch: int, padded: NDArray[Any]) -> None:
         if len(self._long[batch]):
-            _stretches(padded, _STRETCH)[self._long[batch]] = self._stretch
+            stretches(padded, _STRETCH)[self._long[batch]] = self._stretch
         padded.put(self._short[batch], self._value)
-
-
-def _ranges(firsts: Indices, counts: Indices, step: int = 1) -> tuple[Indices, Indices]:
-    """`counts` numbers from each of `firsts` on, in one array, and where each range ends in it."""
-    ends = counts.cumsum()
-    numbers = (firsts - (ends - counts) * step).repeat(counts)
-    numbers += np.arange(0, len(numbers) * step, step)
-    return numbers, ends
-
-
-def _stretches(values: NDArray[Any], width: int) -> NDArray[Any]:
-    """A view whose element i is the `width` values from i on, which numpy copies as one."""
-    step = values.itemsize
-    return np.ndarray(values.size - width + 1, f"V{width * step}", values, 0, (step,))
 
 
 def _rows_from(flat: NDArray[Any], starts: Indices, width: int) -> NDArray[Any]:
     if not width:
         return np.empty((len(starts), 0), flat.dtype)
-    return _stretches(flat, width)[starts].view(flat.dtype).reshape(-1, width)
+    return stretches(flat, width)[starts].view(flat.dtype).reshape(-1, width)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from twinset import notices
 from twinset.errors import WorkerError
 from twinset_r import transports
 from twinset_r.conditions import NeedsOwnProcess
+from twinset_r.interrupts import on_main_thread
 from twinset_r.session import Session
 
 
@@ -28,7 +28,7 @@ class HostedSession(Session):
         )
 
     def exchange(self, message: bytearray) -> Any:
-        if threading.current_thread() is not threading.main_thread():
+        if not on_main_thread():
             raise WorkerError("R code can run only on the main thread.")
         return self._serve_in_r(message)
 
