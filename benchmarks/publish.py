@@ -1,11 +1,11 @@
-"""Write the results of the last `make bench` into docs/performance.md, and draw its chart."""
+"""Write the results of the last `make bench` into the docs, and draw their chart."""
 
 import json
 import re
 
 import matplotlib.pyplot as plt
 
-from run import HERE, RESULTS, table
+from run import HERE, RESULTS, number, table
 
 DOCS = HERE.parent / "docs"
 ORDER = ("memory", "sequences", "files", "bridge", "workers", "training")
@@ -19,10 +19,23 @@ files = sorted(
     RESULTS.glob("*.json"), key=lambda f: (ORDER.index(f.name.split(".")[0]), f.name.lower())
 )
 rows = [row for file in files for row in json.loads(file.read_text())]
-page = DOCS / "performance.md"
-page.write_text(
-    re.sub(r"(?m)^\| workload .*\n(\|.*\n)*", lambda _: table(rows) + "\n", page.read_text())
-)
+
+
+def replace_table(name: str, text: str) -> None:
+    """Put `text` in place of the page's table that starts with the same heading."""
+    page, heading = DOCS / name, re.escape(text.split(" |")[0])
+    page.write_text(
+        re.sub(rf"(?m)^{heading} .*\n(\|.*\n)*", lambda _: text + "\n", page.read_text())
+    )
+
+
+[modes] = [row for row in rows if row["workload"] == "1 GB by mode and order"]
+lines = ["| order | `os_cache=True` | `os_cache=False` |", "|---|---|---|"]
+for order in ("sequential", "quasi_random", "random"):
+    sizes = (number(modes["values"][f"{order}, os_cache={mode}"]) for mode in (True, False))
+    lines.append(f"| `{order}` | {' MB | '.join(sizes)} MB |")
+replace_table("files.md", "\n".join(lines))
+replace_table("performance.md", table([row for row in rows if row is not modes]))
 
 figure, axes = plt.subplots(2, 3, figsize=(13, 5.5), height_ratios=[2, 1], layout="constrained")
 for panel, name in zip(axes.flat, CHARTED, strict=True):

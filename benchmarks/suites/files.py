@@ -34,6 +34,17 @@ print(json.dumps([speed, peak, counter("io", "rchar") - read]))
 """
 
 
+OWN_MEMORY = """
+import sys, twinset as ts
+def own():
+    return next(int(row.split()[1]) for row in open("/proc/self/status") if "RssAnon" in row)
+ts.DataLoader(ts.TableDataset({"a": [1]}), output="numpy").peek()
+idle, dataset = own(), ts.read(sys.argv[1], os_cache=sys.argv[2] == "True")
+loader = ts.DataLoader(dataset, 256, order=sys.argv[3], output="numpy")
+print((max(own() for _ in loader) - idle) * 1024)
+"""
+
+
 def shuffled_from_disk(folder: Path) -> None:
     arrays = workloads.table()
     usual, writer.SHARD_BYTES = writer.SHARD_BYTES, 2**25
@@ -88,14 +99,13 @@ def under_a_limit(folder: Path) -> None:
     Rows(10 * LIMIT // 136).save(path)
     stored = sum(file.stat().st_size for file in path.iterdir())
 
-    def epoch(order: str, limit: int = LIMIT) -> list[float]:
-        command = [sys.executable, "-c", EPOCH_UNDER_LIMIT, path, str(limit), order]
+    def epoch(order: str) -> list[float]:
+        command = [sys.executable, "-c", EPOCH_UNDER_LIMIT, path, str(LIMIT), order]
         return json.loads(subprocess.check_output(command))
 
     runs = np.median([[epoch("sequential"), epoch("quasi_random")] for _ in range(7)], axis=0) / 1e6
-    (in_turn, least, _), (speed, peak, read) = runs.tolist()
-    memory = {"sequential": least, "quasi-random": peak, "limit": LIMIT / 1e6}
-    memory["random, with no limit"] = epoch("random", 20 * LIMIT)[1] / 1e6
+    (in_turn, _, _), (speed, peak, read) = runs.tolist()
+    memory = {"quasi-random": peak, "limit": LIMIT / 1e6}
     title = "1 GB with `os_cache=False`"
     report(f"{title}, peak over idle", "MB", memory, ("quasi-random", "limit", "<=", 1.25))
     sizes = {"read": read, "stored": stored / 1e6}
@@ -104,7 +114,17 @@ def under_a_limit(folder: Path) -> None:
     report(title, "million rows a second", speeds, (*speeds, ">=", 0.7))
 
 
+def modes_and_orders(folder: Path) -> None:
+    """Mapped pages belong to the system's cache, so only the process's own memory counts."""
+    values = {}
+    for order in ("sequential", "quasi_random", "random"):
+        for mode in ("True", "False"):
+            command = [sys.executable, "-c", OWN_MEMORY, folder / "large", mode, order]
+            values[f"{order}, os_cache={mode}"] = int(subprocess.check_output(command)) / 1e6
+    report("1 GB by mode and order", "MB", values)
+
+
 torch.set_num_threads(1)
 with tempfile.TemporaryDirectory() as scratch:
-    for measure in (shuffled_from_disk, tokens_from_disk, opening, under_a_limit):
+    for measure in (shuffled_from_disk, tokens_from_disk, opening, under_a_limit, modes_and_orders):
         measure(Path(scratch))
