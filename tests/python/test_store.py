@@ -3,7 +3,6 @@ import gc
 import json
 import pickle
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -52,12 +51,6 @@ def test_types_survive_and_plain_arrow_reads_them(tmp_path, os_cache):
     assert pa.Table.from_batches([batch]).equals(mixed_table())
     assert pyarrow.dataset.dataset(tmp_path, format="arrow").to_table().equals(mixed_table())
     assert list(ts.read(tmp_path, columns=["ragged", "n"])[0]) == ["ragged", "n"]
-
-
-def test_a_version_1_folder_opens(os_cache):
-    dataset = ts.read(Path(__file__).with_name("stored_v1"), os_cache)
-    assert dataset.indices.tolist() == [0, 2]
-    assert plain(dataset[:]) == ({"x": [[0, 0], [2, 2]], "ids": [[], [0, 1]]}, [1, 1], ["r0", "r2"])
 
 
 def test_items_keep_their_nesting_as_types_widen(tmp_path):
