@@ -255,6 +255,7 @@ def add_one(value):
 
 
 def draw_and_add_one(value):
+    """Its draws must not change the order of a source that uses the same generators."""
     random.random()
     np.random.rand()
     return add_one(value)

@@ -330,7 +330,7 @@ def split(chain, want):
     )
 
 
-@verb(lambda want: want.fields != "t", weight=2)
+@verb(lambda want: want.fields != "t", weight=3)
 def filter_rows(chain, want):
     d, divisor = chain.grow(want), chain.random.randint(2, 5)
     meaning = keeping(want, not_multiple_of(divisor))
@@ -378,21 +378,19 @@ def as_index(chain, want):
     return batch_wise(d, f"as_index('c', base={base})", lambda row: {**row, "c": row["c"] - base})
 
 
-@verb(lambda want: True, weight=2)
+@verb(lambda want: True, weight=3)
 def map_items(chain, want):
-    function = chain.random.choice(["add_one", "draw_and_add_one"])
     d, uneven = chain.grow(want), "t" in want.fields.split()
 
     def meaning(data):
         return replace(model.each_row(data, add_one), uneven=uneven)
 
-    return Line(f"{d}.map({function})", meaning, [d])
+    return Line(f"{d}.map(draw_and_add_one)", meaning, [d])
 
 
 @verb(lambda want: True)
 def map_batches(chain, want):
-    function = chain.random.choice(["add_one", "draw_and_add_one"])
-    return batch_wise(chain.grow(want), f"map_batches({function})", add_one)
+    return batch_wise(chain.grow(want), "map_batches(draw_and_add_one)", add_one)
 
 
 @verb(is_mapped, weight=2)
