@@ -17,7 +17,7 @@ from twinset.fetch.preparing import Output
 from twinset.protocol.transform import presented_items
 from twinset.randomness import seed_globals
 from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
-from twinset.values.picks import Pick
+from twinset.values.lazy import LazyTake
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import Rows
@@ -45,7 +45,7 @@ class NumpyOutput(Output):
         if self.single:
             return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
 
-        def is_large(pick: Pick, kind: Kind) -> bool:
+        def is_large(pick: LazyTake, kind: Kind) -> bool:
             return n > 1 and pick.nbytes >= n * _LARGE_BYTES
 
         batch = self.padded(rows, is_large, self._makes_tensors)
@@ -72,7 +72,7 @@ class NumpyOutput(Output):
                 return self._finish(pieces, leaf.ragged.flat)
             if n == 1:
                 return self._finish([leaf], leaf)
-            if isinstance(leaf, Pick):
+            if isinstance(leaf, LazyTake):
                 return self._finish(leaf.pieces(n), leaf.source)
             size = len(leaf) // n
             if isinstance(leaf, np.ndarray):

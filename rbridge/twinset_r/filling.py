@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from twinset.values.picks import Pick
+from twinset.values.lazy import LazyTake
 
 #: The threads share the work in parts of about this size.
 _PART_BYTES = 2**21
@@ -31,7 +31,7 @@ class Filling:
         return len(self._parts)
 
     def start(self, values: Any, address: int) -> None:
-        """Begin to write an array or a `Pick`. A small one is written at once."""
+        """Begin to write an array or a `LazyTake`. A small one is written at once."""
         size = values.nbytes
         if not size:
             return
@@ -72,7 +72,7 @@ class _Part:
 
 
 def _write(values: Any, target: Any) -> None:
-    if isinstance(values, Pick):
+    if isinstance(values, LazyTake):
         values.into(target)
     else:
         target[...] = values

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from twinset.values.picks import gathered
+from twinset.values.lazy import gathered
 from twinset_r import conditions, from_r, wire
 from twinset_r.filling import Filling
 from twinset_r.interrupts import interruptibly
@@ -141,7 +141,7 @@ class Session(ABC):
         return [str(self.hold(capsules)), *map(str, addresses)]
 
     def tensors(self, values: Any, n: int | None) -> Vector:
-        """An array or a `Pick` as an R torch tensor, or as a list of `n` of equal size."""
+        """An array or a `LazyTake` as an R torch tensor, or as a list of `n` of equal size."""
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         about.append(str(values.nbytes))

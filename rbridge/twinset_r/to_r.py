@@ -19,7 +19,7 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
 from twinset.values.column import Column, Kind, as_column, is_array
-from twinset.values.picks import Pick
+from twinset.values.lazy import LazyTake
 from twinset.values.present import for_tensor
 from twinset.values.ragged import Padded
 from twinset.values.tree import Path, branches
@@ -52,7 +52,7 @@ def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
     return Vector(wire.LIST, parts, {"names": text(list(names))})
 
 
-def fits_tensor(tensors: bool, pick: Pick, kind: Kind) -> bool:
+def fits_tensor(tensors: bool, pick: LazyTake, kind: Kind) -> bool:
     """Whether a column becomes a tensor, of a type that R torch has."""
     return _wants_tensor(tensors, kind) and pick.dtype.name not in _TENSOR_TYPES
 
@@ -86,7 +86,7 @@ class Converter:
         if isinstance(leaf, Padded):
             pieces = [self._column(Column(p, None, leaf.kind), path) for p in leaf.pieces(n or 1)]
             return Vector(wire.LIST, pieces, {"class": "twinset_cells"}) if n else pieces[0]
-        if isinstance(leaf, Pick):
+        if isinstance(leaf, LazyTake):
             return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
             return self.value(leaf, path)

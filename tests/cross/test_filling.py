@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from twinset.values.picks import Pick
+from twinset.values.lazy import LazyTake
 from twinset_r.filling import Filling
 
 SOURCE = np.random.default_rng(0).random((3000, 600))
@@ -13,7 +13,7 @@ def test_earlier_writes_are_finished_while_later_ones_may_run(source, rows):
     chosen = np.random.default_rng(1).permutation(3000)[:rows]
     first, second = (np.zeros((rows, source.shape[1])) for _ in range(2))
     filling = Filling()
-    filling.start(Pick(source, chosen), first.ctypes.data)
+    filling.start(LazyTake(source, chosen), first.ctypes.data)
     earlier = len(filling)
     filling.start(source[:rows], second.ctypes.data)
     filling.finish(keep=len(filling) - earlier)

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from twinset.fetch.job import Run
-from twinset.values.picks import Pick, gathered
+from twinset.values.lazy import LazyTake, gathered
 from twinset.values.tree import leaves, map_leaves
 
 #: Gathering a batch must take at least so many seconds, and the user's work a multiple of that.
@@ -41,7 +41,7 @@ def in_background(runs: Iterator[Run]) -> Iterator[Run]:
 
 
 def _deferred_bytes(prepared: Any) -> int:
-    return sum(leaf.nbytes for _, leaf in leaves(prepared) if isinstance(leaf, Pick))
+    return sum(leaf.nbytes for _, leaf in leaves(prepared) if isinstance(leaf, LazyTake))
 
 
 def _gathered(runs: Iterator[Run]) -> Run | None:

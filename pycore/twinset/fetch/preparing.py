@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Kind
+from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.padding import Padding
-from twinset.values.picks import Pick, Picks
 from twinset.values.rows import Rows
 
 
@@ -32,10 +32,10 @@ class Output(ABC):
         """Whether it asks deferred rows for their plain `batch`, and may get several as one."""
         return False
 
-    def padded(self, rows: Rows, picks: Callable[[Pick, Kind], bool], as_tensors: bool) -> Any:
-        """The batch, with list columns padded and with a `Pick` where `picks` wants one."""
+    def padded(self, rows: Rows, picks: Callable[[LazyTake, Kind], bool], as_tensors: bool) -> Any:
+        """The batch, with list columns padded and with a `LazyTake` where `picks` wants one."""
         padding = self.padding
-        if isinstance(rows, Picks):
+        if isinstance(rows, LazyColumns):
             batch = rows.lazily(
                 lambda pick, kind: not padding.asked and picks(pick, kind),
                 as_tensors,

@@ -33,7 +33,7 @@ from twinset.store.stored import StoredDataset
 from twinset.store.widening import conform, widen
 from twinset.store.writer import Draft, page_rows_for
 from twinset.values.arrow import logical_bytes
-from twinset.values.picks import Picks
+from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows
 from twinset.views.concat import Concat
 
@@ -247,8 +247,8 @@ class FileTable(TableDataset):
     def _gather(self, indices: Indices, single: bool) -> Rows:
         rows = super()._gather(indices, single)
         shape = self._format.shape(self._names)
-        assert isinstance(rows, Picks)
-        return rows if shape is None else Picks(nest(shape, rows.pending), indices)
+        assert isinstance(rows, LazyColumns)
+        return rows if shape is None else LazyColumns(nest(shape, rows.pending), indices)
 
     def _project(self, fields: Any) -> Dataset:
         return super()._project(fields) if self._format.shape(self._names) is None else self

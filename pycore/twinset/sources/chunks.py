@@ -11,7 +11,7 @@ from twinset.sources.pieces import Located, Pieces
 from twinset.sources.spans import Span, address, readable_end, row_width, short_rows
 from twinset.values.arrow import from_arrow, is_number, is_ragged, kind_of
 from twinset.values.column import PLAIN, Column, as_column, duplicate
-from twinset.values.picks import Pick, PickedLists
+from twinset.values.lazy import LazyLists, LazyTake
 from twinset.values.ragged import Ragged
 from twinset.values.tree import map_leaves
 
@@ -49,7 +49,7 @@ class Chunks:
         self._irregular.discard(piece)
 
     def pick(self, located: Located) -> Any:
-        """Rows whose pieces are all admitted, for `Picks`. Gather them before any is evicted."""
+        """Rows whose pieces are all admitted, for `LazyColumns`. Gather them before any is evicted."""
         if not len(located.rows):
             return from_arrow(self._empty, self._kind)
         if not self._irregular:
@@ -90,7 +90,7 @@ class _Numbers(Chunks):
         offsets //= step
         count, strides = (len(memory) - span.width) // step + 1, np.empty(shape, dtype).strides
         rows: Any = np.ndarray((count, *shape), dtype, memory, 0, (step, *strides))
-        return Pick(self._leaf(rows), offsets, whole=False)
+        return LazyTake(self._leaf(rows), offsets, whole=False)
 
     def _leaf(self, values: Any) -> Any:
         return values if self._model.kind == PLAIN else Column(values, None, self._model.kind)
@@ -130,7 +130,7 @@ class _NumberLists(Chunks):
             self._kind,
             (self._readable_ends.take(pieces) - values.low) // values.width,
         )
-        return PickedLists(ragged, self._empty.type)
+        return LazyLists(ragged, self._empty.type)
 
 
 def numpy_view(array: pa.Array, field: pa.Field) -> Any:

@@ -19,7 +19,7 @@ from twinset.sources.chunks import chunks_of, numpy_view
 from twinset.sources.pieces import Located, Pieces
 from twinset.values.arrow import is_ragged, kind_of
 from twinset.values.column import PLAIN, Column
-from twinset.values.picks import Pick, Picks
+from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
 from twinset.values.tree import key_of, unknown_field
@@ -55,7 +55,7 @@ class TableDataset(BuiltIn):
         for name in self._names:
             if name not in self._readers:
                 self._readers[name] = _reader(self.table.field(name), self.table.column(name))
-        return Picks({name: self._readers[name](indices) for name in self._names}, indices)
+        return LazyColumns({name: self._readers[name](indices) for name in self._names}, indices)
 
     def sizes(self) -> Any:
         return longest([self.table.column(name) for name in self._names])
@@ -119,9 +119,11 @@ def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:
     if data.num_chunks == 1:
         array, kind = data.chunk(0), kind_of(field)
         if is_ragged(array.type):
-            return functools.partial(Pick, array if kind == PLAIN else Column(array, None, kind))
+            return functools.partial(
+                LazyTake, array if kind == PLAIN else Column(array, None, kind)
+            )
         if (view := numpy_view(array, field)) is not None:
-            return functools.partial(Pick, view)
+            return functools.partial(LazyTake, view)
     arrays = [chunk for chunk in data.chunks if len(chunk)]
     pieces = Pieces([len(array) for array in arrays])
     empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)

@@ -15,7 +15,7 @@ from twinset.protocol.dataset import BuiltIn
 from twinset.values import column
 from twinset.values.arrow import is_ragged, to_arrow
 from twinset.values.collate import collate
-from twinset.values.picks import Picks
+from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
 from twinset.values.tree import Path, branches, leaves, map_leaves, rebuild
@@ -69,7 +69,7 @@ class TensorDataset(BuiltIn):
         self.tensors = arrays if refer_to_state_dict else map_leaves(column.duplicate, arrays)
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return Picks.of(map_leaves(_fastest, self._tensors), indices)
+        return LazyColumns.of(map_leaves(_fastest, self._tensors), indices)
 
     @property
     def _gathers_purely(self) -> bool:

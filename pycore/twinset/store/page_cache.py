@@ -19,7 +19,7 @@ from twinset.sources.chunks import Chunks, chunks_of
 from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
-from twinset.values.picks import gathered
+from twinset.values.lazy import gathered
 from twinset.values.rows import join_batches
 
 #: A mapped page costs only its description, but there can be millions.
@@ -103,7 +103,7 @@ class PageCache:
                     self.generation.read_ahead(page)
 
     def pick(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
-        """The rows by column, as leaves or, where no page is ever dropped, as `Pick`s."""
+        """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
         pages = self.generation.pages
         located = Located(pages, rows)
         with self._lock:

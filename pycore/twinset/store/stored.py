@@ -20,7 +20,7 @@ from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
-from twinset.values.picks import Picks
+from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
 from twinset.values.tree import unknown_field
@@ -59,7 +59,7 @@ class StoredDataset(BuiltIn):
         return {}
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return Picks(nest(self._shape, self._cache.pick(self._names, indices)), indices)
+        return LazyColumns(nest(self._shape, self._cache.pick(self._names, indices)), indices)
 
     def sizes(self) -> Any:
         model = self._cache.generation.model

@@ -12,7 +12,7 @@ import numpy as np
 from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.protocol.dataset import Dataset
-from twinset.values.picks import Picks
+from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows, join_batches
 from twinset.views.filter import in_blocks
 from twinset.views.stage import Stage, Staged
@@ -38,7 +38,7 @@ class Packed(Staged):
             self._packed = self._pack()
         if self._packed is None:
             return super()._gather(indices, single)
-        return Picks.of(self._packed, indices)
+        return LazyColumns.of(self._packed, indices)
 
     def _pack(self) -> Any:
         if self._row_bytes() * len(self) > _LARGEST:

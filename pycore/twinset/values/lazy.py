@@ -30,7 +30,7 @@ _BUFFER_BYTES = 2**18
 
 
 @dataclass(slots=True, repr=False, eq=False)
-class Pick:
+class LazyTake:
     """The rows `rows` of the leaf `source`. An output gets only those of numeric arrays."""
 
     source: Any
@@ -51,8 +51,8 @@ class Pick:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def __getitem__(self, part: slice) -> Pick:
-        return Pick(self.source, self.rows[part], self.whole)
+    def __getitem__(self, part: slice) -> LazyTake:
+        return LazyTake(self.source, self.rows[part], self.whole)
 
     def pieces(self, n: int) -> Iterator[NDArray[Any]]:
         """`n` batches of equally many rows."""
@@ -72,7 +72,7 @@ class Pick:
 
 
 @dataclass(slots=True)
-class PickedLists:
+class LazyLists:
     """Rows of a list column of the Arrow type `type`, where they lie."""
 
     ragged: Ragged
@@ -80,25 +80,25 @@ class PickedLists:
 
 
 def gathered(leaf: Any, path: Path = ()) -> Any:
-    if type(leaf) is PickedLists:
+    if type(leaf) is LazyLists:
         own = leaf.ragged.compact()
         make = pa.ListArray if pa.types.is_list(leaf.type) else pa.LargeListArray
         lists = make.from_arrays(np.append(own.starts, len(own.flat)), own.flat, leaf.type)
         return from_arrow(lists, own.kind)
-    return column.take(leaf.source, leaf.rows) if type(leaf) is Pick else leaf
+    return column.take(leaf.source, leaf.rows) if type(leaf) is LazyTake else leaf
 
 
-class Picks(Columns):
-    """A batch in which any leaf may still be a `Pick` or `PickedLists`."""
+class LazyColumns(Columns):
+    """A batch in which any leaf may still be a `LazyTake` or `LazyLists`."""
 
     def __init__(self, pending: Any, index: Indices) -> None:
         self.pending, self.index = pending, index
         self._tree: Any = None
 
     @classmethod
-    def of(cls, sources: Any, index: Indices) -> Picks:
+    def of(cls, sources: Any, index: Indices) -> LazyColumns:
         """The rows `index` of a tree of whole columns."""
-        return cls(map_leaves(lambda leaf, _: Pick(leaf, index), sources), index)
+        return cls(map_leaves(lambda leaf, _: LazyTake(leaf, index), sources), index)
 
     @property
     def tree(self) -> Any:
@@ -106,15 +106,17 @@ class Picks(Columns):
             self._tree = map_leaves(gathered, self.pending)
         return self._tree
 
-    def lazily(self, accepts: Callable[[Pick, Kind], bool], as_tensors: bool, pads: bool) -> Any:
-        """The batch, with a `Pick` for each column of plain numbers that `accepts` agrees to.
+    def lazily(
+        self, accepts: Callable[[LazyTake, Kind], bool], as_tensors: bool, pads: bool
+    ) -> Any:
+        """The batch, with a `LazyTake` for each column of plain numbers that `accepts` agrees to.
 
         If the caller `pads`, a list column is a `Ragged` over the source.
         """
 
         def kept(leaf: Any, path: Path) -> Any:
-            if type(leaf) is not Pick:
-                return leaf.ragged if pads and type(leaf) is PickedLists else gathered(leaf)
+            if type(leaf) is not LazyTake:
+                return leaf.ragged if pads and type(leaf) is LazyLists else gathered(leaf)
             source = leaf.source if isinstance(leaf.source, Column) else Column(leaf.source)
             values, kind = source.values, source.kind
             if pads and is_number_lists(source) and (ragged := of_arrow(source, leaf.rows)):
@@ -122,11 +124,15 @@ class Picks(Columns):
             numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
             plain = numbers and values.dtype.isnative and source.missing is None and not kind.codes
             # Indexing keeps the order of the axes in memory, and a batch is row-major.
-            if plain and values[:1].flags.c_contiguous and accepts(Pick(values, leaf.rows), kind):
+            if (
+                plain
+                and values[:1].flags.c_contiguous
+                and accepts(LazyTake(values, leaf.rows), kind)
+            ):
                 if as_tensors and kind.untyped:
                     values = _typed(source) if leaf.whole else None
                 if values is not None:
-                    return Pick(values, leaf.rows, leaf.whole)
+                    return LazyTake(values, leaf.rows, leaf.whole)
             return gathered(leaf)
 
         return map_leaves(kept, self.pending)
