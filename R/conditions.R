@@ -91,7 +91,7 @@ users_calls <- function(calls) {
   lines <- lines[-seq_len(start)]
   handlers <- grep("^([.]handleSimpleError|[(]function [(]e[)])", lines)
   lines <- lines[seq_len(min(handlers, length(lines) + 1L) - 1L)]
-  ours <- "^(withCallingHandlers|with_stream|do.call[(]name|(evaluate|fetch)_r)"
+  ours <- "^(withCallingHandlers|with_rng|do.call[(]name|(evaluate|fetch)_r)"
   utils::tail(lines[!grepl(ours, lines)], 20L)
 }
 

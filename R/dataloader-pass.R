@@ -133,7 +133,7 @@ finisher <- function(loader, form) {
   output <- loader$output
   single <- is.null(loader$batch_size) && is.null(loader$batch_sampler)
   function(work) {
-    with_stream(
+    with_rng(
       work[[2L]], finish_rows(evaluate_rows(work[[1L]]), output, single)
     )
   }

@@ -59,7 +59,7 @@ has_own_position <- function(x) {
 # One pass over an iterable or a sampler, with its own random stream.
 open_reader <- function(x, seed) {
   reader <- new.env(parent = emptyenv())
-  iterator <- with_stream(seed, x$.iter(), reader)
+  iterator <- with_rng(seed, x$.iter(), reader)
   reader$iterator <- as_iterator(iterator)
   reader$state_dict <- attr(iterator, "state_dict")
   reader$load_state_dict <- attr(iterator, "load_state_dict")
@@ -70,7 +70,7 @@ open_reader <- function(x, seed) {
 read_rows <- function(reader, n, count, seed) {
   items <- vector("list", n)
   got <- 0L
-  with_stream(seed, keeper = reader, withCallingHandlers(
+  with_rng(seed, keeper = reader, withCallingHandlers(
     while (got < n && !coro::is_exhausted(item <- reader$iterator())) {
       got <- got + 1L
       items[got] <- list(item)

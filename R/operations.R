@@ -35,7 +35,7 @@ operations <- list(
     # Called by name, so that an error's call does not hold the whole function.
     name <- attr(f, "Dataset")$classname %||% "f"
     env <- rlang::new_environment(rlang::set_names(list(f), name), globalenv())
-    with_stream(seed, do.call(name, c(positional, named), envir = env))
+    with_rng(seed, do.call(name, c(positional, named), envir = env))
   },
   formals = function(f) {
     given <- as.list(formals(args(f)))
@@ -54,7 +54,7 @@ operations <- list(
   },
   length = function(x) known_length(x),
   rows = function(expression, seed, want, ...) {
-    with_stream(seed, {
+    with_rng(seed, {
       rows <- evaluate_rows(expression)
       switch(want,
         items = items_of(rows),

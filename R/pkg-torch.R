@@ -206,12 +206,12 @@ pin_tensors <- function(x) {
 }
 
 # `torch_manual_seed()` reseeds the GPUs too, so their states are kept as well.
-torch_stream <- function() {
+capture_torch_rng <- function() {
   the$cuda <- the$cuda %||% torch::cuda_is_available()
   list(torch::torch_get_rng_state(), if (the$cuda) torch::cuda_get_rng_state())
 }
 
-restore_torch_stream <- function(state) {
+restore_torch_rng <- function(state) {
   torch::torch_set_rng_state(state[[1L]])
   if (the$cuda) {
     torch::cuda_set_rng_state(state[[2L]])

@@ -1,30 +1,30 @@
-# Users' R code draws from a random stream that the core chooses for the batch.
+# Random numbers in users' R code follow from the seed of the batch.
 
-# Runs `code` on the stream of `seed`, and puts the session's stream back. With
-# a `keeper` environment, a later call without a seed goes on with the stream.
-with_stream <- function(seed, code, keeper = NULL) {
-  if (is.null(seed) && is.null(keeper$stream)) {
+# Runs `code` with the generators of R and R torch seeded, and restores them. A
+# `keeper` environment saves where they stopped, for a call without a seed.
+with_rng <- function(seed, code, keeper = NULL) {
+  if (is.null(seed) && is.null(keeper$rng)) {
     return(code)
   }
-  outer <- capture_stream()
+  outer <- capture_rng()
   was_loading <- the$loading
   the$loading <- TRUE
   on.exit({
     the$loading <- was_loading
     if (!is.null(keeper)) {
-      keeper$stream <- capture_stream()
+      keeper$rng <- capture_rng()
     }
-    restore_stream(outer)
+    restore_rng(outer)
   })
   if (is.null(seed)) {
-    restore_stream(keeper$stream)
+    restore_rng(keeper$rng)
   } else {
-    seed_stream(seed)
+    seed_rng(seed)
   }
   code
 }
 
-seed_stream <- function(seed) {
+seed_rng <- function(seed) {
   set.seed(seed)
   if (isNamespaceLoaded("torch")) {
     seed_torch(seed)
@@ -32,7 +32,7 @@ seed_stream <- function(seed) {
 }
 
 # Like `core_call()`, for an operation that may run a user's Python code. While
-# R loads a batch, that code's random numbers follow from the batch's stream.
+# R loads a batch, that code's random numbers follow from the batch's seed.
 core_run <- function(op, ...) {
   if (!isTRUE(the$loading)) {
     return(core_call(op, ...))
@@ -40,17 +40,17 @@ core_run <- function(op, ...) {
   core_call("seeded", sample.int(.Machine$integer.max, 1L), op, ...)
 }
 
-capture_stream <- function() {
+capture_rng <- function() {
   list(
     r = globalenv()$.Random.seed,
-    torch = if (isNamespaceLoaded("torch")) torch_stream()
+    torch = if (isNamespaceLoaded("torch")) capture_torch_rng()
   )
 }
 
-restore_stream <- function(stream) {
-  restore_random_seed(stream$r)
-  if (!is.null(stream$torch)) {
-    restore_torch_stream(stream$torch)
+restore_rng <- function(state) {
+  restore_random_seed(state$r)
+  if (!is.null(state$torch)) {
+    restore_torch_rng(state$torch)
   }
 }
 

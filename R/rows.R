@@ -22,10 +22,10 @@ evaluate_rows <- function(expression) {
 # A batch after the first that fails ends the list, and is left for when it is
 # due.
 compute_batches <- function(expressions, seeds) {
-  with_stream(seeds[[1L]], {
+  with_rng(seeds[[1L]], {
     batches <- list(batch_of(evaluate_rows(expressions[[1L]])))
     tryCatch(error = function(e) NULL, for (k in seq_along(expressions)[-1L]) {
-      seed_stream(seeds[[k]])
+      seed_rng(seeds[[k]])
       batches[k] <- list(batch_of(evaluate_rows(expressions[[k]])))
     })
     batches
