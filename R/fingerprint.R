@@ -2,7 +2,7 @@
 # value that it reaches, and the texts among them, which may name files.
 
 fingerprint <- function(x) {
-  found <- survey(x, lenient = TRUE)
+  found <- find_dependencies(x, lenient = TRUE)
   packages <- unique(c(found$packages, found$namespaces))
   versions <- lapply(rlang::set_names(sort(packages)), function(name) {
     installed <- name != "twinset" && nzchar(system.file(package = name))
@@ -31,7 +31,7 @@ fingerprint_value <- function(value) {
 }
 
 # The value without what differs from session to session. Environments are left
-# out, since `survey()` lists what is in them.
+# out, since `find_dependencies()` lists what is in them.
 stable_form <- function(x, seen) {
   if (is_torch_pointer(x)) {
     return(pack_torch_pointer(x))

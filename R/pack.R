@@ -65,7 +65,7 @@ orphan <- function(handle) {
 
 # An object with the globals and packages that its code uses.
 pack <- function(x) {
-  found <- survey(x)
+  found <- find_dependencies(x)
   settings <- list(
     packages = intersect(rev(.packages()), found$packages),
     namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
@@ -113,7 +113,7 @@ unpack <- function(bytes) {
 # R copies a value before it modifies it, so comparing is nearly free.
 revision_of <- function(x, id) {
   key <- as.character(id)
-  values <- list(survey(x)$values, RNGkind(), getOption("twinset.int64"))
+  values <- list(find_dependencies(x)$values, RNGkind(), getOption("twinset.int64"))
   known <- the$revisions[[key]]
   if (is.null(known) || !identical(attached(known$values), values)) {
     the$revision <- the$revision + 1L

@@ -3,7 +3,7 @@
 # Returns the `values` that were reached, by name; those that are `globals`; and
 # the `packages` and `namespaces` that the code calls. Something that cannot
 # leave this process is an error, unless `lenient`.
-survey <- function(x, lenient = FALSE) {
+find_dependencies <- function(x, lenient = FALSE) {
   found <- new.env(parent = emptyenv())
   found$lenient <- lenient
   found$values <- found$globals <- found$seen <- list()
