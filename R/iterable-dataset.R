@@ -56,7 +56,7 @@ has_own_position <- function(x) {
     is.function(x$load_state_dict)
 }
 
-# One pass over an iterable or a sampler, with its own random stream.
+# One pass over an iterable or a sampler, with its own random numbers.
 open_reader <- function(x, seed) {
   reader <- new.env(parent = emptyenv())
   iterator <- with_rng(seed, x$.iter(), reader)
