@@ -77,7 +77,7 @@ split_batch <- function(batch, n) {
   }))
 }
 
-as_cells <- function(pieces) structure(pieces, class = "twinset_cells")
+as_cells <- function(cells) structure(cells, class = "twinset_cells")
 
 # From a tree of columns that are cut into cells, a tree for each cell.
 zip_cells <- function(x) {

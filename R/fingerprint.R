@@ -34,7 +34,7 @@ fingerprint_value <- function(value) {
 # out, since `find_dependencies()` lists what is in them.
 stable_form <- function(x, seen) {
   if (is_torch_pointer(x)) {
-    return(pack_torch_pointer(x))
+    return(serialize_torch_pointer(x))
   }
   if (inherits(x, "twinset_handle")) {
     seen$python <- c(seen$python, x)

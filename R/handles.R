@@ -58,7 +58,7 @@ is_live <- function(handle) {
 }
 
 # The id of a handle that has no recipe. It may have come with a pickle of its
-# object, which `pack()` and `py_dataset()` provide.
+# object, which `serialize_object()` and `py_dataset()` provide.
 handle_id <- function(handle) {
   if (!is_live(handle)) {
     if (is.null(handle$pickle)) {

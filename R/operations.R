@@ -64,8 +64,8 @@ operations <- list(
           list(itemised, if (itemised) items_of(rows) else batch_of(rows))
         },
         held = register_object(rows),
-        packed = pack_value(rows),
-        finished = pack_value(finish_rows(rows, ...))
+        serialized = serialize_value(rows),
+        finished = serialize_value(finish_rows(rows, ...))
       )
     })
   },
@@ -100,8 +100,8 @@ operations <- list(
   message = function(text) message(text),
   seed = function(seed) set.seed(seed),
   draw_seed = function(output) draw_seed(output),
-  pack = function(x) pack(x),
-  unpack = function(bytes) register_object(unpack(bytes)),
+  serialize = function(x) serialize_object(x),
+  unserialize = function(bytes) register_object(unserialize_object(bytes)),
   revision = function(x, id) revision_of(x, id)
 )
 

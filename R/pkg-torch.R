@@ -228,7 +228,7 @@ torch_revision <- function(x) {
   if (is_tensor(x)) x$`_version`()
 }
 
-pack_torch_pointer <- function(x) {
+serialize_torch_pointer <- function(x) {
   if (inherits(x, "torch_dtype")) {
     return(list(type = type_name(x)))
   }
@@ -241,19 +241,19 @@ pack_torch_pointer <- function(x) {
   )
 }
 
-unpack_torch_pointer <- function(packed) {
+unserialize_torch_pointer <- function(saved) {
   load_torch()
-  if (!is.null(packed$device)) {
-    return(torch::torch_device(packed$device))
+  if (!is.null(saved$device)) {
+    return(torch::torch_device(saved$device))
   }
-  if (is.null(packed$bytes)) {
-    return(torch_type(packed$type))
+  if (is.null(saved$bytes)) {
+    return(torch_type(saved$type))
   }
-  tensor <- tensor_from_bytes(packed$bytes, packed$shape, packed$type)
-  if (packed$grad) {
+  tensor <- tensor_from_bytes(saved$bytes, saved$shape, saved$type)
+  if (saved$grad) {
     tensor$requires_grad_(TRUE)
   }
-  class(tensor) <- packed$class
+  class(tensor) <- saved$class
   tensor
 }
 
@@ -270,12 +270,14 @@ torch_save.twinset_iterable <- torch_save.twinset_dataset # nolint: object_name.
 
 new_stand_in <- function(dataset) {
   stand_in <- new.env(parent = emptyenv())
-  stand_in$state <- list(packed = torch::torch_tensor(pack_value(dataset)))
+  # Saved files have the name `packed`.
+  bytes <- serialize_value(dataset)
+  stand_in$state <- list(packed = torch::torch_tensor(bytes))
   # These are saved too, so they must not hold the dataset.
   frame <- list2env(list(stand_in = stand_in), parent = topenv())
   stand_in$state_dict <- local(function() stand_in$state, frame)
   stand_in$load_state_dict <- local(envir = frame, function(x, ...) {
-    become(stand_in, unpack_value(tensor_bytes(x$packed)))
+    become(stand_in, unserialize_value(tensor_bytes(x$packed)))
   })
   structure(stand_in, class = "dataset")
 }

@@ -9,8 +9,8 @@ evaluate_rows <- function(expression) {
     items = list(items = first, index = expression[[3L]]),
     batch = list(batch = first, index = expression[[3L]]),
     held = first,
-    packed = unpack_value(first),
-    finished = list(value = unpack_value(first)),
+    serialized = unserialize_value(first),
+    finished = list(value = unserialize_value(first)),
     zip = list(
       members = lapply(first, evaluate_rows), index = expression[[3L]]
     ),

@@ -136,7 +136,7 @@ class InR(Rows):
         return self
 
     def __reduce__(self) -> Any:
-        packed = self.ask("packed").data.tobytes()
+        packed = self.ask("serialized").data.tobytes()
         return _unpacked, (packed, self.index, not self.session.shares_memory)
 
 
@@ -162,7 +162,7 @@ def _stacked(values: list[Any], n: int) -> Vector | None:
 
 
 def _unpacked(packed: bytes, index: Indices, own_process: bool) -> InR:
-    return InR(transports.session(own_process), ("packed", packed), index)
+    return InR(transports.session(own_process), ("serialized", packed), index)
 
 
 class RFunction(Transform):

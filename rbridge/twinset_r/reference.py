@@ -32,7 +32,7 @@ class Reference:
         return _restore, (data, self.session.r_is_host or not self.session.shares_memory)
 
     def _packed(self) -> Any:
-        return self.session.call("pack", self.wire).data
+        return self.session.call("serialize", self.wire).data
 
     def _fingerprint(self) -> Any:
         """By name, a hash of each value that the object reaches, and texts that may be paths."""
@@ -55,4 +55,4 @@ def _hashed(hash: str, texts: Any, in_code: bool, python: Any = None) -> Any:
 
 def _restore(packed: Any, own_process: bool) -> Reference:
     session = transports.session(own_process)
-    return Reference(session, from_r.scalar(session.call("unpack", memoryview(packed))))
+    return Reference(session, from_r.scalar(session.call("unserialize", memoryview(packed))))

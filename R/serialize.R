@@ -1,12 +1,11 @@
 # R objects as bytes, for another process.
 
 # A value, with its tensors and the Python objects behind it.
-pack_value <- function(x) {
+serialize_value <- function(x) {
   special <- list()
   seen <- list()
   hook <- function(reference) {
-    packed <- is_torch_pointer(reference) || is_orphan_handle(reference)
-    if (!packed) {
+    if (!is_torch_pointer(reference) && !is_orphan_handle(reference)) {
       return(NULL)
     }
     # Two fields that held one tensor will hold one again.
@@ -14,7 +13,7 @@ pack_value <- function(x) {
     if (is.na(at)) {
       at <- length(seen) + 1L
       seen[[at]] <<- reference
-      special[[at]] <<- pack_special(reference)
+      special[[at]] <<- serialize_special(reference)
     }
     as.character(at)
   }
@@ -29,12 +28,12 @@ new_parcel <- function(body, special) {
   structure(list(body = body, special = special), class = "twinset_parcel")
 }
 
-unpack_value <- function(bytes) {
+unserialize_value <- function(bytes) {
   x <- unserialize(bytes)
   if (!inherits(x, "twinset_parcel")) {
     return(x)
   }
-  special <- lapply(x$special, unpack_special)
+  special <- lapply(x$special, unserialize_special)
   unserialize(x$body, refhook = function(at) special[[as.integer(at)]])
 }
 
@@ -43,18 +42,18 @@ is_orphan_handle <- function(x) {
   inherits(x, "twinset_handle") && is_live(x) && isTRUE(x$orphan)
 }
 
-pack_special <- function(x) {
+serialize_special <- function(x) {
   if (inherits(x, "twinset_handle")) {
     return(list(pickle = core_call("pickle", x)))
   }
-  pack_torch_pointer(x)
+  serialize_torch_pointer(x)
 }
 
-unpack_special <- function(packed) {
-  if (is.null(packed$pickle)) {
-    return(unpack_torch_pointer(packed))
+unserialize_special <- function(saved) {
+  if (is.null(saved$pickle)) {
+    return(unserialize_torch_pointer(saved))
   }
-  handle <- list2env(packed, parent = emptyenv())
+  handle <- list2env(saved, parent = emptyenv())
   orphan(structure(handle, class = "twinset_handle"))
 }
 
@@ -64,7 +63,7 @@ orphan <- function(handle) {
 }
 
 # An object with the globals and packages that its code uses.
-pack <- function(x) {
+serialize_object <- function(x) {
   found <- find_dependencies(x)
   settings <- list(
     packages = intersect(rev(.packages()), found$packages),
@@ -74,7 +73,7 @@ pack <- function(x) {
     folder = getwd(),
     options = travelling_options()
   )
-  object <- pack_value(list(x, found$globals))
+  object <- serialize_value(list(x, found$globals))
   serialize(list(settings, object), NULL, xdr = FALSE)
 }
 
@@ -84,7 +83,7 @@ travelling_options <- function() {
   Filter(is.atomic, options()[setdiff(names(options()), local)])
 }
 
-unpack <- function(bytes) {
+unserialize_object <- function(bytes) {
   parts <- unserialize(bytes)
   settings <- parts[[1L]]
   if (isTRUE(the$is_worker)) {
@@ -100,7 +99,7 @@ unpack <- function(bytes) {
       library(package, character.only = TRUE, warn.conflicts = FALSE)
     )
   }
-  object <- unpack_value(parts[[2L]])
+  object <- unserialize_value(parts[[2L]])
   globals <- object[[2L]]
   if (!isTRUE(the$is_worker)) {
     globals <- globals[setdiff(names(globals), names(globalenv()))]
