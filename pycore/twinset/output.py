@@ -66,14 +66,14 @@ class NumpyOutput(Output):
 
         def cut(leaf: Any, path: Path) -> Iterable[Any]:
             if isinstance(leaf, Padded):
-                pieces = leaf.pieces(n)
+                pieces = leaf.batches(n)
                 if leaf.kind.codes and leaf.ragged.flat.dtype != np.int64:
                     pieces = (piece.astype(np.int64) for piece in pieces)
                 return self._finish(pieces, leaf.ragged.flat)
             if n == 1:
                 return self._finish([leaf], leaf)
             if isinstance(leaf, LazyTake):
-                return self._finish(leaf.pieces(n), leaf.source)
+                return self._finish(leaf.batches(n), leaf.source)
             size = len(leaf) // n
             if isinstance(leaf, np.ndarray):
                 return self._finish(leaf.reshape(n, size, *leaf.shape[1:]), leaf)

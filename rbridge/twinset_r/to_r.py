@@ -84,7 +84,7 @@ class Converter:
 
     def _column(self, leaf: Any, path: Path, n: int | None = None) -> Any:
         if isinstance(leaf, Padded):
-            pieces = [self._column(Column(p, None, leaf.kind), path) for p in leaf.pieces(n or 1)]
+            pieces = [self._column(Column(p, None, leaf.kind), path) for p in leaf.batches(n or 1)]
             return Vector(wire.LIST, pieces, {"class": "twinset_cells"}) if n else pieces[0]
         if isinstance(leaf, LazyTake):
             return self.session.tensors(leaf, n)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.sources.pieces import Located, Pieces
-from twinset.sources.spans import Span, address, readable_end, row_width, short_rows
+from twinset.sources.scattered import Span, address, readable_end, row_width, short_rows
 from twinset.values.arrow import from_arrow, is_number, is_ragged, kind_of
 from twinset.values.column import PLAIN, Column, as_column, duplicate
 from twinset.values.lazy import LazyLists, LazyTake
@@ -19,14 +19,14 @@ from twinset.values.tree import map_leaves
 _SHORT_BYTES = 512
 
 
-def chunks_of(field: pa.Field, empty: pa.Array, pieces: Pieces) -> Chunks:
+def chunked_column(field: pa.Field, empty: pa.Array, pieces: Pieces) -> ChunkedColumn:
     inner = field.type.value_type if is_ragged(field.type) else pa.null()
     if is_number(inner) and row_width(inner):
         return _NumberLists(field, empty, pieces)
-    return (_Numbers if row_width(field.type) else Chunks)(field, empty, pieces)
+    return (_Numbers if row_width(field.type) else ChunkedColumn)(field, empty, pieces)
 
 
-class Chunks:
+class ChunkedColumn:
     """One Arrow column in pieces, which may come and go.
 
     Arrow's own `take` would first join all the pieces, so each is asked for its rows. A subclass
@@ -48,7 +48,7 @@ class Chunks:
         del self._arrays[piece]
         self._irregular.discard(piece)
 
-    def pick(self, located: Located) -> Any:
+    def take(self, located: Located) -> Any:
         """Rows whose pieces are all admitted, for `LazyColumns`. Gather them before any is evicted."""
         if not len(located.rows):
             return from_arrow(self._empty, self._kind)
@@ -67,7 +67,7 @@ class Chunks:
         raise NotImplementedError
 
 
-class _Numbers(Chunks):
+class _Numbers(ChunkedColumn):
     def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
         super().__init__(field, empty, pieces)
         self._model = as_column(from_arrow(empty, self._kind))
@@ -96,7 +96,7 @@ class _Numbers(Chunks):
         return values if self._model.kind == PLAIN else Column(values, None, self._model.kind)
 
 
-class _NumberLists(Chunks):
+class _NumberLists(ChunkedColumn):
     def __init__(self, field: pa.Field, empty: pa.Array, pieces: Pieces) -> None:
         super().__init__(field, empty, pieces)
         self._offset_type = np.dtype(np.int32 if pa.types.is_list(field.type) else np.int64)

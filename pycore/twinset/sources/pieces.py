@@ -52,7 +52,7 @@ class Located:
     """Some rows, with the piece of each."""
 
     def __init__(self, pieces: Pieces, rows: Indices) -> None:
-        self.rows, self.pieces, self._edges = rows, pieces.of(rows), pieces.edges
+        self.rows, self.pieces, self.edges = rows, pieces.of(rows), pieces.edges
 
     @functools.cached_property
     def groups(self) -> tuple[list[tuple[int, Indices]], Indices | None]:
@@ -60,7 +60,7 @@ class Located:
         pieces = self.pieces
         if not len(pieces):
             return [(0, self.rows)], None
-        local = self.rows - self._edges[pieces]
+        local = self.rows - self.edges[pieces]
         if (pieces == pieces[0]).all():
             return [(int(pieces[0]), local)], None
         order = np.argsort(pieces, kind="stable")

@@ -10,7 +10,7 @@ import math
 import pyarrow as pa
 
 from twinset.sources.layout import PAGE_BYTES
-from twinset.sources.spans import address, row_width
+from twinset.sources.scattered import address, row_width
 
 _KEY = "twinset.padding"
 #: Arrow aligns every buffer to this many bytes.

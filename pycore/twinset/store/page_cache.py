@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.sources.chunks import Chunks, chunks_of
+from twinset.sources.chunks import ChunkedColumn, chunked_column
 from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
@@ -60,7 +60,7 @@ class PageCache:
         self.generation, self.limit = generation, limit
         self._capacity = _MAPPED_PAGES if limit is None else _FEW_PAGES
         self._batches: dict[int, pa.RecordBatch] = {}
-        self._columns: dict[str, Chunks] = {}
+        self._columns: dict[str, ChunkedColumn] = {}
         self._clock = 1
         # A loader may gather on a thread while its user indexes the dataset.
         self._lock = threading.RLock()
@@ -102,7 +102,7 @@ class PageCache:
                 if page not in self._batches:
                     self.generation.read_ahead(page)
 
-    def pick(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+    def take(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
         """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
         pages = self.generation.pages
         located = Located(pages, rows)
@@ -110,7 +110,7 @@ class PageCache:
             if self.limit is None and len(pages) <= self._capacity:
                 if len(self._batches) < len(pages):
                     self._admit(located.pieces)
-                return {name: self._column(name).pick(located) for name in names}
+                return {name: self._column(name).take(located) for name in names}
             parts = []
             while (ready := self._make_ready(located.pieces)) < len(located.rows):
                 parts.append(self._gather(names, Located(pages, located.rows[:ready])))
@@ -119,7 +119,7 @@ class PageCache:
             return dict(join_batches([*parts, last])) if parts else last
 
     def _gather(self, names: Sequence[str], located: Located) -> dict[str, Any]:
-        return {name: gathered(self._column(name).pick(located)) for name in names}
+        return {name: gathered(self._column(name).take(located)) for name in names}
 
     def _make_ready(self, pieces: Indices) -> int:
         """Bring in the pages of as many of the first rows as can be held at once. Says how many."""
@@ -164,10 +164,10 @@ class PageCache:
             )
         return self.generation.read_page(page)
 
-    def _column(self, name: str) -> Chunks:
+    def _column(self, name: str) -> ChunkedColumn:
         if name not in self._columns:
             model = self.generation.model
-            column = chunks_of(model.field(name), model.column(name), self.generation.pages)
+            column = chunked_column(model.field(name), model.column(name), self.generation.pages)
             for page, batch in self._batches.items():
                 column.admit(page, batch.column(name))
             self._columns[name] = column

@@ -59,7 +59,7 @@ class StoredDataset(BuiltIn):
         return {}
 
     def _gather(self, indices: Indices, single: bool) -> Rows:
-        return LazyColumns(nest(self._shape, self._cache.pick(self._names, indices)), indices)
+        return LazyColumns(nest(self._shape, self._cache.take(self._names, indices)), indices)
 
     def sizes(self) -> Any:
         model = self._cache.generation.model

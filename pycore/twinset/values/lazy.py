@@ -54,7 +54,7 @@ class LazyTake:
     def __getitem__(self, part: slice) -> LazyTake:
         return LazyTake(self.source, self.rows[part], self.whole)
 
-    def pieces(self, n: int) -> Iterator[NDArray[Any]]:
+    def batches(self, n: int) -> Iterator[NDArray[Any]]:
         """`n` batches of equally many rows."""
         rows = self.rows.reshape(n, -1)
         if column.takes_in_place(self.source):

@@ -72,7 +72,7 @@ class Padded:
     def kind(self) -> Kind:
         return PLAIN if self.fill is None else self.ragged.kind
 
-    def pieces(self, n: int) -> Iterator[NDArray[Any]]:
+    def batches(self, n: int) -> Iterator[NDArray[Any]]:
         """`n` batches of equally many rows."""
         lengths = self.ragged.lengths.reshape(n, -1)
         widths = lengths.max(axis=1, initial=0)
