@@ -10,11 +10,11 @@ import os
 import threading
 from collections import deque
 from queue import SimpleQueue
-from typing import Any
 
 import numpy as np
 
 from twinset.values.lazy import LazyTake
+from twinset.values.strides import Array
 
 #: The threads share the work in parts of about this size.
 _PART_BYTES = 2**21
@@ -30,7 +30,7 @@ class Filling:
     def __len__(self) -> int:
         return len(self._parts)
 
-    def start(self, values: Any, address: int) -> None:
+    def start(self, values: Array | LazyTake, address: int) -> None:
         """Begin to write an array or a `LazyTake`. A small one is written at once."""
         size = values.nbytes
         if not size:
@@ -57,10 +57,10 @@ class Filling:
 
 
 class _Part:
-    """Written by the first thread to ask. Ctrl-C could leave an executor's own locks held."""
+    """Written by the first thread to ask. With a `Future`, Ctrl-C could leave a lock held."""
 
-    def __init__(self, values: Any, target: Any) -> None:
-        self._work: tuple[Any, Any] | None = (values, target)
+    def __init__(self, values: Array | LazyTake, target: Array) -> None:
+        self._work: tuple[Array | LazyTake, Array] | None = (values, target)
         self._lock, self._process = threading.RLock(), os.getpid()
 
     def write(self) -> None:
@@ -71,7 +71,7 @@ class _Part:
                 self._work = None
 
 
-def _write(values: Any, target: Any) -> None:
+def _write(values: Array | LazyTake, target: Array) -> None:
     if isinstance(values, LazyTake):
         values.into(target)
     else:

@@ -1,68 +1,211 @@
-"""Many Arrow buffers seen as one numpy array, so that one step gathers from all of them.
+"""Gathers rows from many Arrow buffers in one numpy call. This module owns an unsafe trick.
 
-The array also spans the gaps between the buffers, which may not be mapped and are never read.
+A numpy call for each buffer would cost more than the copying. So all the addresses from the lowest
+buffer to the highest are treated as one read-only array. The gaps in it may not be mapped, and
+reading one ends the process. These rules prevent that:
+
+- Addresses come only from the arrays given to `ScatteredChunks.admit`, and rows are checked.
+- What `take` returns keeps those arrays alive, and copies or pickles as its own rows.
+- A numpy array over the gaps is only ever a temporary. No variable, argument or attribute holds
+  one, because a debugger or a traceback would print it.
 """
 
 from __future__ import annotations
 
-import ctypes
-from typing import Any
+import math
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.values.arrow import is_number
-from twinset.values.strides import stretches
+from twinset.sources.pieces import Located, Pieces
+from twinset.values.arrow import from_arrow, is_number, is_ragged
+from twinset.values.column import PLAIN, Column, Kind, as_column
+from twinset.values.lazy import LazyLists, LazyTake, copy_in_blocks
+from twinset.values.ragged import Ragged
+from twinset.values.strides import Array, windows
 
-_CACHE_LINE, _TOUCHED_ROWS = 64, 1024
+#: Rows of up to `_SHORT_BYTES` are brought into the processor's cache, so many at a time.
+_CACHE_LINE, _SHORT_BYTES, _PREFETCHED_ROWS = 64, 512, 1024
 
 
-class Span:
-    """Rows of `width` bytes in numbered pieces. Its arrays keep `owner` alive."""
+class ScatteredChunks:
+    """Those chunks of a column that hold only numbers or lists of numbers, with none missing."""
 
-    def __init__(self, width: int, pieces: int, owner: Any) -> None:
-        self.width, self._owner = width, owner
-        #: Where row 0 would lie, seen from each piece.
-        self._origins = np.zeros(pieces, np.int64)
-        self.low, self._high = 2**63, 0
-        #: Whether all pieces are a whole number of rows apart.
+    def __init__(self, empty: pa.Array, kind: Kind, chunks: Pieces) -> None:
+        self._empty, self._kind, self._chunks = empty, kind, chunks
+        self._arrays: dict[int, pa.Array] = {}
+        self._held = np.zeros(len(chunks), bool)
+        #: Whether a result of `take` may refer to `_arrays`, so that it must lose no entry.
+        self._lent = False
+        self._lists = is_ragged(empty.type) and is_number(empty.type.value_type)
+        numbers = empty.values.slice(0, 0) if self._lists else empty
+        self._values = _Addresses(row_width(numbers.type), len(chunks))
+        if self._values.width:
+            self._model = as_column(from_arrow(numbers, kind))
+        if self._lists:
+            self._offsets = _Addresses(4 if pa.types.is_list(empty.type) else 8, len(chunks))
+            self._readable_ends = np.zeros(len(chunks), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ScatteredChunks, (self._empty, self._kind, self._chunks), self._arrays
+
+    def __setstate__(self, arrays: dict[int, pa.Array]) -> None:
+        for chunk, array in arrays.items():
+            self.admit(chunk, array)
+
+    def admit(self, chunk: int, array: pa.Array) -> None:
+        """Hold a chunk, if its rows can be found by address."""
+        self.evict(chunk)
+        first, last = self._chunks.edges[chunk : chunk + 2].tolist()
+        if not self._values.width or array.type != self._empty.type or len(array) != last - first:
+            return
+        start = address(array.values if self._lists else array)
+        if start is None or array.null_count:
+            return
+        if self._lists:
+            width, (_, offsets, _, data) = self._offsets.width, array.buffers()
+            if offsets.address % width or start % self._values.width:
+                return
+            at = offsets.address + array.offset * width
+            self._offsets.note(chunk, at, at + (len(array) + 1) * width, first)
+            self._readable_ends[chunk] = end = _readable_end(data)
+            self._values.note(chunk, start, end, 0)
+        else:
+            self._values.note(chunk, start, start + len(array) * self._values.width, first)
+        self._arrays[chunk], self._held[chunk] = array, True
+
+    def evict(self, chunk: int) -> None:
+        if chunk in self._arrays:
+            if self._lent:
+                self._arrays, self._lent = dict(self._arrays), False
+            del self._arrays[chunk]
+            self._held[chunk] = False
+
+    def take(self, located: Located) -> LazyTake | LazyLists | Column | Array:
+        """One or more rows of the chunks that are held."""
+        rows, chunks, edges = located.rows, located.pieces, self._chunks.edges
+        if not (located.edges is edges or np.array_equal(located.edges, edges)):
+            raise ValueError("The rows were located in the chunks of another column.")
+        # As unsigned numbers, negative rows are too large as well.
+        if rows.astype(np.int64, copy=False).view(np.uint64).max() >= int(edges[-1]):
+            raise IndexError(f"A row is out of range for {edges[-1]} rows.")
+        if len(self) < len(self._held) and not self._held.take(chunks).all():
+            raise IndexError("A row is in a chunk that is not held.")
+        self._lent = True
+        values, model, kind = self._values, self._model.values, self._model.kind
+        memory = values.memory(self._arrays)
+        if self._lists:
+            width = self._offsets.width
+            at, offsets = self._offsets.of(chunks, rows, width), self._offsets.memory(self._arrays)
+            firsts = np.frombuffer(offsets, f"i{width}").take(at).astype(np.int64)
+            lengths = np.frombuffer(offsets, f"i{width}").take(at + 1) - firsts
+            starts = values.of(chunks, firsts, values.width)
+            limits = (self._readable_ends.take(chunks) - values.low) // values.width
+            return LazyLists(
+                Ragged(model, starts, lengths, kind, (memory, limits)), self._empty.type
+            )
+        step = values.width if values.on_grid else 1
+        source = model if kind == PLAIN else self._model
+        lazy = _Rows(source, rows, memory, values.of(chunks, rows, step), step)
+        return lazy if values.on_grid or values.width > _SHORT_BYTES else lazy.gather()
+
+
+class _Addresses:
+    """Where the elements of each chunk lie, if each has `width` bytes."""
+
+    def __init__(self, width: int, chunks: int) -> None:
+        self.width, self.low, self._high = width, 2**63, 0
+        #: For each chunk, the address that element 0 would have.
+        self._origins = np.zeros(chunks, np.int64)
+        #: Whether all chunks are a whole number of elements apart.
         self.on_grid = True
 
-    def admit(self, piece: int, start: int, end: int, first_row: int) -> None:
-        """`start` is the address of the row `first_row`, and the memory up to `end` is mapped."""
-        self._origins[piece] = start - first_row * self.width
+    def note(self, chunk: int, start: int, end: int, first: int) -> None:
+        """`start` is the address of the element `first`, and the memory up to `end` is mapped."""
+        self._origins[chunk] = start - first * self.width
         self.on_grid &= not self._high or (start - self.low) % self.width == 0
         self.low, self._high = min(self.low, start), max(self._high, end)
 
-    def offsets(self, pieces: Indices, rows: Indices) -> Indices:
-        """The byte of `memory` at which each row starts."""
-        offsets = rows * self.width
-        offsets += self._origins.take(pieces)
-        offsets -= self.low
-        return offsets
+    def of(self, chunks: Indices, elements: Indices, step: int) -> Indices:
+        """Where each element starts in `memory`, in units of `step` bytes."""
+        if len(self._origins) < len(chunks):
+            places = ((self._origins - self.low) // step).take(chunks)
+        else:
+            places = (self._origins.take(chunks) - self.low) // step
+        places += elements if step == self.width else elements * np.int64(self.width)
+        return places
 
-    def memory(self, dtype: Any = np.uint8) -> NDArray[Any]:
-        size = self._high - self.low
-        memory: Any = (ctypes.c_char * size).from_address(self.low)
-        memory.owner = self._owner
-        return np.frombuffer(memory, dtype, size // np.dtype(dtype).itemsize)
+    def memory(self, owner: object) -> pa.Buffer:
+        """The chunks and the gaps. It is read-only, prints no content, and keeps `owner` alive."""
+        return pa.foreign_buffer(self.low, self._high - self.low, owner)
 
 
-def short_rows(memory: Any, offsets: Indices, width: int) -> Any:
-    """The `width` bytes at each offset."""
-    everywhere = stretches(memory, width)
-    # Indexing waits for each short row in turn. `take` has many reads under way at once, so let it
-    # bring the rows into the processor's cache first.
-    lines = [memory[at:] for at in (*range(0, width - 1, _CACHE_LINE), width - 1)]
-    cells = np.empty(len(offsets), everywhere.dtype)
-    for start in range(0, len(offsets), _TOUCHED_ROWS):
-        block = offsets[start : start + _TOUCHED_ROWS]
-        for line in lines:
-            line.take(block)
-        cells[start : start + _TOUCHED_ROWS] = everywhere[block]
-    return cells
+class _Rows(LazyTake):
+    """Rows at `places` in `memory`. Its `source` has no rows, and gives only their type."""
+
+    __slots__ = ("_dense", "_memory", "_model", "_places", "_step", "_width")
+
+    def __init__(
+        self, source: Column | Array, rows: Indices, memory: pa.Buffer, places: Indices, step: int
+    ) -> None:
+        self.source, self.rows = source, rows
+        self._memory, self._places, self._step = memory, places, step
+        self._model: Array = source.values if isinstance(source, Column) else source
+        self._width = math.prod(self._model.shape[1:]) * self._model.itemsize
+        # Otherwise `ndarray.take` would first copy the whole array, gaps included.
+        self._dense = step == self._width and not memory.address % self._model.dtype.alignment
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LazyTake, (self.gather(), np.arange(len(self._places)))
+
+    def __getitem__(self, part: slice) -> LazyTake:
+        return _Rows(self.source, self.rows[part], self._memory, self._places[part], self._step)
+
+    def bare(self) -> LazyTake:
+        return _Rows(self._model, self.rows, self._memory, self._places, self._step)
+
+    def gather(self) -> Column | Array:
+        values, source = self._copy(self._places), self.source
+        return Column(values, None, source.kind) if isinstance(source, Column) else values
+
+    def batches(self, n: int) -> Iterator[Array]:
+        copy = self._as_array().take if self._dense else None
+        for places in self._places.reshape(n, -1):
+            yield copy(places, 0) if copy else self._copy(places)
+
+    def into(self, target: Array) -> None:
+        if self._dense:
+            self._as_array().take(self._places, axis=0, out=target, mode="clip")
+        else:
+            copy_in_blocks(self._copy, self._places, target)
+
+    def _as_array(self) -> Array:
+        shape = (self._memory.size // self._width, *self._model.shape[1:])
+        return np.ndarray(shape, self._model.dtype, self._memory)
+
+    def _copy(self, places: Indices) -> Array:
+        if self._dense:
+            return self._as_array().take(places, 0)
+        memory, width, step = self._memory, self._width, self._step
+        if step > 1 or width > _SHORT_BYTES:
+            rows = windows(memory, width, step)[places]
+        else:
+            # Indexing waits for each short row in turn. `take` has many reads under way at once,
+            # so let it bring the rows into the processor's cache first.
+            lines = (*range(0, width - 1, _CACHE_LINE), width - 1)
+            prefetches = [np.frombuffer(memory, np.uint8, offset=at).take for at in lines]
+            rows = np.empty(len(places), f"V{width}")
+            for start in range(0, len(places), _PREFETCHED_ROWS):
+                block = places[start : start + _PREFETCHED_ROWS]
+                for prefetch in prefetches:
+                    prefetch(block)
+                rows[start : start + _PREFETCHED_ROWS] = windows(memory, width, 1)[block]
+        return rows.view(self._model.dtype).reshape(len(places), *self._model.shape[1:])
 
 
 def row_width(arrow_type: pa.DataType) -> int:
@@ -90,7 +233,7 @@ def address(array: pa.Array) -> int | None:
     return int(array.buffers()[1].address + start * array.type.bit_width // 8)
 
 
-def readable_end(buffer: pa.Buffer) -> int:
+def _readable_end(buffer: pa.Buffer) -> int:
     """The address after the file or allocation that a buffer is a part of."""
     while buffer.parent is not None:
         buffer = buffer.parent

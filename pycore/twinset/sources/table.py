@@ -15,7 +15,7 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.protocol.dataset import BuiltIn, Dataset
 from twinset.protocol.verbs import Key
-from twinset.sources.chunks import chunked_column, numpy_view
+from twinset.sources.chunks import ChunkedColumn, numpy_view
 from twinset.sources.pieces import Located, Pieces
 from twinset.values.arrow import is_ragged, kind_of
 from twinset.values.column import PLAIN, Column
@@ -127,7 +127,7 @@ def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:
     arrays = [chunk for chunk in data.chunks if len(chunk)]
     pieces = Pieces([len(array) for array in arrays])
     empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
-    chunks = chunked_column(field, empty, pieces)
+    chunks = ChunkedColumn(field, empty, pieces)
     for piece, array in enumerate(arrays):
         chunks.admit(piece, array)
     return lambda rows: chunks.take(Located(pieces, rows))

@@ -34,7 +34,7 @@ class Generation:
         weakref.finalize(self, _close, self._lease, self._files)
         if not folders.try_lock(self._lease, shared=True):
             raise StorageError(f"{folder} is being replaced.")
-        self._readers: dict[int, tuple[Any, Any]] = {}
+        self._readers: dict[int, tuple[pa.Buffer, pa.ipc.RecordBatchFileReader]] = {}
         self._heads: dict[int, bytes] = {}
         for entry in manifest.files(content):
             self._check_size(entry)
@@ -50,7 +50,7 @@ class Generation:
                 raise
         return cls.current(folder)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return Generation, (self.folder, self.content)
 
     def _check_size(self, entry: dict[str, Any]) -> None:
@@ -83,8 +83,11 @@ class Generation:
         return grid(self.model)[1]
 
     @functools.cached_property
-    def _stretches(self) -> tuple[Indices, Indices, Indices]:
-        """(rows, bytes, CRC-32) of each stretch, where each starts, and each shard's first."""
+    def _sections(self) -> tuple[Indices, Indices, Indices]:
+        """A section is a shard's head, one of its pages or its foot.
+
+        Gives (rows, bytes, CRC-32) of each, its offset in its file, and each shard's first section.
+        """
         table = self.array("pages")
         counts = [shard["pages"] + 2 for shard in self.content["shards"]]
         firsts = Pieces(counts).edges
@@ -92,60 +95,62 @@ class Generation:
         return table, starts - np.repeat(starts[firsts[:-1]], counts), firsts
 
     @functools.cached_property
-    def _page_stretches(self) -> Indices:
-        return np.flatnonzero(self._stretches[0][:, 0])
+    def _page_sections(self) -> Indices:
+        return np.flatnonzero(self._sections[0][:, 0])
 
     @functools.cached_property
     def pages(self) -> Pieces:
-        return Pieces(self._stretches[0][self._page_stretches, 0])
+        return Pieces(self._sections[0][self._page_sections, 0])
 
     @functools.cached_property
     def page_bytes(self) -> Indices:
-        return self._stretches[0][:, 1].take(self._page_stretches)
+        return self._sections[0][:, 1].take(self._page_sections)
 
     def _place(self, page: int) -> tuple[int, int]:
-        stretch = int(self._page_stretches[page])
-        return int(self._stretches[2].searchsorted(stretch, side="right")) - 1, stretch
+        section = int(self._page_sections[page])
+        return int(self._sections[2].searchsorted(section, side="right")) - 1, section
 
-    def _span(self, stretch: int) -> tuple[int, int]:
-        return int(self._stretches[1][stretch]), int(self._stretches[0][stretch, 1])
+    def _byte_range(self, section: int) -> tuple[int, int]:
+        return int(self._sections[1][section]), int(self._sections[0][section, 1])
 
-    def _verify(self, shard: int, stretch: int, data: Any) -> None:
-        if zlib.crc32(data) != self._stretches[0][stretch, 2]:
-            where = f"the bytes from {self._span(stretch)[0]:,} on do not match their checksum"
+    def _verify(self, shard: int, section: int, data: pa.Buffer | memoryview) -> None:
+        if zlib.crc32(data) != self._sections[0][section, 2]:
+            where = (
+                f"the bytes from {self._byte_range(section)[0]:,} on do not match their checksum"
+            )
             raise self._damaged(self.content["shards"][shard], where)
 
     def map_page(self, page: int, verify: bool) -> pa.RecordBatch:
-        shard, stretch = self._place(page)
-        head, foot = (int(at) for at in self._stretches[2][shard : shard + 2])
+        shard, section = self._place(page)
+        head, foot = (int(at) for at in self._sections[2][shard : shard + 2])
         if shard not in self._readers:
             entry = self.content["shards"][shard]
             self._check_size(entry)
             with folders.open_file(self.folder, entry["file"]) as file:
                 memory = _map(file)
             for edge in (head, foot - 1):
-                self._verify(shard, edge, memory.slice(*self._span(edge)))
+                self._verify(shard, edge, memory.slice(*self._byte_range(edge)))
             self._readers[shard] = (memory, pa.ipc.open_file(memory))
         memory, reader = self._readers[shard]
         if verify:
-            self._verify(shard, stretch, memory.slice(*self._span(stretch)))
-        return reader.get_batch(stretch - head)
+            self._verify(shard, section, memory.slice(*self._byte_range(section)))
+        return reader.get_batch(section - head)
 
     def read_page(self, page: int) -> pa.RecordBatch:
         """A page in memory of its own: the head of its shard and the page make an Arrow stream."""
-        shard, stretch = self._place(page)
+        shard, section = self._place(page)
         if shard not in self._heads:
-            self._heads[shard] = self._read(shard, int(self._stretches[2][shard]), b"").tobytes()
+            self._heads[shard] = self._read(shard, int(self._sections[2][shard]), b"").tobytes()
         stream = pa.ipc.open_stream(
-            pa.py_buffer(self._read(shard, stretch, self._heads[shard][_MAGIC_BYTES:]))
+            pa.py_buffer(self._read(shard, section, self._heads[shard][_MAGIC_BYTES:]))
         )
         stream.read_next_batch()
         return stream.read_next_batch()
 
-    def _read(self, shard: int, stretch: int, prefix: bytes) -> memoryview:
-        start, size = self._span(stretch)
+    def _read(self, shard: int, section: int, prefix: bytes) -> memoryview:
+        start, size = self._byte_range(section)
         room = np.empty(len(prefix) + size + self._step, np.uint8)
-        # The page keeps the place on the grid that it has in its file.
+        # Align the page as in its file, so that the padding of `alignment` still works.
         skipped = (start - len(prefix) - room.ctypes.data) % self._step
         data = room.data[skipped : skipped + len(prefix) + size]
         data[: len(prefix)] = prefix
@@ -156,7 +161,7 @@ class Generation:
         else:
             file.seek(start)
             file.readinto(data[len(prefix) :])
-        self._verify(shard, stretch, data[len(prefix) :])
+        self._verify(shard, section, data[len(prefix) :])
         return data
 
     def _file(self, shard: int) -> IO[bytes]:
@@ -172,8 +177,8 @@ class Generation:
 
     def read_ahead(self, page: int) -> None:
         """Have the system start reading a page, without waiting for it."""
-        shard, stretch = self._place(page)
-        _advise(self._file(shard), *self._span(stretch), "POSIX_FADV_WILLNEED")
+        shard, section = self._place(page)
+        _advise(self._file(shard), *self._byte_range(section), "POSIX_FADV_WILLNEED")
 
 
 def _map(file: IO[bytes]) -> pa.Buffer:

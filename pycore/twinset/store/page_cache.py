@@ -1,4 +1,4 @@
-"""The pages of a generation that are at hand, and the gathering of rows from them."""
+"""The pages of a generation that are in memory, and the gathering of rows from them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import re
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.sources.chunks import ChunkedColumn, chunked_column
+from twinset.sources.chunks import ChunkedColumn
 from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
@@ -28,7 +27,7 @@ _FEW_PAGES = 16
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-def limit_in_bytes(os_cache: bool, memory_limit: Any) -> int | None:
+def limit_in_bytes(os_cache: bool, memory_limit: float | str | None) -> int | None:
     """None where the system's cache is in charge. The default is half the machine's memory."""
     if os_cache:
         if memory_limit is not None:
@@ -40,7 +39,7 @@ def limit_in_bytes(os_cache: bool, memory_limit: Any) -> int | None:
     return as_bytes("memory_limit", memory_limit)
 
 
-def as_bytes(name: str, amount: Any) -> int:
+def as_bytes(name: str, amount: float | str) -> int:
     match = re.fullmatch(
         r"(\d+(?:\.\d*)?(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(amount).strip().lower()
     )
@@ -65,7 +64,7 @@ class PageCache:
         # A loader may gather on a thread while its user indexes the dataset.
         self._lock = threading.RLock()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return PageCache, (self.generation, self.limit)
 
     @functools.cached_property
@@ -102,7 +101,7 @@ class PageCache:
                 if page not in self._batches:
                     self.generation.read_ahead(page)
 
-    def take(self, names: Sequence[str], rows: Indices) -> dict[str, Any]:
+    def take(self, names: Sequence[str], rows: Indices) -> dict[str, object]:
         """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
         pages = self.generation.pages
         located = Located(pages, rows)
@@ -118,22 +117,22 @@ class PageCache:
             last = self._gather(names, located)
             return dict(join_batches([*parts, last])) if parts else last
 
-    def _gather(self, names: Sequence[str], located: Located) -> dict[str, Any]:
+    def _gather(self, names: Sequence[str], located: Located) -> dict[str, object]:
         return {name: gathered(self._column(name).take(located)) for name in names}
 
-    def _make_ready(self, pieces: Indices) -> int:
+    def _make_ready(self, pages: Indices) -> int:
         """Bring in the pages of as many of the first rows as can be held at once. Says how many."""
-        if not self._held.take(pieces).all():
-            due, firsts = np.unique(pieces, return_index=True)
+        if not self._held.take(pages).all():
+            due, firsts = np.unique(pages, return_index=True)
             in_turn = np.argsort(firsts)
             fitting = max(1, self._fitting(due[in_turn]))
             if fitting < len(due):
-                pieces, due = pieces[: firsts[in_turn[fitting]]], due[in_turn[:fitting]]
+                pages, due = pages[: firsts[in_turn[fitting]]], due[in_turn[:fitting]]
             self._make_room(due)
             self._admit(due)
-        self._last_use[pieces] = np.arange(self._clock, self._clock + len(pieces))
-        self._clock += len(pieces)
-        return len(pieces)
+        self._last_use[pages] = np.arange(self._clock, self._clock + len(pages))
+        self._clock += len(pages)
+        return len(pages)
 
     def _fitting(self, pages: Indices) -> int:
         """How many of the first pages can be held at once."""
@@ -167,7 +166,7 @@ class PageCache:
     def _column(self, name: str) -> ChunkedColumn:
         if name not in self._columns:
             model = self.generation.model
-            column = chunked_column(model.field(name), model.column(name), self.generation.pages)
+            column = ChunkedColumn(model.field(name), model.column(name), self.generation.pages)
             for page, batch in self._batches.items():
                 column.admit(page, batch.column(name))
             self._columns[name] = column

@@ -37,12 +37,12 @@ def page_rows_for(first: pa.Table) -> int:
 
 
 class _Shard(io.FileIO):
-    """An Arrow file. `stretches` has (rows, bytes, CRC-32) for its head, each page and its foot."""
+    """An Arrow file. `sections` has (rows, bytes, CRC-32) for its head, each page and its foot."""
 
     def __init__(self, path: Path, model: pa.RecordBatch) -> None:
         super().__init__(path, "w")
-        self.stretches: list[tuple[int, int, int]] = []
-        self._parts: list[Any] = []
+        self.sections: list[tuple[int, int, int]] = []
+        self._parts: list[bytes] = []
         self._padder = Padder(model)
         self._writer = pa.ipc.new_file(self, model.schema)
         # The head ends with an empty batch, so that it has the levels of the categories too.
@@ -54,18 +54,18 @@ class _Shard(io.FileIO):
 
     def add(self, page: pa.RecordBatch) -> None:
         self._writer.write_batch(page, self._padder.metadata(page, self.tell()))
-        self._end_stretch(len(page))
+        self._end_section(len(page))
 
-    def _end_stretch(self, rows: int) -> None:
+    def _end_section(self, rows: int) -> None:
         data = memoryview(b"".join(self._parts))
         self._parts.clear()
-        self.stretches.append((rows, len(data), zlib.crc32(data)))
+        self.sections.append((rows, len(data), zlib.crc32(data)))
         while len(data):
             data = data[super().write(data) :]
 
     def finish(self) -> None:
         self._writer.close()
-        self._end_stretch(0)
+        self._end_section(0)
         os.fsync(self.fileno())
         self.close()
 
@@ -112,8 +112,8 @@ class Draft:
 
     def _is_whole(self, shard: dict[str, Any]) -> bool:
         with (self.path / shard["file"]).open("rb") as file:
-            stretches = np.load(self.path / f"{shard['file']}.npy").tolist()
-            return all(zlib.crc32(file.read(size)) == crc for _, size, crc in stretches)
+            sections = np.load(self.path / f"{shard['file']}.npy").tolist()
+            return all(zlib.crc32(file.read(size)) == crc for _, size, crc in sections)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -169,11 +169,11 @@ class Draft:
         shard, self._shard = self._shard, None
         if shard is not None:
             shard.finish()
-            stretches = np.array(shard.stretches, np.int64)
-            _save(Path(f"{shard.name}.npy"), stretches)
-            rows, size, _ = stretches.sum(axis=0).tolist()
+            sections = np.array(shard.sections, np.int64)
+            _save(Path(f"{shard.name}.npy"), sections)
+            rows, size, _ = sections.sum(axis=0).tolist()
             entry = {"file": Path(shard.name).name, "rows": rows, "bytes": size}
-            self._state["shards"].append(entry | {"pages": len(stretches) - 2})
+            self._state["shards"].append(entry | {"pages": len(sections) - 2})
 
     def _finish_shard(self) -> None:
         self._write_pages(whole_only=False)
@@ -249,7 +249,7 @@ class Draft:
         }
 
 
-def _outline(shape: Any) -> Any:
+def _outline(shape: Any) -> object:
     """A shape without the order of named fields, which may differ from item to item."""
     if isinstance(shape, str):
         return None
@@ -257,7 +257,7 @@ def _outline(shape: Any) -> Any:
     return dict(zip(shape["keys"], parts, strict=True)) if "keys" in shape else list(parts)
 
 
-def _save(path: Path, array: Any) -> dict[str, Any]:
+def _save(path: Path, array: Indices) -> dict[str, Any]:
     stream = io.BytesIO()
     np.save(stream, array.astype("<i8"))
     with path.open("wb") as file:

@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import DataError
@@ -22,6 +21,7 @@ from twinset.values.column import Column, Kind
 from twinset.values.present import for_tensor
 from twinset.values.ragged import Ragged, is_number_lists, of_arrow
 from twinset.values.rows import Columns
+from twinset.values.strides import Array
 from twinset.values.tree import Path, map_leaves
 
 _LARGEST_COPY = 2**30
@@ -31,16 +31,17 @@ _BUFFER_BYTES = 2**18
 
 @dataclass(slots=True, repr=False, eq=False)
 class LazyTake:
-    """The rows `rows` of the leaf `source`. An output gets only those of numeric arrays."""
+    """The rows `rows` of the leaf `source`. An output gets only those of numeric arrays.
+
+    Read them through the methods: in a subclass, `source` may give only their type.
+    """
 
     source: Any
     rows: Indices
-    #: Whether the other rows of `source` may be read. If not, they may not even be mapped.
-    whole: bool = True
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self.source.dtype
+    def dtype(self) -> np.dtype[np.generic]:
+        dtype: np.dtype[np.generic] = self.source.dtype
         return dtype
 
     @property
@@ -52,40 +53,52 @@ class LazyTake:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, part: slice) -> LazyTake:
-        return LazyTake(self.source, self.rows[part], self.whole)
+        return LazyTake(self.source, self.rows[part])
 
-    def batches(self, n: int) -> Iterator[NDArray[Any]]:
+    def bare(self) -> LazyTake:
+        """The same rows of the values in a `Column`."""
+        return LazyTake(self.source.values, self.rows)
+
+    def gather(self) -> object:
+        return column.take(self.source, self.rows)
+
+    def batches(self, n: int) -> Iterator[Array]:
         """`n` batches of equally many rows."""
         rows = self.rows.reshape(n, -1)
         if column.takes_in_place(self.source):
             return map(self.source.take, rows, itertools.repeat(0))
         return map(self.source.__getitem__, rows)
 
-    def into(self, target: NDArray[Any]) -> None:
+    def into(self, target: Array) -> None:
         if column.takes_in_place(self.source):
             # The rows are in range. With the default mode, numpy would gather into a buffer first.
             self.source.take(self.rows, axis=0, out=target, mode="clip")
-            return
-        step = max(1, _BUFFER_BYTES * len(target) // max(1, target.nbytes))
-        for at in range(0, len(target), step):
-            target[at : at + step] = self.source[self.rows[at : at + step]]
+        else:
+            copy_in_blocks(self.source.__getitem__, self.rows, target)
+
+
+def copy_in_blocks(copy: Callable[[Indices], Array], rows: Indices, target: Array) -> None:
+    step = max(1, _BUFFER_BYTES * len(target) // max(1, target.nbytes))
+    for at in range(0, len(target), step):
+        target[at : at + step] = copy(rows[at : at + step])
 
 
 @dataclass(slots=True)
 class LazyLists:
-    """Rows of a list column of the Arrow type `type`, where they lie."""
+    """Rows of a list column of the Arrow type `type`, not yet copied."""
 
     ragged: Ragged
     type: pa.DataType
 
+    def gather(self) -> object:
+        make = pa.ListArray if pa.types.is_list(self.type) else pa.LargeListArray
+        offsets = np.append(0, self.ragged.lengths.cumsum())
+        lists = make.from_arrays(offsets, self.ragged.values(), self.type)
+        return from_arrow(lists, self.ragged.kind)
+
 
 def gathered(leaf: Any, path: Path = ()) -> Any:
-    if type(leaf) is LazyLists:
-        own = leaf.ragged.compact()
-        make = pa.ListArray if pa.types.is_list(leaf.type) else pa.LargeListArray
-        lists = make.from_arrays(np.append(own.starts, len(own.flat)), own.flat, leaf.type)
-        return from_arrow(lists, own.kind)
-    return column.take(leaf.source, leaf.rows) if type(leaf) is LazyTake else leaf
+    return leaf.gather() if isinstance(leaf, (LazyTake, LazyLists)) else leaf
 
 
 class LazyColumns(Columns):
@@ -96,7 +109,7 @@ class LazyColumns(Columns):
         self._tree: Any = None
 
     @classmethod
-    def of(cls, sources: Any, index: Indices) -> LazyColumns:
+    def of(cls, sources: object, index: Indices) -> LazyColumns:
         """The rows `index` of a tree of whole columns."""
         return cls(map_leaves(lambda leaf, _: LazyTake(leaf, index), sources), index)
 
@@ -114,8 +127,8 @@ class LazyColumns(Columns):
         If the caller `pads`, a list column is a `Ragged` over the source.
         """
 
-        def kept(leaf: Any, path: Path) -> Any:
-            if type(leaf) is not LazyTake:
+        def kept(leaf: object, path: Path) -> object:
+            if not isinstance(leaf, LazyTake):
                 return leaf.ragged if pads and type(leaf) is LazyLists else gathered(leaf)
             source = leaf.source if isinstance(leaf.source, Column) else Column(leaf.source)
             values, kind = source.values, source.kind
@@ -124,27 +137,25 @@ class LazyColumns(Columns):
             numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
             plain = numbers and values.dtype.isnative and source.missing is None and not kind.codes
             # Indexing keeps the order of the axes in memory, and a batch is row-major.
-            if (
-                plain
-                and values[:1].flags.c_contiguous
-                and accepts(LazyTake(values, leaf.rows), kind)
-            ):
-                if as_tensors and kind.untyped:
-                    values = _typed(source) if leaf.whole else None
-                if values is not None:
-                    return LazyTake(values, leaf.rows, leaf.whole)
+            if plain and values[:1].flags.c_contiguous:
+                bare = leaf.bare() if source is leaf.source else leaf
+                if accepts(bare, kind):
+                    if not (as_tensors and kind.untyped):
+                        return bare
+                    if type(leaf) is LazyTake and (typed := _typed(source)) is not None:
+                        return LazyTake(typed, leaf.rows)
             return gathered(leaf)
 
         return map_leaves(kept, self.pending)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return Columns, (self.tree, self.index)
 
 
-_typed_copies: WeakKeyDictionary[Column, Any] = WeakKeyDictionary()
+_typed_copies: WeakKeyDictionary[Column, Array | None] = WeakKeyDictionary()
 
 
-def _typed(whole: Column) -> Any:
+def _typed(whole: Column) -> Array | None:
     """An untyped column in its tensor type, converted once, or None if each batch must be."""
     if whole not in _typed_copies:
         _typed_copies[whole] = None

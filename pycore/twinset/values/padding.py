@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow
 from twinset.values.column import PLAIN, Column, as_column, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
-from twinset.values.ragged import Padded, Ragged, is_number_lists, of_arrow
+from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
+from twinset.values.strides import Array
 from twinset.values.tree import Path, branches, leaves, rebuild
 
 
@@ -22,8 +23,8 @@ from twinset.values.tree import Path, branches, leaves, rebuild
 class Padding:
     """What a loader's `pad`, `mask` and `max_tokens` ask for."""
 
-    pad: Any = True
-    mask: Any = False
+    pad: float | Mapping[str, float] = True
+    mask: bool | str | int | Sequence[str | int] = False
     max_tokens: int | None = None
     #: The number from which the user counts codes and positions.
     base: int = 0
@@ -44,7 +45,7 @@ class Padding:
             self.pad is not True or bool(self.mask or self.max_tokens)
         )
 
-    def apply(self, batch: Any, index: Indices, as_tensors: bool) -> Any:
+    def apply(self, batch: object, index: Indices, as_tensors: bool) -> Any:
         """The batch with a `Padded` leaf for each list column, and for each mask."""
         if self.pad is False or not (self.asked or _has_lists(batch)):
             return batch
@@ -57,7 +58,9 @@ class Padding:
         padded, mask = self._visit(batch, (), index, as_tensors)
         return padded if mask is None else (padded, mask)
 
-    def _visit(self, node: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
+    def _visit(
+        self, node: object, path: Path, index: Indices, as_tensors: bool
+    ) -> tuple[object, Padded | None]:
         children = branches(node)
         if children is None:
             return self._leaf(node, path, index, as_tensors)
@@ -66,22 +69,24 @@ class Padding:
         masks = {key: mask for key, (_, mask) in done.items() if mask is not None}
         return _with_masks(padded, masks) if masks else padded, None
 
-    def _named(self) -> list[Any]:
+    def _named(self) -> list[str | int]:
         return [*(self.pad if isinstance(self.pad, Mapping) else ()), *self._masked()]
 
-    def _masked(self) -> list[Any]:
+    def _masked(self) -> list[str | int]:
         return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
 
-    def _leaf(self, leaf: Any, path: Path, index: Indices, as_tensors: bool) -> tuple[Any, Any]:
+    def _leaf(
+        self, leaf: object, path: Path, index: Indices, as_tensors: bool
+    ) -> tuple[object, Padded | None]:
         if any(name in path for name in self._named()):
             leaf = _as_rows(leaf)
         ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index)
         if ragged is None:
             return leaf, None
         if as_tensors and ragged.kind.untyped:
-            ragged = ragged.compact()
-            rows = np.repeat(index, ragged.lengths)
-            ragged.flat = for_tensor(Column(ragged.flat, None, ragged.kind), path, rows)
+            lengths, kind = ragged.lengths, ragged.kind
+            flat = for_tensor(Column(ragged.values(), None, kind), path, np.repeat(index, lengths))
+            ragged = end_to_end(flat, lengths, kind)
         tokens = len(index) * int(ragged.lengths.max(initial=0))
         if self.max_tokens and tokens > self.max_tokens:
             raise DataError(
@@ -94,13 +99,13 @@ class Padding:
         wanted = self.mask is True or any(name in path for name in self._masked())
         return Padded(ragged, self._fill(ragged, path)), Padded(ragged) if wanted else None
 
-    def _fill(self, ragged: Ragged, path: Path) -> Any:
+    def _fill(self, ragged: Ragged, path: Path) -> Array:
         fill = self.pad
         if isinstance(fill, Mapping):
             fill = next((fill[key] for key in reversed(path) if key in fill), True)
         number = np.array(0 if fill is True else fill - self.base * ragged.kind.codes)
         try:
-            return exact.cast(number, ragged.flat.dtype, path, None)
+            return np.asarray(exact.cast(number, ragged.flat.dtype, path, None))
         except DataError:
             raise DataError(
                 "Cannot pad {field} with {fill}: it holds {type}.",
@@ -129,15 +134,15 @@ class Padding:
         flat = np.concatenate([exact.cast(part, common, path, None) for part in filled])
         lengths = np.array([len(part) for part in parts], np.int64)
         kind = PLAIN if is_tensor(leaf[0]) else columns[0].kind
-        return Ragged(flat, np.cumsum(lengths) - lengths, lengths, kind)
+        return end_to_end(flat, lengths, kind)
 
 
-def _has_lists(batch: Any) -> bool:
+def _has_lists(batch: object) -> bool:
     return any(type(leaf) is Ragged or is_number_lists(leaf) for _, leaf in leaves(batch))
 
 
-def _as_rows(leaf: Any) -> Any:
-    """A field that the user calls ragged is so even where its rows are equally long."""
+def _as_rows(leaf: object) -> object:
+    """The rows of a field named in `pad` or `mask`, which gets a mask even if none is short."""
     column = as_column(leaf) if is_array(leaf) else Column(None)
     if not isinstance(column.values, np.ndarray) or column.values.ndim < 2 - column.kind.untyped:
         return leaf
@@ -151,10 +156,10 @@ def _with_gaps(column: Column, path: Path, index: Indices) -> Ragged:
     dense(Column(np.zeros(len(array), np.int64), np.asarray(array.is_null())), path, index)
     lengths = np.asarray(array.value_lengths(), np.int64)
     flat = dense(as_column(from_arrow(array.flatten())), path, np.repeat(index, lengths))
-    return Ragged(flat, np.cumsum(lengths) - lengths, lengths, column.kind)
+    return end_to_end(flat, lengths, column.kind)
 
 
-def _with_masks(branch: Any, masks: dict[Any, Any]) -> Any:
+def _with_masks(branch: Any, masks: dict[str | int, Padded]) -> object:
     """Named fields gain `<name>_mask`, and positional ones their masks at the end."""
     if hasattr(branch, "_fields"):
         masks = {branch._fields[key]: mask for key, mask in masks.items()}

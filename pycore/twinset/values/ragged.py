@@ -6,40 +6,77 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.values.arrow import is_number, is_ragged
 from twinset.values.column import PLAIN, Column, Kind
-from twinset.values.strides import ranges, stretches
+from twinset.values.strides import Array, ranges, windows
 
-#: Unless there are few values, padding is written this many at a time.
-_FEW_VALUES, _STRETCH = 2**15, 32
+#: Unless there are few values, padding is written `_WINDOW` values at a time.
+_FEW_VALUES, _WINDOW = 2**15, 32
 
 
-@dataclass(slots=True, repr=False)
 class Ragged:
-    """Rows of unequal length, as stretches of one array that is only read."""
+    """Rows of unequal length, as ranges of the array `flat`, which is only read.
 
-    flat: NDArray[Any]
-    starts: Indices
-    lengths: Indices
-    kind: Kind = PLAIN
-    #: For each row, the place up to which `flat` may be read. By default, its end.
-    limits: Indices | None = None
+    With `scattered`, the values lie in that buffer, where each row may be read only up to its own
+    limit, and `flat` gives just their type. See `twinset.sources.scattered` for the rules.
+    """
 
-    def compact(self) -> Ragged:
-        """A copy of the rows alone."""
-        places, ends = ranges(self.starts, self.lengths)
-        return Ragged(self.flat[places], ends - self.lengths, self.lengths, self.kind)
+    __slots__ = ("_flat", "_lengths", "_scattered", "_starts", "kind")
 
-    def __reduce__(self) -> Any:
-        own = self.compact()
-        return Ragged, (own.flat, own.starts, own.lengths, own.kind)
+    def __init__(
+        self,
+        flat: Array,
+        starts: Indices,
+        lengths: Indices,
+        kind: Kind = PLAIN,
+        scattered: tuple[pa.Buffer, Indices] | None = None,
+    ) -> None:
+        self._flat, self.kind = flat, kind
+        self._starts, self._lengths, self._scattered = starts, lengths, scattered
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return end_to_end, (self.values(), self._lengths, self.kind)
+
+    @property
+    def flat(self) -> Array:
+        return self._flat
+
+    @property
+    def lengths(self) -> Indices:
+        return self._lengths.copy()
+
+    def values(self) -> Array:
+        """A copy of the rows, one after another."""
+        places = ranges(self._starts, self._lengths)[0]
+        if self._scattered is None:
+            return self.flat[places]
+        memory = self._scattered[0]
+        return np.frombuffer(memory, self.flat.dtype, memory.size // self.flat.itemsize)[places]
+
+    def blocks(self, widths: Indices) -> Iterator[Array]:
+        """A matrix for each batch, with `width` numbers a row: its own, and then arbitrary ones."""
+        dtype, size = self.flat.dtype, math.prod(self.flat.shape[1:])
+        memory, limits = self._scattered or (self.flat.ravel(), np.array(self.flat.size))
+        starts = self._starts.reshape(len(widths), -1) * size
+        limits = limits.reshape(starts.shape) if limits.ndim else np.full_like(starts, limits)
+        overruns = (starts + widths[:, None] > limits).any(axis=1).tolist()
+        for batch, width in enumerate(widths.tolist()):
+            if overruns[batch]:
+                places = starts[batch, :, None] + np.arange(width)
+                places = np.minimum(places, limits[batch, :, None] - 1).ravel()
+                yield _rows_from(memory, dtype, places, 1).reshape(-1, width)
+            else:
+                yield _rows_from(memory, dtype, starts[batch], width)
+
+
+def end_to_end(flat: Array, lengths: Indices, kind: Kind) -> Ragged:
+    """Rows that follow each other in `flat`."""
+    return Ragged(flat, lengths.cumsum() - lengths, lengths, kind)
 
 
 def of_arrow(column: Column, rows: Indices | None) -> Ragged | None:
@@ -55,10 +92,13 @@ def of_arrow(column: Column, rows: Indices | None) -> Ragged | None:
     return Ragged(flat, starts.astype(np.int64), (ends - starts).astype(np.int64), column.kind)
 
 
-def is_number_lists(leaf: Any) -> bool:
+def is_number_lists(leaf: object) -> bool:
     values = leaf.values if isinstance(leaf, Column) else leaf
-    lists = isinstance(values, pa.Array) and is_ragged(values.type)
-    return lists and is_number(values.type.value_type)
+    return (
+        isinstance(values, pa.Array)
+        and is_ragged(values.type)
+        and is_number(values.type.value_type)
+    )
 
 
 @dataclass(slots=True)
@@ -66,67 +106,47 @@ class Padded:
     """A leaf that is padded only when its batches are cut. Without `fill`, it is the mask."""
 
     ragged: Ragged
-    fill: Any = None
+    fill: Array | None = None
 
     @property
     def kind(self) -> Kind:
         return PLAIN if self.fill is None else self.ragged.kind
 
-    def batches(self, n: int) -> Iterator[NDArray[Any]]:
+    def batches(self, n: int) -> Iterator[Array]:
         """`n` batches of equally many rows."""
         lengths = self.ragged.lengths.reshape(n, -1)
         widths = lengths.max(axis=1, initial=0)
-        return self._masks(lengths, widths) if self.fill is None else self._filled(lengths, widths)
-
-    def _masks(self, lengths: Indices, widths: Indices) -> Iterator[NDArray[Any]]:
-        # Each row's mask is a stretch of one array of ones followed by zeros.
-        widest = int(widths.max())
-        ones = np.arange(2 * widest) < widest
-        for own, width in zip(widest - lengths, widths.tolist(), strict=True):
-            yield _rows_from(ones, own, width)
-
-    def _filled(self, lengths: Indices, widths: Indices) -> Iterator[NDArray[Any]]:
-        """Each row is copied with whatever follows it, which is then written over."""
+        if self.fill is None:
+            # Each row's mask is a window on one array of ones followed by zeros.
+            widest = int(widths.max())
+            ones = np.arange(2 * widest) < widest
+            for starts, width in zip(widest - lengths, widths.tolist(), strict=True):
+                yield _rows_from(ones, ones.dtype, starts, width)
+            return
         inner = self.ragged.flat.shape[1:]
-        flat, size = self.ragged.flat.ravel(), math.prod(inner)
-        starts, spans = self.ragged.starts.reshape(lengths.shape) * size, widths * size
-        limits = self.ragged.limits
-        limits = np.full_like(starts, len(flat)) if limits is None else limits.reshape(starts.shape)
-        overruns = (starts + spans[:, None] > limits).any(axis=1).tolist()
-        many = lengths.shape[1] * int(spans.sum()) > _FEW_VALUES
-        gaps = (_Stretches if many else _Masks)(lengths * size, spans, self.fill)
-        for batch, (width, span) in enumerate(zip(widths.tolist(), spans.tolist(), strict=True)):
-            if overruns[batch]:
-                places = starts[batch, :, None] + np.arange(span)
-                padded = flat[np.minimum(places, limits[batch, :, None] - 1)]
+        lengths, sizes = lengths * math.prod(inner), widths * math.prod(inner)
+        many = lengths.shape[1] * int(sizes.sum()) > _FEW_VALUES
+        gaps = _Gaps(lengths, sizes, self.fill) if many else None
+        for batch, block in enumerate(self.ragged.blocks(sizes)):
+            if gaps:
+                gaps.fill(batch, block)
             else:
-                padded = _rows_from(flat, starts[batch], span)
-            gaps.fill(batch, padded)
-            yield padded.reshape(len(padded), width, *inner) if inner else padded
+                beyond = np.arange(block.shape[1]) >= lengths[batch, :, None]
+                np.copyto(block, self.fill, where=beyond)
+            yield block.reshape(len(block), widths[batch], *inner) if inner else block
 
 
-class _Masks:
-    """Fills the gaps of each batch through a mask of booleans."""
+class _Gaps:
+    """Writes padding many values at a time. Once set up, it is several times faster than a mask."""
 
-    def __init__(self, lengths: Indices, widths: Indices, value: Any) -> None:
-        self._lengths, self._value = lengths, value
-
-    def fill(self, batch: int, padded: NDArray[Any]) -> None:
-        gaps = np.arange(padded.shape[1]) >= self._lengths[batch, :, None]
-        np.copyto(padded, self._value, where=gaps)
-
-
-class _Stretches:
-    """Fills gaps many values at a time. That is several times faster, once it has been set up."""
-
-    def __init__(self, lengths: Indices, widths: Indices, value: Any) -> None:
+    def __init__(self, lengths: Indices, widths: Indices, value: Array) -> None:
         n, rows = lengths.shape
         begins = (np.arange(rows) * widths[:, None] + lengths).ravel()
         gaps = (widths[:, None] - lengths).ravel()
-        is_long = gaps >= _STRETCH
-        long, long_ends = ranges(begins, -(-gaps // _STRETCH) * is_long, _STRETCH)
-        # The last stretch of a gap overlaps the one before it, and not the next row.
-        long[long_ends[is_long] - 1] = (begins + gaps - _STRETCH)[is_long]
+        is_long = gaps >= _WINDOW
+        long, long_ends = ranges(begins, -(-gaps // _WINDOW) * is_long, _WINDOW)
+        # The last window of a gap overlaps the one before it, and not the next row.
+        long[long_ends[is_long] - 1] = (begins + gaps - _WINDOW)[is_long]
 
         def by_batch(places: Indices, ends: Indices) -> list[Indices]:
             edges = np.append(0, ends)[np.arange(n + 1) * rows].tolist()
@@ -134,15 +154,19 @@ class _Stretches:
 
         self._long = by_batch(long, long_ends)
         self._short = by_batch(*ranges(begins, gaps * ~is_long))
-        self._value, self._stretch = value, stretches(np.full(_STRETCH, value), _STRETCH)
+        self._value = value
+        self._window = np.full(_WINDOW, value).view(f"V{_WINDOW * value.itemsize}")
 
-    def fill(self, batch: int, padded: NDArray[Any]) -> None:
+    def fill(self, batch: int, block: Array) -> None:
         if len(self._long[batch]):
-            stretches(padded, _STRETCH)[self._long[batch]] = self._stretch
-        padded.put(self._short[batch], self._value)
+            windows(block, self._window.itemsize, block.itemsize)[self._long[batch]] = self._window
+        block.put(self._short[batch], self._value)
 
 
-def _rows_from(flat: NDArray[Any], starts: Indices, width: int) -> NDArray[Any]:
+def _rows_from(
+    memory: Array | pa.Buffer, dtype: np.dtype[np.generic], starts: Indices, width: int
+) -> Array:
     if not width:
-        return np.empty((len(starts), 0), flat.dtype)
-    return stretches(flat, width)[starts].view(flat.dtype).reshape(-1, width)
+        return np.empty((len(starts), 0), dtype)
+    step = dtype.itemsize
+    return windows(memory, width * step, step)[starts].view(dtype).reshape(-1, width)

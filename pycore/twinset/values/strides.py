@@ -1,13 +1,14 @@
-"""Stretches of a flat array, named by their places or seen as single elements."""
+"""Ranges of a flat array: their indices, and a view that has each as one element."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
+
+Array = NDArray[np.generic]
 
 
 def ranges(firsts: Indices, counts: Indices, step: int = 1) -> tuple[Indices, Indices]:
@@ -18,7 +19,7 @@ def ranges(firsts: Indices, counts: Indices, step: int = 1) -> tuple[Indices, In
     return numbers, ends
 
 
-def stretches(values: NDArray[Any], width: int) -> NDArray[Any]:
-    """A view whose element i is the `width` values from i on, which numpy copies as one."""
-    step = values.itemsize
-    return np.ndarray(values.size - width + 1, f"V{width * step}", values, 0, (step,))
+def windows(memory: Array | pa.Buffer, size: int, step: int) -> Array:
+    """A view whose element i is the `size` bytes from `i * step` on, which numpy copies as one."""
+    total = memory.nbytes if isinstance(memory, np.ndarray) else memory.size
+    return np.ndarray((total - size) // step + 1, f"V{size}", memory, 0, (step,))
