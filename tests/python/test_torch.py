@@ -51,3 +51,16 @@ def test_pin_memory():
     if not torch.cuda.is_available():
         pytest.skip("harmless without CUDA; pinning itself needs a GPU")
     assert loader.peek()[0].is_pinned()
+
+
+def test_tensors_stay_on_the_cpu_whatever_the_default_device():
+    x = torch.arange(8.0)
+    plain = ts.TensorDataset(x)
+    datasets = [plain, plain.map(lambda item: item), plain.map_batches(lambda batch: batch)]
+    datasets += [ts.TensorDataset(x.bfloat16()), ts.TensorDataset(x.clone().requires_grad_())]
+    with torch.device("meta"):
+        for dataset in datasets:
+            batches = [batch[0] for batch in ts.DataLoader(dataset, 4, shuffle=True)]
+            assert sorted(torch.cat(batches).tolist()) == x.tolist()
+            assert dataset[[1, 2]][0].tolist() == [1, 2]
+            assert dataset[3][0].item() == 3

@@ -115,7 +115,7 @@ def take(leaf: Any, rows: Indices) -> Any:
     if isinstance(leaf, list):
         return [leaf[row] for row in rows.tolist()]
     if is_tensor(leaf):
-        return leaf[sys.modules["torch"].tensor(rows)]
+        return leaf[sys.modules["torch"].tensor(rows, device="cpu")]
     return take(np.asarray(leaf), rows)
 
 

@@ -75,7 +75,7 @@ def present(tree: Any, index: Indices | None, path: Path = ()) -> Any:
     def show(leaf: Any, path: Path) -> Any:
         shown = present_leaf(leaf, path, index)
         if isinstance(leaf, Column) and leaf.kind == TORCH and "torch" in sys.modules:
-            return shown if shown is None else sys.modules["torch"].as_tensor(shown)
+            return shown if shown is None else sys.modules["torch"].as_tensor(shown, device="cpu")
         return shown
 
     return map_leaves(show, tree, path)
