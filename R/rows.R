@@ -67,11 +67,7 @@ fetch_rows <- function(dataset, index, single) {
   if (if (single) !reads_items(dataset) else reads_batches(dataset)) {
     return(list(batch = dataset$.getbatch(index), index = index))
   }
-  getitem <- dataset$.getitem
-  if (length(index) >= 32L) {
-    getitem <- fast_method(getitem, dataset)
-  }
-  list(items = call_each(getitem, index, index), index = index)
+  list(items = call_each(dataset$.getitem, index, index), index = index)
 }
 
 call_each <- function(f, values, index) {
