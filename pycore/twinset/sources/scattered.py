@@ -199,12 +199,12 @@ class _Rows(LazyTake):
             # so let it bring the rows into the processor's cache first.
             lines = (*range(0, width - 1, _CACHE_LINE), width - 1)
             prefetches = [np.frombuffer(memory, np.uint8, offset=at).take for at in lines]
-            rows = np.empty(len(places), f"V{width}")
+            rows, copy = np.empty(len(places), f"V{width}"), windows(memory, width, 1).__getitem__
             for start in range(0, len(places), _PREFETCHED_ROWS):
                 block = places[start : start + _PREFETCHED_ROWS]
                 for prefetch in prefetches:
                     prefetch(block)
-                rows[start : start + _PREFETCHED_ROWS] = windows(memory, width, 1)[block]
+                rows[start : start + _PREFETCHED_ROWS] = copy(block)
         return rows.view(self._model.dtype).reshape(len(places), *self._model.shape[1:])
 
 
