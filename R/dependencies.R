@@ -19,7 +19,7 @@ visit <- function(x, name, found) {
     return()
   }
   if (is_torch_pointer(x)) {
-    record(found, name, if (!found$lenient) torch_revision(x))
+    record(found, name, if (!found$lenient && is_tensor(x)) tensor_revision(x))
   } else if (cannot_travel(x)) {
     if (found$lenient) {
       return()
@@ -103,7 +103,7 @@ visit_function <- function(f, found) {
   }
 }
 
-# No code names the S3 methods that it may dispatch to, so take all in sight.
+# Code does not name the S3 methods that it reaches, so take all visible ones.
 visit_s3_methods <- function(env, found) {
   while (!nzchar(environmentName(env)) || identical(env, globalenv())) {
     if (any(vapply(found$scopes, identical, NA, env))) {

@@ -15,8 +15,8 @@ fill_tensors <- function(blanks, later = NULL) {
   the$filling <- if (!is.null(later)) own
 }
 
-# A finaliser may call this in the middle of a message, so it sends none. Only
-# an R host shares both its memory with the core and its process with R torch.
+# A finaliser may call this in the middle of a message, so it calls Python
+# directly. That is possible because tensors are filled only when R is the host.
 await_tensors <- function(later) {
   is_own <- function(filling) identical(filling[[2L]], later)
   if (any(vapply(the$filling, is_own, NA))) {
@@ -40,9 +40,10 @@ note_unseen_memory <- function(bytes) {
   the$largest_bytes <- max(the$largest_bytes, bytes)
 }
 
-# Any collection, R's own too, starts the count again. The batches in use, about
-# two allocations, outlast quick ones until R goes deeper, which is one time in
-# 20. A full one is 100 times slower, so it is for batches too large to wait.
+# Runs after each garbage collection. The batches in use, about two allocations,
+# survive it and move to an older generation, which R collects one time in 20.
+# They count as stranded until then. A full collection is 100 times slower, so
+# it is forced only when much is stranded.
 note_collection <- function(...) {
   in_use <- min(the$unseen_bytes, 2 * the$largest_bytes)
   the$stranded_bytes <- 0.95 * the$stranded_bytes + in_use

@@ -51,21 +51,28 @@ type_name <- function(dtype) {
   if (name %in% names(numpy_types)) numpy_types[[name]] else name
 }
 
+# On the CPU, whatever the default device is.
+empty_tensor <- function(shape, dtype) {
+  the$cpu <- the$cpu %||% torch::torch_device("cpu")
+  if (!length(shape)) {
+    return(torch::torch_scalar_tensor(0, dtype = dtype, device = the$cpu))
+  }
+  torch::torch_empty(shape, dtype = dtype, device = the$cpu)
+}
+
 tensor_bytes <- function(x) {
   # R torch reads from the start of the storage, even for a view of its middle.
-  fresh <- torch::torch_empty_like(
-    x,
-    device = "cpu", memory_format = torch::torch_contiguous_format()
-  )
+  fresh <- empty_tensor(dim(x), x$dtype)
   torch::buffer_from_torch_tensor(fresh$copy_(x$detach()))
 }
 
 tensor_from_bytes <- function(bytes, shape, type) {
   dtype <- torch_type(type)
   if (!length(bytes)) {
-    return(torch::torch_empty(shape, dtype = dtype))
+    return(empty_tensor(shape, dtype))
   }
   # The tensor over the buffer does not own its memory, so clone it.
+  torch::local_device("cpu")
   flat <- torch::torch_tensor_from_buffer(bytes, max(1, prod(shape)), dtype)
   flat$clone()$reshape(as.list(shape))
 }
@@ -88,21 +95,50 @@ tensor_for_python <- function(x) {
   describe_tensor(x, tensor_bytes(x))
 }
 
+# An environment that stays the same until the tensor `x` is written to or is
+# given other memory, as by `$set_data()`. It holds the storage of `x`.
+tensor_revision <- function(x) {
+  stored <- !x$is_sparse() && x$device$type != "meta"
+  address <- if (stored) x$storage()$data_ptr()
+  about <- list(x$`_version`(), type_name(x$dtype), dim(x), address)
+  key <- rlang::obj_address(x)
+  known <- the$tensor_revisions[[key]]
+  revision <- if (!is.null(known)) rlang::wref_key(known)
+  same <- identical(revision$about, about) &&
+    (!stored || x$is_set_to(revision$alias))
+  if (!same) {
+    revision <- rlang::new_environment(list(about = about, alias = x$detach()))
+    the$tensor_revisions[[key]] <- rlang::new_weakref(revision)
+  }
+  revision
+}
+
 # A tensor as the core can gather it, or NULL if only R torch can. The core
 # reads its own memory where that is laid out plainly, and otherwise a copy.
-# The recipe holds the result, and changes when the core's view would be stale.
+# The recipe holds the result, and so changes whenever the tensor does.
 lend_tensor <- function(x) {
   known <- type_name(x$dtype) %in% numpy_types && x$device$type == "cpu"
   if (!known || x$requires_grad || x$is_sparse()) {
     return(NULL)
   }
-  direct <- the$host == "r" && x$numel() > 0 && x$is_contiguous() &&
-    !x$is_complex() &&
-    x$is_set_to(x$as_strided(dim(x), x$stride(), 0L))
-  if (!direct) {
-    return(structure(as_leaf(x), revision = torch_revision(x)))
+  revision <- tensor_revision(x)
+  if (is.null(revision$lent)) {
+    revision$lent <- if (is_readable_in_place(x)) describe_clone(x) else x
   }
-  structure(as_leaf(describe_tensor(x, x$storage()$data_ptr())), tensor = x)
+  structure(as_leaf(revision$lent), revision = revision)
+}
+
+is_readable_in_place <- function(x) {
+  the$host == "r" && x$numel() > 0 && x$is_contiguous() && !x$is_complex() &&
+    x$is_set_to(x$as_strided(dim(x), x$stride(), 0L))
+}
+
+# `$resize_()` frees memory even if its storage is held, so the core reads a
+# copy-on-write clone: the next write moves `x` and leaves the clone in place.
+# Memory that torch does not own can be neither cloned in this way nor resized.
+describe_clone <- function(x) {
+  clone <- tryCatch(x$`_lazy_clone`(), error = function(e) x$detach())
+  structure(describe_tensor(x, clone$storage()$data_ptr()), clone = clone)
 }
 
 # Unless the core is in another process, the tensor is only allocated here, and
@@ -115,12 +151,7 @@ receive_tensors <- function(id, about) {
     bytes <- jsonlite::base64_dec(about[[5L]])
     whole <- tensor_from_bytes(bytes, shape, about[[2L]])
   } else {
-    dtype <- torch_type(about[[2L]])
-    whole <- if (length(shape)) {
-      torch::torch_empty(shape, dtype = dtype)
-    } else {
-      torch::torch_scalar_tensor(0, dtype = dtype)
-    }
+    whole <- empty_tensor(shape, torch_type(about[[2L]]))
     blank <- list(id = id, tensor = whole, address = whole$storage()$data_ptr())
     the$unfilled <- c(the$unfilled, list(blank))
   }
@@ -221,11 +252,8 @@ restore_torch_rng <- function(state) {
 seed_torch <- function(seed) torch::torch_manual_seed(seed)
 
 draw_from_torch <- function(n, limit) {
-  as.numeric(torch::torch_randint(0, limit, n, dtype = torch_type("float64")))
-}
-
-torch_revision <- function(x) {
-  if (is_tensor(x)) x$`_version`()
+  dtype <- torch_type("float64")
+  as.numeric(torch::torch_randint(0, limit, n, dtype = dtype, device = "cpu"))
 }
 
 serialize_torch_pointer <- function(x) {

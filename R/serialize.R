@@ -112,7 +112,8 @@ unserialize_object <- function(bytes) {
 # R copies a value before it modifies it, so comparing is nearly free.
 revision_of <- function(x, id) {
   key <- as.character(id)
-  values <- list(find_dependencies(x)$values, RNGkind(), getOption("twinset.int64"))
+  used <- find_dependencies(x)$values
+  values <- list(used, RNGkind(), getOption("twinset.int64"))
   known <- the$revisions[[key]]
   if (is.null(known) || !identical(attached(known$values), values)) {
     the$revision <- the$revision + 1L

@@ -1,7 +1,8 @@
 #' A dataset of arrays or tensors
 #'
-#' The first dimension holds the rows. Tensors are shared with the core. R
-#' arrays are copied once into row order, when they are first loaded.
+#' The first dimension holds the rows. Tensors are shared with the core, and a
+#' change to one takes effect from the next epoch. R arrays are copied once into
+#' row order, when they are first loaded.
 #'
 #' @param ... Vectors, arrays or R torch tensors, with equally many rows. They
 #'   are the field `tensors` of the dataset.

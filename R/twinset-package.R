@@ -27,6 +27,7 @@ the <- new.env(parent = emptyenv())
   the$free_ids <- integer()
   the$revisions <- list()
   the$revision <- 0L
+  the$tensor_revisions <- new.env(parent = emptyenv())
   the$unseen_bytes <- the$largest_bytes <- the$stranded_bytes <- 0
   # Under a Python host, reticulate must not even be loaded.
   setHook(packageEvent("reticulate", "onLoad"), function(...) declare_python())

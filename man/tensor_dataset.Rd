@@ -14,8 +14,9 @@ are the field \code{tensors} of the dataset.}
 A dataset. \code{tensor_dataset} is a generator, so it can be inherited.
 }
 \description{
-The first dimension holds the rows. Tensors are shared with the core. R
-arrays are copied once into row order, when they are first loaded.
+The first dimension holds the rows. Tensors are shared with the core, and a
+change to one takes effect from the next epoch. R arrays are copied once into
+row order, when they are first loaded.
 }
 \examples{
 ds <- tensor_dataset(x = matrix(1:6, 3), y = c(0.5, 1.5, 2.5))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import math
 from typing import TYPE_CHECKING, Any
@@ -305,9 +304,8 @@ def _tensor(parts: dict[str, Any]) -> Column:
     dtype, shape = np.dtype(scalar(parts["dtype"])), [int(size) for size in parts["shape"].data]
     data = parts["data"]
     if data.type == wire.TEXT:
-        # R lends the tensor's memory, and holds the tensor for as long as the core may read it.
-        size = int(np.prod(shape)) * dtype.itemsize
-        memory = (ctypes.c_char * size).from_address(int(scalar(data), 16))
+        # `lend_tensor()` in R keeps this memory alive for as long as the core may read it.
+        memory = pa.foreign_buffer(int(scalar(data), 16), math.prod(shape) * dtype.itemsize)
         return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
     return Column(np.frombuffer(data.data.copy(), dtype).reshape(shape), None, R_TENSOR)
 

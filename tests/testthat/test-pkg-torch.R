@@ -199,3 +199,70 @@ test_that("a bad value that is read ahead waits for its batch", {
   expect_error(loop(for (batch in loader) received <- received + 1L), "1000")
   expect_identical(received, 499L)
 })
+
+test_that("a change to a tensor shows in the next epoch, and not before", {
+  twos <- function(n = 4000) torch::torch_full(c(n, 4096), 2)
+  changes <- list(
+    function(x) x$set_data(twos()),
+    function(x) x$set_data(twos()$to(torch::torch_double())),
+    function(x) x$set_(twos(2000)),
+    function(x) x$resize_(c(4100, 4096))$fill_(2),
+    function(x) x$add_(1)
+  )
+  mean_of <- function(batch) batch[[1]]$mean()$item()
+  for (change in changes) {
+    x <- torch::torch_ones(4000, 4096)
+    loader <- dataloader(tensor_dataset(x), 100, shuffle = TRUE)
+    iterator <- coro::as_iterator(loader)
+    iterator()
+    change(x)
+    gc()
+    expect_identical(vapply(coro::collect(iterator), mean_of, 0), rep(1, 39))
+    means <- vapply(coro::collect(loader), mean_of, 0)
+    expect_identical(means, rep(2, nrow(x) / 100))
+  }
+})
+
+test_that("new data in a tensor reach copies of it, in the core and workers", {
+  whole <- torch::torch_arange(1, 12)
+  x <- whole[5:8]
+  loaders <- list(
+    dataloader(tensor_dataset(x), 4),
+    dataloader(items_from(function(i) list(x[i]), 4), 4, num_workers = 1)
+  )
+  for (rows in list(5:8, 9:12, 1:4)) {
+    x$set_data(whole$narrow(1, rows[[1]], 4))
+    for (loader in loaders) {
+      expect_equal(values(coro::collect(loader)[[1]][[1]]), rows)
+    }
+  }
+  loaders[[2]]$close()
+})
+
+test_that("tensors of any origin are lent, and again only after a change", {
+  tensors <- list(
+    torch::torch_ones(4), torch::torch_ones(4, 2)[, 2],
+    torch::torch_tensor(as.raw(rep(1, 4)))
+  )
+  ds <- do.call(tensor_dataset, tensors)
+  core <- ds$.core()
+  expect_equal(as.numeric(unlist(values(dataloader(ds, 4)$peek()))), rep(1, 12))
+  gc()
+  expect_true(identical(ds$.core(), core))
+})
+
+test_that("batches are on the CPU whatever the default device", {
+  x <- torch::torch_arange(1, 8)
+  loaders <- list(
+    dataloader(tensor_dataset(x), 4, shuffle = TRUE),
+    dataloader(tensor_dataset(1:8), 4, shuffle = TRUE),
+    dataloader(items_from(function(i) list(x[i]), 8), 4, num_workers = 1)
+  )
+  scalars <- dataset_map(tensor_dataset(x), function(item) item[[1]]$clone())
+  loaders <- c(loaders, dataloader(scalars, NULL, num_workers = 1))
+  torch::local_device("meta")
+  for (loader in loaders) {
+    expect_equal(sort(unlist(values(coro::collect(loader)))), 1:8)
+    loader$close()
+  }
+})
