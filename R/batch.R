@@ -68,6 +68,7 @@ slice_item <- function(x, row) {
   }
   item <- slice_rows(x, row)
   dim(item) <- shape
+  dimnames(item) <- dimnames(x)[-1L]
   item
 }
 
@@ -88,24 +89,73 @@ zip_cells <- function(x) {
 }
 
 bind_batches <- function(batches, sizes, path = list()) {
-  first <- batches[[1L]]
-  fields <- holds_fields(first, sizes[[1L]], path)
+  blank <- vapply(batches, is_blank, NA)
+  model <- match(FALSE, blank, 1L)
+  first <- batches[[model]]
+  fields <- holds_fields(first, sizes[[model]], path)
+  scalars <- !is_tensor(first) && !is.raw(first) && length(dim(first)) < 2L
+  if (!fields && scalars) {
+    batches[blank] <- lapply(sizes[blank], function(n) first[NA + seq_len(n)])
+  }
+  keys <- field_keys(first)
+  if (fields && !is.null(names(first)) && !anyDuplicated(keys)) {
+    batches <- lapply(batches, function(batch) {
+      same <- length(batch) == length(keys) && setequal(names(batch), keys)
+      if (same && !identical(names(batch), keys)) batch[keys] else batch
+    })
+  }
   describe <- if (fields) describe_fields else describe_column
   found <- unique(vapply(batches, describe, ""))
   if (length(found) > 1L) {
-    abort_data(
-      "{field} has {a} in one part and {b} in another.",
-      field = path, a = found[[1L]], b = found[[2L]]
-    )
+    abort_parts(path, found[[1L]], found[[2L]])
   }
   if (!fields) {
-    return(bind_columns(batches))
+    return(bind_columns(batches, path))
   }
-  keys <- field_keys(first)
   bound <- lapply(seq_along(keys), function(k) {
     bind_batches(lapply(batches, .subset2, k), sizes, c(path, keys[[k]]))
   })
   rlang::set_names(bound, names(first))
+}
+
+# A column of NA or of NULL, which shows no type.
+is_blank <- function(x) {
+  if (inherits(x, "AsIs") && is.list(x)) {
+    return(all(vapply(x, is.null, NA)))
+  }
+  !is.null(x) && is.null(dim(x)) && is_gap(x)
+}
+
+abort_parts <- function(path, a, b) {
+  abort_data(
+    "{field} has {a} in one part and {b} in another.",
+    field = path, a = a, b = b
+  )
+}
+
+# The names along each axis of an array, without those of its rows.
+column_labels <- function(x) {
+  labels <- if (is.array(x)) unname(dimnames(x)[-1L])
+  if (any(lengths(labels))) c(list(NULL), labels)
+}
+
+# Puts each part's named columns in the order of the first part that has names.
+match_columns <- function(parts, labels, path) {
+  wanted <- Find(Negate(is.null), labels)
+  for (k in which(lengths(labels) & !vapply(labels, identical, NA, wanted))) {
+    subscripts <- Map(wanted, labels[[k]], f = function(a, b) {
+      if (is.null(a) || is.null(b) || identical(a, b)) {
+        return(rlang::missing_arg())
+      }
+      if (!setequal(a, b) || anyDuplicated(a)) {
+        shown <- sprintf("the names (%s)", c(toString(a), toString(b)))
+        abort_parts(path, shown[[1L]], shown[[2L]])
+      }
+      match(a, b)
+    })
+    parts[[k]] <- do.call(`[`, c(parts[k], subscripts, drop = FALSE))
+  }
+  parts
 }
 
 describe_column <- function(x) {
@@ -113,7 +163,7 @@ describe_column <- function(x) {
   paste0(describe_type(x), if (length(shape)) sprintf(" (%s)", toString(shape)))
 }
 
-bind_columns <- function(parts) {
+bind_columns <- function(parts, path) {
   first <- parts[[1L]]
   if (is_tensor(first)) {
     return(bind_tensors(parts))
@@ -122,9 +172,12 @@ bind_columns <- function(parts) {
     return(do.call(c, parts))
   }
   shape <- dim(first)[-1L]
+  labels <- lapply(parts, column_labels)
+  parts <- match_columns(parts, labels, path)
   flat <- lapply(parts, function(x) matrix(unclass(x), NROW(x), prod(shape)))
   bound <- do.call(rbind, flat)
   dim(bound) <- if (length(shape)) c(nrow(bound), shape)
+  dimnames(bound) <- Find(Negate(is.null), labels)
   attributes(bound) <- c(attributes(bound), meaning(first))
   bound
 }

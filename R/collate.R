@@ -4,16 +4,58 @@ collate <- function(items, index, path = list()) {
   if (!length(items)) {
     return(list())
   }
-  first <- items[[1L]]
-  if (is_tensor(first)) {
-    stack_tensors(items, index, path)
-  } else if (has_fields(first, path)) {
-    collate_fields(items, index, path)
-  } else if (is.atomic(first) && !is.null(first)) {
-    stack_vectors(items, index, path)
-  } else {
-    I(items)
+  model <- items[[1L]]
+  if (is_gap(model)) {
+    model <- Find(Negate(is_gap), items) %||% Find(Negate(is.null), items)
   }
+  if (is_tensor(model)) {
+    if (!all(vapply(items, is.object, NA))) {
+      check_present(items, index, path)
+      check_alike(items, index, path)
+    }
+    stack_tensors(items, index, path)
+  } else if (has_fields(model, path)) {
+    collate_fields(items, index, path)
+  } else if (is.atomic(model) && !is.null(model)) {
+    stack_vectors(items, model, index, path)
+  } else {
+    if (is.null(model) && !length(path)) {
+      check_present(items, index, path)
+    }
+    as_objects(items, index, path)
+  }
+}
+
+# NULL and R's bare NA are missing values of whatever type the other rows have.
+is_gap <- function(x) {
+  is.null(x) || (is.logical(x) && length(x) && !is.object(x) && all(is.na(x)))
+}
+
+check_present <- function(items, index, path) {
+  is_absent <- function(x) is.null(x) || identical(x, NA)
+  row <- match(TRUE, vapply(items, is_absent, NA))
+  if (!is.na(row)) {
+    abort_data(
+      paste(
+        "Cannot batch {field}: it is missing in row {row}, and only a scalar",
+        "can be."
+      ),
+      field = path, row = index[[row]]
+    )
+  }
+}
+
+# Text vectors and objects stay a list, in which no row holds numbers.
+as_objects <- function(items, index, path) {
+  other <- !vapply(items, is.character, NA)
+  if (any(other)) {
+    stacks <- function(x) is_tensor(x) || (is.atomic(x) && !is_gap(x))
+    if (any(vapply(items[other], stacks, NA))) {
+      known <- !vapply(items, is_gap, NA)
+      check_alike(items[known], index[known], path, list(describe_type))
+    }
+  }
+  I(items)
 }
 
 # A list with a class is an object, unless it is the whole item or has tensors.
@@ -37,9 +79,11 @@ collate_fields <- function(items, index, path) {
   first <- items[[1L]]
   keys <- names(first)
   values <- unlist(items, recursive = FALSE)
-  same <- is.list(values) && all(lengths(items) == length(first)) &&
+  same <- is.list(values) && !anyNA(items) &&
+    all(lengths(items) == length(first)) &&
     identical(names(values), rep(keys, length(items)))
   if (!same) {
+    check_present(items, index, path)
     items <- lapply(seq_along(items), function(i) {
       item <- items[[i]]
       fits <- length(item) == length(first) && setequal(names(item), keys)
@@ -60,29 +104,35 @@ collate_fields <- function(items, index, path) {
   batch
 }
 
-stack_vectors <- function(items, index, path) {
-  first <- items[[1L]]
-  sizes <- lengths(items)
-  if (is.character(first) && any(sizes != 1L)) {
-    return(I(items))
-  }
+stack_vectors <- function(items, first, index, path) {
   flat <- unlist(items, recursive = FALSE, use.names = FALSE)
   if (!is.list(flat) && !is.object(flat) && are_scalars(items, flat)) {
     return(flat)
   }
-  plain <- !is.list(flat) && !is.character(flat) && all(sizes == sizes[[1L]]) &&
-    length(unique(lapply(items, attributes))) == 1L
-  if (!plain) {
+  sizes <- lengths(items)
+  if (is.character(first) && (any(sizes > 1L) || has_empty(items, sizes))) {
+    return(as_objects(items, index, path))
+  }
+  labels <- if (!is.null(attributes(first))) item_labels(first)
+  if (!are_alike(items, flat, sizes)) {
+    items <- fill_gaps(items, first, index, path)
     check_alike(items, index, path)
+    each <- lapply(items, item_labels)
+    labels <- Find(Negate(is.null), each)
+    items <- match_columns(items, each, path)
+    flat <- unlist(items, recursive = FALSE, use.names = FALSE)
   }
   if (is.factor(flat)) {
     flat <- unlist(lapply(items, unclass), use.names = FALSE)
   }
-  shape <- dim(first) %||% if (sizes[[1L]] != 1L) sizes[[1L]]
+  shape <- dim(first) %||% if (length(first) != 1L) length(first)
   if (!is.null(shape)) {
     dim(flat) <- c(shape, length(items))
     axes <- c(length(shape) + 1L, seq_along(shape))
     flat <- if (length(shape) == 1L) t(flat) else aperm(flat, axes)
+    if (!is.null(labels)) {
+      dimnames(flat) <- c(list(NULL), labels)
+    }
   }
   if (!is_plain_numbers(first)) {
     attributes(flat) <- c(attributes(flat), meaning(first))
@@ -94,21 +144,63 @@ are_scalars <- function(items, flat) {
   length(flat) == length(items) && identical(as.list(flat), items)
 }
 
+# A quick test that no name or class differs, and `unlist()` coerced nothing.
+are_alike <- function(items, flat, sizes) {
+  alike <- !is.list(flat) && !is.character(flat) && all(sizes == sizes[[1L]]) &&
+    length(unique(lapply(items, attributes))) == 1L
+  if (!alike || is.object(items[[1L]])) {
+    return(alike)
+  }
+  if (is.double(flat)) {
+    # A row that starts with a fraction was not logical or raw.
+    heads <- flat[cumsum(sizes) - sizes + 1L]
+    items <- items[is.na(heads) | heads == trunc(heads)]
+  }
+  fits <- switch(typeof(flat), logical = is.logical, raw = is.raw, is.numeric)
+  all(vapply(items, fits, NA))
+}
+
+has_empty <- function(items, sizes) {
+  !all(vapply(items[sizes == 0L], is.null, NA))
+}
+
+fill_gaps <- function(items, model, index, path) {
+  scalar <- length(model) == 1L && is.null(dim(model))
+  if (!scalar || is.raw(model)) {
+    check_present(items, index, path)
+  }
+  gaps <- which(vapply(items, is_gap, NA))
+  fits <- vapply(items[gaps], describe_shape, "") == describe_shape(model)
+  gaps <- gaps[fits | !lengths(items[gaps])]
+  if (length(gaps) && !is.raw(model)) {
+    is.na(model) <- seq_along(model)
+    items[gaps] <- list(model)
+  }
+  items
+}
+
+# The names along each axis. A scalar's name and row names do not count.
+item_labels <- function(x) {
+  if (length(dim(x)) > 1L) {
+    column_labels(x)
+  } else if (!is.null(names(x)) && (length(x) > 1L || is.array(x))) {
+    list(names(x))
+  }
+}
+
 # The attributes that say what a vector's values are, as against its shape.
 meaning <- function(x) {
   kept <- attributes(x)
   kept[setdiff(names(kept), c("names", "dim", "dimnames"))]
 }
 
-check_alike <- function(items, index, path) {
-  for (describe in list(describe_shape, describe_type)) {
+check_alike <- function(items, index, path,
+                        describers = list(describe_type, describe_shape)) {
+  for (describe in describers) {
     found <- vapply(items, describe, "")
-    # A bare NA stands for a missing number or a missing text.
-    open <- !is.object(items[[1L]]) & vapply(items, identical, NA, NA)
-    known <- which(!open | identical(describe, describe_shape))
-    other <- known[found[known] != found[known[1L]]]
-    if (length(other)) {
-      abort_unequal(items, other[[1L]], index, path, describe, known[[1L]])
+    other <- match(TRUE, found != found[[1L]])
+    if (!is.na(other)) {
+      abort_unequal(items, other, index, path, describe)
     }
   }
 }
@@ -122,7 +214,7 @@ describe_type <- function(x) {
     sprintf("the levels (%s)", toString(levels(x)))
   } else if (!is_plain_numbers(x)) {
     paste("class", class(x)[[1L]], attr(x, "units"))
-  } else if (is.numeric(x) || is.logical(x)) {
+  } else if (is.numeric(x)) {
     "numbers"
   } else {
     paste("type", typeof(x))
@@ -139,11 +231,11 @@ describe_fields <- function(x) {
   }
 }
 
-abort_unequal <- function(items, other, index, path, describe, model = 1L) {
+abort_unequal <- function(items, other, index, path, describe) {
   abort_data(
     "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
     field = path,
-    a = describe(items[[model]]), first = index[[model]],
+    a = describe(items[[1L]]), first = index[[1L]],
     b = describe(items[[other]]), second = index[[other]]
   )
 }

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 NUMBERS = Kind(untyped=True)
 R_TENSOR = Kind(origin='{"as": "tensor"}')
+_INTEGER64, _RAW = Kind(origin='{"as": "integer64"}'), Kind(origin='{"as": "raw"}')
 _NA_PAYLOAD = 1954
 _least = np.minimum.reduce
 _SIMPLE = (wire.LOGICAL, wire.INTEGER, wire.DOUBLE, wire.TEXT)
@@ -80,7 +81,12 @@ def item(value: Vector | None, path: Path = ()) -> Any:
     if isinstance(values, pa.Array):
         cells = arrow_cells(values)
         return cells[0] if len(cells) == 1 else cells
-    return leaf[0] if _is_scalar(value, values) else duplicate(leaf)
+    if _is_scalar(value, values):
+        return leaf[0]
+    names = value.attribute("names") or _dimnames(value)[0]
+    if names and values.ndim == 1:
+        leaf = Column(values, leaf.missing, leaf.kind.with_axis_names([list(names)]))
+    return duplicate(leaf)
 
 
 def python(value: Vector | None, session: Session, path: Path = (), whole: bool = False) -> Any:
@@ -206,7 +212,7 @@ def column(value: Vector, path: Path) -> Any:
     """An atomic vector or a tensor as a leaf."""
     classes = value.classes()
     if not classes and value.type in (wire.DOUBLE, wire.INTEGER):
-        return Column(value.data, _missing(value), _kind(value, NUMBERS, {}))
+        return Column(value.data, _missing(value), _kind(value, NUMBERS))
     if "twinset_tensor" in classes:
         return _tensor(fields(value))
     if "twinset_arrow" in classes:
@@ -221,7 +227,7 @@ def column(value: Vector, path: Path) -> Any:
     values = value.data
     if "integer64" in classes:
         values = values.view(np.int64)
-        return Column(values, _equal(values, -(2**63)), _kind(value, Kind(), {"as": "integer64"}))
+        return Column(values, _equal(values, -(2**63)), _kind(value, _INTEGER64))
     missing = _missing(value)
     if "factor" in classes:
         levels = _text(value.attributes["levels"], path).to_pylist()
@@ -235,17 +241,19 @@ def column(value: Vector, path: Path) -> Any:
     if not _TRANSPARENT.issuperset(classes):
         return _temporal(value, path)
     if value.type == wire.RAW:
-        return Column(values, None, _kind(value, Kind(), {"as": "raw"}))
+        return Column(values, None, _kind(value, _RAW))
     if value.type == wire.LOGICAL:
         values = values != 0 if missing is None else (values != 0) & ~missing
-    return Column(values, missing, _kind(value, NUMBERS, {}))
+    return Column(values, missing, _kind(value, NUMBERS))
 
 
-def _kind(value: Vector, kind: Kind, origin: dict[str, Any]) -> Kind:
-    labels = value.attribute("dimnames")
-    if labels and any(labels[1:]):
-        origin["dimnames"] = [None if part is None else part.data for part in labels[1:]]
-    return Kind(untyped=kind.untyped, origin=json.dumps(origin)) if origin else kind
+def _kind(value: Vector, kind: Kind) -> Kind:
+    """With the names of its columns. Row names are dropped."""
+    return kind.with_axis_names(_dimnames(value)[1:]) if "dimnames" in value.attributes else kind
+
+
+def _dimnames(value: Vector) -> list[list[str] | None]:
+    return [None if part is None else part.data for part in value.attribute("dimnames") or [None]]
 
 
 def _equal(values: Any, lowest: int) -> Any:

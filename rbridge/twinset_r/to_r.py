@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,7 +57,7 @@ def fits_tensor(tensors: bool, pick: LazyTake, kind: Kind) -> bool:
 
 
 def _wants_tensor(tensors: bool, kind: Kind) -> bool:
-    return tensors or _origin(kind).get("as") == "tensor"
+    return tensors or kind.attributes().get("as") == "tensor"
 
 
 def cannot_cross(path: Path, what: str) -> DataError:
@@ -182,7 +181,6 @@ class Converter:
     def vector(self, leaf: Any, path: Path) -> Vector:
         """A leaf as one R vector."""
         column = as_column(leaf)
-        origin = _origin(column.kind)
         if isinstance(column.values, list):
             cells = column.values
             if cells and all(cell is None or isinstance(cell, str) for cell in cells):
@@ -197,16 +195,18 @@ class Converter:
         if values.dtype.kind == "O" and values.ndim == 1:
             return self.vector(values.tolist(), path)
         vector = self._numbers(Column(values, missing, column.kind), path)
-        labels = origin.get("dimnames", ())
-        if labels and len(labels) == values.ndim - 1:
-            vector.attributes["dimnames"] = [None, *(x if x is None else text(x) for x in labels)]
-        elif labels and len(labels) == values.ndim == 1 and len(labels[0]) == len(values):
-            vector.attributes["names"] = text(labels[0])
+        names = column.kind.axis_names()
+        if names and len(names) <= values.ndim:
+            axes = [None] * (values.ndim - len(names)) + [x and text(x) for x in names]
+            if values.ndim > 1:
+                vector.attributes["dimnames"] = axes
+            elif len(names[0] or ()) == len(values):
+                vector.attributes["names"] = axes[0]
         return vector
 
     def _numbers(self, column: Column, path: Path) -> Vector:
         values, missing, kind = column.values, column.missing, column.kind
-        sort, container = values.dtype.kind, _origin(column.kind).get("as")
+        sort, container = values.dtype.kind, column.kind.attributes().get("as")
         if sort == "f":
             values = exact.cast(values, np.float64, path, self.index)
             return Vector(wire.DOUBLE, _with(values, missing, _NA_DOUBLE))
@@ -232,8 +232,7 @@ class Converter:
             wire.INTEGER, _with(values.astype(np.int32, copy=False), missing, wire.NA_INTEGER)
         )
         if kind.levels is not None:
-            levels = [level if level is None else str(level) for level in kind.levels]
-            vector.attributes["levels"] = _text(levels, path)
+            vector.attributes["levels"] = _text(list(map(_label, kind.levels)), path)
             vector.attributes["class"] = text(["ordered", "factor"] if kind.ordered else ["factor"])
         elif kind.codes and self.marked:
             vector.attributes["class"] = "twinset_codes"
@@ -268,7 +267,7 @@ class Converter:
             or types.is_timestamp(arrow_type)
             or types.is_duration(arrow_type)
         ):
-            return self._temporal(array, _origin(column.kind), path)
+            return self._temporal(array, column.kind.attributes(), path)
         if "binary" in str(arrow_type):
             return Vector(wire.LIST, [self.value(cell, path) for cell in array.to_pylist()])
         leaf = from_arrow(array, column.kind)
@@ -327,9 +326,11 @@ def _zone(zone: str | None) -> str:
     return f"<{zone.replace(':', '')}>{'-' if zone[0] == '+' else '+'}{zone[1:]}"
 
 
-def _origin(kind: Kind) -> dict[str, Any]:
-    origin = kind.origin
-    return json.loads(origin) if origin and origin.startswith("{") else {}
+def _label(level: object) -> str | None:
+    """A level as R spells it, so that `x == TRUE` and `x == 2` find it."""
+    if isinstance(level, bool | float):
+        return str(level).upper() if isinstance(level, bool) else str(level).removesuffix(".0")
+    return None if level is None else str(level)
 
 
 def _sort(value: Any) -> Any:

@@ -1,4 +1,5 @@
 import collections
+import datetime
 
 import numpy as np
 import pytest
@@ -81,3 +82,42 @@ def test_collate_fn_gets_items_and_its_result_is_kept():
 def test_arrow_output_of_arrays():
     batch = batch_of(ts.TensorDataset(np.arange(8).reshape(2, 2, 2), ["a", "b"]), "arrow")
     assert batch.to_pydict() == {"0": [[[0, 1], [2, 3]], [[4, 5], [6, 7]]], "1": ["a", "b"]}
+
+
+@pytest.mark.parametrize("value", [torch.ones(2), torch.tensor(1.0), np.ones(2), (1, 2), {"a": 1}])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_missing_item_is_never_invented(value, row):
+    with pytest.raises(ts.DataError, match=f"missing in row {row}"):
+        batch_of([None if i == row else value for i in range(3)])
+
+
+def test_a_missing_item_is_an_error_alone_and_when_padded():
+    with pytest.raises(ts.DataError, match="missing in row 0"):
+        batch_of([None])
+    with pytest.raises(ts.DataError, match=r"`x`.*missing in row 1"):
+        load([{"x": [1, 2]}, {"x": None}, {"x": [3]}], 3, pad=0).peek()
+
+
+@pytest.mark.parametrize("rows", [3, 200])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [[1, 2], None, [3]],
+        [None, [1, 2], [3, 4]],
+        [[1, None], None, [None]],
+        [None, np.ones(2), np.zeros(2)],
+        [np.eye(2), None, np.eye(2)],
+        [torch.ones(2), None, torch.ones(3)],
+        [["a"], None, ["b", "c"]],
+    ],
+)
+def test_optional_arrays_are_stored(tmp_path, values, rows):
+    items = [{"x": values[i % 3]} for i in range(rows)]
+    cached = ts.as_dataset(items).cache(tmp_path)
+    assert plain(list(cached)) == plain(items)
+
+
+def test_times_with_and_without_a_zone_do_not_mix():
+    time = datetime.datetime(2024, 1, 1)
+    with pytest.raises(ts.DataError, match="without a zone"):
+        batch_of([time, time.replace(tzinfo=datetime.UTC)])

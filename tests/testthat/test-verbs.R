@@ -99,6 +99,6 @@ test_that("an item may have a class, and its fields may be objects", {
   }
   expect_identical(
     arrays(items_from(item, 2))$peek(),
-    list(n = rbind(2:1, 2:1), thing = list(thing, thing))
+    list(n = cbind("1" = c(2L, 2L), "2" = 1L), thing = list(thing, thing))
   )
 })

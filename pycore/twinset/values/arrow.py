@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.errors import DataError, Field
-from twinset.values.column import PLAIN, Column, Kind, as_column
-from twinset.values.tree import Path, branches, named_branches
+from twinset.values.column import PLAIN, Column, Kind, as_column, is_untyped_gap
+from twinset.values.tree import Path, Tree, named_branches
 
 _KIND_KEY = b"twinset.kind"
 
@@ -27,6 +28,13 @@ def is_ragged(arrow_type: pa.DataType) -> bool:
 
 def is_text(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type))
+
+
+def innermost(arrow_type: pa.DataType) -> pa.DataType:
+    """The type of the values in lists of any depth."""
+    while is_ragged(arrow_type) or pa.types.is_fixed_size_list(arrow_type):
+        arrow_type = arrow_type.value_type
+    return arrow_type
 
 
 def widest_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
@@ -63,7 +71,7 @@ def texts_in(array: pa.Array) -> pa.Array:
 
 
 def logical_bytes(array: pa.Array) -> int:
-    """The size of an array's values, whatever buffers they are a part of."""
+    """The size of an array's values, without the rest of any buffer that it is a slice of."""
     arrow_type = array.type
     if pa.types.is_struct(arrow_type):
         return sum(map(logical_bytes, array.flatten()))
@@ -93,18 +101,22 @@ def with_kind(field: pa.Field, kind: Kind) -> pa.Field:
     return field.with_metadata({_KIND_KEY: json.dumps(stored)})
 
 
-def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Any:
+def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Tree:
     """The leaf for an Arrow array, or the branch for a struct. Numbers may share its memory."""
     arrow_type = array.type
     if pa.types.is_struct(arrow_type):
         children = zip(arrow_type, array.flatten(), strict=True)
         return {field.name: from_arrow(child, kind_of(field)) for field, child in children}
     if pa.types.is_dictionary(arrow_type):
-        if array.dictionary.null_count:
-            array = array.dictionary_decode().dictionary_encode()
-        levels = tuple(array.dictionary.to_pylist())
-        kind = replace(kind, codes=True, levels=levels, ordered=arrow_type.ordered)
-        array = array.indices
+        labels, array = array.dictionary, array.indices
+        # To Arrow a null label is a missing value. Among twinset's own codes it is R's NA level.
+        if labels.null_count and not kind.codes:
+            nulls = _null_mask(labels)
+            array = pa.array(np.cumsum(~nulls) - 1, array.type, mask=nulls).take(array)
+            labels = labels.drop_null()
+        kind = replace(
+            kind, codes=True, levels=tuple(labels.to_pylist()), ordered=arrow_type.ordered
+        )
     numbers = _numbers(array)
     if numbers is None:
         return array if kind == PLAIN else Column(array, None, kind)
@@ -112,7 +124,7 @@ def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Any:
     return values if missing is None and kind == PLAIN else Column(values, missing, kind)
 
 
-def _numbers(array: pa.Array) -> tuple[Any, Any] | None:
+def _numbers(array: pa.Array) -> tuple[NDArray[Any], NDArray[np.bool_] | None] | None:
     """The values and the mask of an array of numbers or of fixed-size blocks of numbers."""
     arrow_type = array.type
     if isinstance(arrow_type, pa.FixedShapeTensorType):
@@ -121,8 +133,8 @@ def _numbers(array: pa.Array) -> tuple[Any, Any] | None:
         axes, shape = (0, *(axis + 1 for axis in order)), (len(array), *arrow_type.shape)
         if flat is None:
             return None
-        values, missing = (p if p is None else p.reshape(shape).transpose(axes) for p in flat)
-        return values, missing
+        missing = None if flat[1] is None else flat[1].reshape(shape).transpose(axes)
+        return flat[0].reshape(shape).transpose(axes), missing
     if pa.types.is_fixed_size_list(arrow_type):
         size = arrow_type.list_size
         inner = _numbers(array.values.slice(array.offset * size, len(array) * size))
@@ -144,19 +156,19 @@ def _numbers(array: pa.Array) -> tuple[Any, Any] | None:
     return filled.to_numpy(zero_copy_only=False), _null_mask(array)
 
 
-def _null_mask(array: pa.Array) -> Any:
-    return array.is_null().to_numpy(zero_copy_only=False)
+def _null_mask(array: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(array.is_null())
 
 
-def to_record_batch(batch: Any) -> pa.RecordBatch:
+def to_record_batch(batch: Tree) -> pa.RecordBatch:
     """A batch as one Arrow column for each field. Positional fields are named "0", "1", ..."""
     named = named_branches(batch)
     struct = to_arrow({0: batch} if named is None else named, "", ())[1]
     return pa.RecordBatch.from_struct_array(struct)
 
 
-def to_arrow(node: Any, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
-    children = branches(node)
+def to_arrow(node: Tree, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
+    children = named_branches(node)
     if children is not None:
         pairs = [to_arrow(child, str(key), (*path, key)) for key, child in children.items()]
         array = pa.StructArray.from_arrays([a for _, a in pairs], fields=[f for f, _ in pairs])
@@ -168,7 +180,8 @@ def to_arrow(node: Any, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
         raise DataError(
             "{field} has no Arrow form: {cause}", field=Field(path), cause=error
         ) from error
-    first = next(iter(column.values), None) if isinstance(column.values, list) else None
+    cells = column.values if isinstance(column.values, list) else ()
+    first = next((cell for cell in cells if cell is not None), None)
     kind = first.kind if isinstance(first, Column) else column.kind
     return with_kind(pa.field(name, array.type), kind), array
 
@@ -187,7 +200,8 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     mask = None if column.missing is None else column.missing.reshape(-1)
     array = pa.array(values.reshape(-1), mask=mask)
     if column.kind.levels is not None:
-        levels = pa.array(column.kind.levels, None if column.kind.levels else pa.string())
+        levels = pa.array(column.kind.levels)
+        levels = levels.cast(pa.string()) if levels.type == pa.null() else levels
         array = pa.DictionaryArray.from_arrays(array, levels, ordered=column.kind.ordered)
     for size in reversed(values.shape[1:]):
         array = pa.FixedSizeListArray.from_arrays(array, size)
@@ -195,19 +209,22 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
 
 
 def _list_to_arrow(cells: list[Any]) -> pa.Array:
-    columns = [as_column(cell) for cell in cells]
-    if not cells or not all(isinstance(c.values, np.ndarray) and c.values.ndim for c in columns):
+    columns = [as_column(cell) for cell in cells if cell is not None]
+    if not columns or not all(isinstance(c.values, np.ndarray) and c.values.ndim for c in columns):
         return pa.array([_cell(cell) for cell in cells])
-    parts = [_leaf_to_arrow(column) for column in columns if len(column)]
+    parts = [
+        pa.nulls(len(c)) if is_untyped_gap(c) else _leaf_to_arrow(c) for c in columns if len(c)
+    ]
     common: Any = pa.null()
     for part in parts:
         common = common and widest_type(common, part.type)
     if common is None:
         raise TypeError("its rows differ in type.")
     parts = [part.cast(common) for part in parts] or [pa.nulls(0)]
-    offsets = np.cumsum([0, *map(len, columns)])
+    offsets = np.cumsum([0, *(0 if cell is None else len(cell) for cell in cells)])
+    gaps = pa.array([cell is None for cell in cells]) if len(columns) < len(cells) else None
     lists = pa.ListArray if offsets[-1] < 2**31 else pa.LargeListArray
-    return lists.from_arrays(offsets, pa.concat_arrays(parts))
+    return lists.from_arrays(offsets, pa.concat_arrays(parts), mask=gaps)
 
 
 def _cell(value: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,72 +14,153 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Row
 from twinset.values import exact
-from twinset.values.arrow import from_arrow, is_number, is_ragged, is_text
-from twinset.values.column import Column, as_column, is_array, is_tensor, row_count
-from twinset.values.tree import Path, branches, rebuild, unzip
+from twinset.values.arrow import from_arrow, innermost, is_number, is_ragged, is_text
+from twinset.values.column import (
+    Column,
+    Leaf,
+    as_column,
+    is_array,
+    is_tensor,
+    is_untyped_gap,
+    row_count,
+)
+from twinset.values.join import match_columns
+from twinset.values.tree import (
+    Path,
+    Tree,
+    branches,
+    fields_like,
+    model_branch,
+    named_branches,
+    rebuild,
+    unzip,
+)
 
 _NUMBER = (bool, int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64)
+_TIME = (datetime.date, datetime.timedelta)
+_NONE = type(None)
+_NUMBER_OR_NONE = (*_NUMBER, _NONE)
+_SORTS = {"b": "logical values", "M": "dates or times", "m": "durations"}
+_SORTS |= dict.fromkeys("iufc", "numbers") | dict.fromkeys("USTOV", "text or objects")
 
 
-def collate(items: Sequence[Any], index: Indices, path: Path = (), ragged: bool = False) -> Any:
+def collate(items: Sequence[Tree], index: Indices, path: Path = (), ragged: bool = False) -> Tree:
     """Stack items field by field. `index` has their rows, for messages.
 
-    With `ragged`, a field whose rows are sequences of numbers stays a list of arrays.
+    With `ragged`, a field whose rows are sequences of numbers stays a list of arrays and None.
     """
     if not items:
         return []
-    first = items[0]
-    if ragged and (sequences := _as_sequences(items, index, path)):
+    first, types = items[0], set(map(type, items))
+    if _NONE in types:
+        return _collate_with_gaps(items, index, path, ragged)
+    if ragged and (sequences := _as_sequences(items, types, index, path)):
         return sequences
-    if isinstance(first, list):
-        return _collate_lists(items, index, path)
-    if branches(first) is None:
-        return _stack(items, index, path)
-    named = isinstance(first, Mapping)
-    for position, item in enumerate(items):
-        if named:
-            same = isinstance(item, dict | Mapping) and item.keys() == first.keys()
-        else:
-            same = isinstance(item, tuple | list) and len(item) == len(first)
-        if not same:
-            raise _unequal(path, index, (0, position), _layout(first), _layout(item))
-    keys = first.keys() if named else range(len(first))
-    return rebuild(
-        first, [collate([i[key] for i in items], index, (*path, key), ragged) for key in keys]
+    model: Tree = first if len(types) == 1 else model_branch(items)
+    keys = branches(model)
+    if keys is None:
+        lists = isinstance(first, list) and all(issubclass(t, list) for t in types)
+        return _collate_lists(items, index, path) if lists else _stack(items, types, index, path)
+    alike = len(types) == 1 and len(set(map(len, items))) == 1
+    if alike and isinstance(model, tuple):
+        fields: Sequence[Sequence[Tree]] = list(zip(*items, strict=True))
+    elif alike and all(item.keys() == first.keys() for item in items):
+        fields = [[item[key] for item in items] for key in first]
+    else:
+        rows = [fields_like(model, item) for item in items]
+        _check_alike(
+            items,
+            lambda item: _layout(item if fields_like(model, item) is None else model),
+            index,
+            path,
+        )
+        fields = list(zip(*rows, strict=True))
+    pairs = zip(keys, fields, strict=True)
+    return rebuild(model, [collate(field, index, (*path, key), ragged) for key, field in pairs])
+
+
+def _collate_with_gaps(items: Sequence[Tree], index: Indices, path: Path, ragged: bool) -> Leaf:
+    """None is a missing scalar or object. It never stands for an array or for several fields."""
+    gaps = np.array([item is None for item in items])
+    known = int(gaps.argmin())
+    model = items[known]
+    if model is None and (path or ragged):
+        return list(items)
+    if model is not None:
+        filled = [model if item is None else item for item in items]
+        leaf = collate(filled, np.where(gaps, index[known], index), path, ragged)
+        if isinstance(leaf, pa.Array):
+            return leaf.take(pa.array(np.arange(len(gaps)), mask=gaps))
+        column = as_column(leaf)
+        if getattr(column.values, "ndim", 0) == 1 and (ragged or not is_tensor(leaf)):
+            missing = gaps if column.missing is None else gaps | column.missing
+            return Column(column.values, missing, column.kind)
+        if isinstance(leaf, list) or (ragged and is_array(leaf)):
+            return [None if gap else leaf[row] for row, gap in enumerate(gaps)]
+    raise missing_row(path, exact.first_row(gaps, index))
+
+
+def missing_row(path: Path, row: Row) -> DataError:
+    return DataError(
+        "Cannot batch {field}: it is missing in row {row}, and only a scalar can be.",
+        field=Field(path),
+        row=row,
     )
 
 
-def _as_sequences(items: Sequence[Any], index: Indices, path: Path) -> list[Any] | None:
+def _as_sequences(
+    items: Sequence[Tree], types: set[type], index: Indices, path: Path
+) -> list[Leaf] | None:
     cells, scalars = [], 0
     for position, item in enumerate(items):
-        if isinstance(item, list) and all(isinstance(value, _NUMBER) for value in item):
-            rows = index[position : position + 1].repeat(len(item))
-            item = collate(item, rows, path) if item else np.empty(0, np.int64)
+        if isinstance(item, list) and _is_vector(item):
+            item = _vector(item, index[position : position + 1].repeat(len(item)), path)
         elif isinstance(item, Column) and not np.ndim(item.values):
-            # A language without scalars gives one for a row of one token.
+            # In R, a row of one token is a scalar.
             item, scalars = item[None], scalars + 1
         elif not is_array(item) or not np.ndim(as_column(item).values):
             return None
         cells.append(item)
-    return cells if scalars < len(items) else None
+    if scalars == len(items):
+        return None
+    if Column in types and any(type(cell) is Column and cell.kind.origin for cell in cells):
+        cells = [as_column(cell) for cell in cells]
+        # Names that differ from row to row label tokens, and not columns.
+        with contextlib.suppress(DataError):
+            cells = match_columns(cells, path)[0]
+        cells = match_columns(
+            [Column(c.values, c.missing, c.kind.for_sequences(c.values.ndim)) for c in cells], path
+        )[0]
+    return cells
 
 
-def _collate_lists(items: Sequence[Any], index: Indices, path: Path) -> Any:
+def _is_vector(value: object) -> bool:
+    return isinstance(value, list) and all(
+        issubclass(t, _NUMBER_OR_NONE) for t in set(map(type, value))
+    )
+
+
+def _vector(values: list[Any], index: Indices, path: Path) -> Leaf:
+    if all(value is None for value in values):
+        gaps = np.ones(len(values), bool)
+        return Column(~gaps, gaps) if values else np.empty(0, np.int64)
+    return collate(values, index, path)
+
+
+def _collate_lists(items: Sequence[list[Any]], index: Indices, path: Path) -> Tree:
     """A list of numbers is a vector, a list of text stays as it is, any other holds fields."""
-    if not all(isinstance(item, list) for item in items):
-        return list(items)
     values = [value for item in items for value in item]
     types = set(map(type, values))
-    numbers = all(issubclass(t, (*_NUMBER, type(None))) for t in types)
-    if str in types and types <= {str, type(None)}:
+    numbers = all(issubclass(t, _NUMBER_OR_NONE) for t in types)
+    if str in types and types <= {str, _NONE}:
         return [list(item) for item in items]
     if not numbers and types != {list}:
         return collate([tuple(item) for item in items], index, path)
     width = len(items[0])
-    for position, item in enumerate(items):
-        if len(item) != width:
-            shapes = f"shape {(width,)}", f"shape {(len(item),)}"
-            raise _unequal(path, index, (0, position), *shapes)
+    if len(set(map(len, items))) > 1:
+        _check_alike(items, lambda item: f"shape {(len(item),)}", index, path)
+    if types == {_NONE}:
+        return list(items)
     flat = collate(values, np.repeat(index, width), path) if width else np.empty(0)
     if not isinstance(flat, np.ndarray | Column):
         return list(items)
@@ -89,40 +171,41 @@ def _collate_lists(items: Sequence[Any], index: Indices, path: Path) -> Any:
     return Column(column.values.reshape(shape), column.missing.reshape(shape))
 
 
-def _stack(values: Sequence[Any], index: Indices, path: Path) -> Any:
-    types = set(map(type, values))
-    if type(None) in types and len(types) > 1:
-        return _stack_with_gaps(values, index, path)
-    if Column in types or np.ma.MaskedArray in types:
-        return _stack_columns([as_column(value) for value in values], index, path)
-    if all(issubclass(t, datetime.date | datetime.timedelta) for t in types) and len(types) == 1:
-        return pa.array(values)
+def _stack(values: Sequence[Any], types: set[type], index: Indices, path: Path) -> Leaf:
     first = values[0]
-    if len(types) == 1 and is_tensor(first):
-        _check_shapes(values, index, path)
-        if len({value.dtype for value in values}) == 1:
-            return sys.modules["torch"].stack(list(values))
-    elif types == {int}:
+    if Column in types or np.ma.MaskedArray in types:
+        return _stack_columns(values, index, path)
+    if types == {int}:
         return _integers(values, index, path)
-    elif len(types) == 1 and isinstance(first, _NUMBER):
+    if len(types) == 1 and isinstance(first, _NUMBER):
         return np.array(values)
+    if types == {np.ndarray} or (len(types) == 1 and is_tensor(first)):
+        if len({(value.dtype, value.shape) for value in values}) == 1:
+            return sys.modules["torch"].stack(values) if is_tensor(first) else np.array(values)
+    elif len(types) == 1 and not is_array(first) and not isinstance(first, _TIME):
+        return list(values)
+    if list in types and any(map(is_array, values)):
+        rows = zip(values, index[:, None], strict=True)
+        values = [_vector(v, row.repeat(len(v)), path) if _is_vector(v) else v for v, row in rows]
+        if list not in set(map(type, values)):
+            return collate(values, index, path)
+    _check_alike(values, _sort, index, path)
+    if any(issubclass(t, _TIME) for t in types):
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+        _check_alike(values, _time_sort, index, path)
+        return pa.array(values, from_pandas=True)
     if not all(isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value) for value in values):
-        if any(is_array(value) or branches(value) is not None for value in values):
-            layouts = [_layout(value) for value in values]
-            other = next((i for i, layout in enumerate(layouts) if layout != layouts[0]), 0)
-            if other:
-                raise _unequal(path, index, (0, other), layouts[0], layouts[other])
+        if any(map(is_array, values)):
+            _check_alike(values, _layout, index, path)
         return list(values)
     arrays = [np.asarray(as_column(value).values) for value in values]
-    _check_shapes(arrays, index, path)
-    dtypes = {array.dtype for array in arrays}
-    if len(dtypes) > 1 and all(dtype.kind in "biuf" for dtype in dtypes):
-        common = np.result_type(*dtypes)
+    _check_alike(arrays, lambda array: f"shape {array.shape}", index, path)
+    if _sort(first) == "numbers" and (common := np.result_type(*arrays)).kind != "c":
         arrays = [exact.cast(a, common, path, index[i : i + 1]) for i, a in enumerate(arrays)]
     return np.array(arrays)
 
 
-def _integers(values: Sequence[int], index: Indices, path: Path) -> Any:
+def _integers(values: Sequence[int], index: Indices, path: Path) -> Leaf:
     try:
         return np.array(values, np.int64)
     except OverflowError:
@@ -135,62 +218,78 @@ def _integers(values: Sequence[int], index: Indices, path: Path) -> Any:
         ) from None
 
 
-def _stack_with_gaps(values: Sequence[Any], index: Indices, path: Path) -> Any:
-    gaps = np.array([value is None for value in values])
-    model = values[int(gaps.argmin())]
-    if isinstance(model, datetime.date | datetime.timedelta):
-        return pa.array(values)
-    stacked = _stack([model if value is None else value for value in values], index, path)
-    if isinstance(stacked, list):
-        return list(values)
-    column = as_column(stacked)
-    missing = column.mask()
-    missing[gaps] = True
-    return Column(column.values, missing, column.kind)
-
-
-def _stack_columns(columns: list[Column], index: Indices, path: Path) -> Any:
+def _stack_columns(values: Sequence[Any], index: Indices, path: Path) -> Leaf:
+    columns = [as_column(value) for value in values]
+    masked = any(column.missing is not None for column in columns)
+    model = next((c for c in columns if not is_untyped_gap(c)), None) if masked else None
+    if model is not None and any(map(is_untyped_gap, columns)):
+        pairs = zip(values, columns, strict=True)
+        known = [None if is_untyped_gap(c) and not c.values.ndim else v for v, c in pairs]
+        if any(value is None for value in known):
+            return collate(known, index, path)
+        dtype = np.asarray(model.values).dtype
+        columns = [
+            Column(c.values.astype(dtype), c.missing, model.kind) if is_untyped_gap(c) else c
+            for c in columns
+        ]
     kind = columns[0].kind
-    for position, column in enumerate(columns):
-        if column.kind is not kind and column.kind.levels != kind.levels:
-            both = (f"the levels {list(k.levels or ())}" for k in (kind, column.kind))
-            raise _unequal(path, index, (0, position), *both)
-    values = _stack([column.values for column in columns], index, path)
-    if not isinstance(values, np.ndarray) or all(column.missing is None for column in columns):
-        return Column(values, None, kind)
-    shape = values.shape[1:]
-    masks = [np.zeros(shape, bool) if c.missing is None else c.missing for c in columns]
-    return Column(values, np.array(masks), kind)
+    if any(column.kind is not kind for column in columns):
+        if len({(column.kind.codes, column.kind.levels) for column in columns}) > 1:
+            _check_alike(columns, _coding, index, path)
+        columns, kind = match_columns(columns, path)
+    stacked = collate([column.values for column in columns], index, path)
+    if not masked or not isinstance(stacked, np.ndarray):
+        return Column(stacked, None, kind)
+    complete = np.zeros(stacked.shape[1:], bool)
+    masks = [complete if column.missing is None else column.missing for column in columns]
+    return Column(stacked, np.array(masks), kind)
 
 
-def _check_shapes(arrays: Sequence[Any], index: Indices, path: Path) -> None:
-    shape = arrays[0].shape
-    for position, array in enumerate(arrays):
-        if array.shape != shape:
-            shapes = f"shape {tuple(shape)}", f"shape {tuple(array.shape)}"
-            raise _unequal(path, index, (0, position), *shapes)
+def _coding(column: Column) -> str:
+    if column.kind.levels is not None:
+        return f"the levels {list(column.kind.levels)}"
+    return "codes" if column.kind.codes else "plain values"
 
 
-def _layout(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"the fields {list(value)}"
-    if isinstance(value, tuple):
+def _sort(value: object) -> str:
+    """Values are stacked only with others of their sort, so that none is coerced."""
+    if isinstance(value, _TIME):
+        return _SORTS["M" if isinstance(value, datetime.date) else "m"]
+    if isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value):
+        return _SORTS[np.asarray(as_column(value).values).dtype.kind]
+    return _SORTS["O"]
+
+
+def _time_sort(value: object) -> str:
+    if isinstance(value, datetime.datetime):
+        return "a time with a zone" if value.tzinfo else "a time without a zone"
+    return "a duration" if isinstance(value, datetime.timedelta) else _layout(value)
+
+
+def _layout(value: Tree) -> str:
+    if isinstance(value, tuple) and not hasattr(value, "_fields"):
         return f"{len(value)} unnamed fields"
-    return f"type {type(value).__name__}"
+    names = named_branches(value)
+    return f"type {type(value).__name__}" if names is None else f"the fields {list(names)}"
 
 
-def _unequal(path: Path, index: Indices, positions: tuple[int, int], a: str, b: str) -> DataError:
-    return DataError(
-        "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
-        field=Field(path),
-        a=a,
-        b=b,
-        first=Row(index[positions[0]]),
-        second=Row(index[positions[1]]),
-    )
+def _check_alike(
+    values: Sequence[Any], describe: Callable[[Any], str], index: Indices, path: Path
+) -> None:
+    a = describe(values[0])
+    for position, b in enumerate(map(describe, values)):
+        if a != b:
+            raise DataError(
+                "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
+                field=Field(path),
+                a=a,
+                b=b,
+                first=Row(index[0]),
+                second=Row(index[position]),
+            )
 
 
-def check_rows(leaf: Any, n: int, path: Path) -> None:
+def check_rows(leaf: Leaf, n: int, path: Path) -> None:
     count = row_count(leaf)
     if count != n:
         raise DataError(
@@ -201,7 +300,7 @@ def check_rows(leaf: Any, n: int, path: Path) -> None:
         )
 
 
-def uncollate(batch: Any, n: int) -> list[Any]:
+def uncollate(batch: Tree, n: int) -> list[Tree]:
     """The `n` items of a batch. Their arrays are views of the batch's."""
 
     def cells(leaf: Any, path: Path) -> list[Any]:
@@ -221,20 +320,13 @@ def uncollate(batch: Any, n: int) -> list[Any]:
 
 def arrow_cells(array: pa.Array) -> list[Any]:
     """One Python value for each row. A list of numbers, or of equally long lists, is an array."""
-    inner = array.type
-    if is_text(inner):
+    if is_text(array.type):
         # Several times faster than `to_pylist`.
         return list(array.to_numpy(zero_copy_only=False).tolist())
-    while is_ragged(inner) or pa.types.is_fixed_size_list(inner):
-        inner = inner.value_type
-    cells: list[Any]
-    if not (is_ragged(array.type) and is_number(inner)):
-        cells = array.to_pylist()
-        return cells
-    flat = as_column(from_arrow(array.flatten()))
-    if flat.missing is not None:
-        cells = array.to_pylist()
-        return cells
+    numbers = is_ragged(array.type) and is_number(innermost(array.type))
+    flat = as_column(from_arrow(array.flatten())) if numbers else None
+    if flat is None or flat.missing is not None:
+        return list(array.to_pylist())
     parts = arrow_cells(flat.values) if isinstance(flat.values, pa.Array) else flat.values
     ends = np.cumsum(np.asarray(array.value_lengths().fill_null(0))).tolist()
     spans = zip([0, *ends], ends, array.is_valid().to_pylist(), strict=False)

@@ -1,41 +1,63 @@
 """The leaves of a batch.
 
 A leaf is a numpy array, a torch tensor, an Arrow array (text, dates, lists), a list with one object
-for each row, or a `Column`, which adds what a bare array cannot say.
+for each row, or a `Column`, which adds missing values and a kind to an array.
 """
 
 from __future__ import annotations
 
 import copy
+import json
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.errors import DataError, Field
 from twinset.values.tree import Path
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Leaf: TypeAlias = "NDArray[Any] | Tensor | pa.Array | list[Any] | Column"
+#: The names along each of an array's last axes, or None for an axis without names.
+AxisNames = list[list[str] | None]
 
 
 @dataclass(frozen=True)
 class Kind:
     """What the values of a column mean."""
 
-    #: They are codes, stored from 0. Each front end shows them in its own base.
+    #: They are codes, stored from 0. R shows them from 1.
     codes: bool = False
     #: The labels of the codes, if they are categories.
     levels: tuple[Any, ...] | None = None
     ordered: bool = False
-    #: They come from a language with one float and one integer type: as tensors, they are float32
-    #: and int64.
+    #: They are R's doubles or integers, which as tensors are float32 and int64.
     untyped: bool = False
-    #: The container they came in, so that the front end that made them can give it back.
+    #: The container they came in: "torch", or a JSON object of R attributes such as `dimnames`.
     origin: str | None = None
+
+    def attributes(self) -> dict[str, Any]:
+        return json.loads(self.origin) if self.origin and self.origin.startswith("{") else {}
+
+    def axis_names(self) -> AxisNames:
+        return list(self.attributes().get("dimnames", ()))
+
+    def with_axis_names(self, names: AxisNames) -> Kind:
+        attributes = self.attributes() | {"dimnames": names}
+        if not any(names):
+            del attributes["dimnames"]
+        return replace(self, origin=json.dumps(attributes) if attributes else None)
+
+    def for_sequences(self, ndim: int) -> Kind:
+        """For rows of `ndim` axes, the first of which varies in length and so has no names."""
+        names = self.axis_names()
+        return self.with_axis_names(names[1:]) if len(names) >= ndim else self
 
 
 PLAIN = Kind()
@@ -61,16 +83,16 @@ class Column:
         return np.zeros(self.values.shape, bool) if self.missing is None else self.missing
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> TypeGuard[Tensor]:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | Column | pa.Array) or is_tensor(value)
 
 
-def as_column(leaf: Any) -> Column:
+def as_column(leaf: Leaf) -> Column:
     """Any leaf as a `Column`, with numbers in a numpy array. The data are shared."""
     if isinstance(leaf, Column):
         return leaf
@@ -84,26 +106,26 @@ def as_column(leaf: Any) -> Column:
     return Column(leaf)
 
 
-def row_count(leaf: Any) -> int | None:
+def row_count(leaf: Leaf) -> int | None:
     """The length of a leaf's batch dimension, or None if it has none."""
-    values = leaf.values if isinstance(leaf, Column) else leaf
+    values: Any = leaf.values if isinstance(leaf, Column) else leaf
     if isinstance(values, list | pa.Array) or (is_array(values) and values.ndim > 0):
         return len(values)
     return None
 
 
-def byte_count(leaf: Any) -> int:
-    values = leaf.values if isinstance(leaf, Column) else leaf
+def byte_count(leaf: Leaf) -> int:
+    values: Any = leaf.values if isinstance(leaf, Column) else leaf
     return int(values.nbytes) if is_array(values) else 64 * (row_count(values) or 1)
 
 
 def takes_in_place(array: NDArray[Any]) -> bool:
-    """`ndarray.take` is faster than indexing, but it first copies all of any other array."""
+    """`ndarray.take` beats indexing, but first copies an array that is strided or unaligned."""
     flags = array.flags
     return flags.c_contiguous and flags.aligned
 
 
-def take(leaf: Any, rows: Indices) -> Any:
+def take(leaf: Leaf, rows: Indices) -> Any:
     """A copy of some rows of a leaf."""
     if type(leaf) is np.ndarray:
         return leaf.take(rows, axis=0) if takes_in_place(leaf) else leaf[rows]
@@ -119,7 +141,7 @@ def take(leaf: Any, rows: Indices) -> Any:
     return take(np.asarray(leaf), rows)
 
 
-def duplicate(leaf: Any, path: Path = ()) -> Any:
+def duplicate(leaf: Leaf, path: Path = ()) -> Any:
     """A leaf that can be written to without changing the original."""
     if isinstance(leaf, np.ndarray):
         return as_column(leaf.copy()) if isinstance(leaf, np.ma.MaskedArray) else np.array(leaf)
@@ -130,7 +152,7 @@ def duplicate(leaf: Any, path: Path = ()) -> Any:
     return leaf.clone() if is_tensor(leaf) else leaf
 
 
-def describe(leaf: Any) -> str:
+def describe(leaf: Leaf) -> str:
     """The type of a leaf's rows, as messages and summaries show it."""
     column = as_column(leaf)
     values = column.values
@@ -144,29 +166,8 @@ def describe(leaf: Any) -> str:
     return f"{name} {list(values.shape[1:])}" if values.ndim > 1 else name
 
 
-def join(parts: Sequence[Any], path: Path) -> Any:
-    """Leaves of one type, one after another."""
-    types = list(dict.fromkeys(describe(part) for part in parts))
-    if len(types) > 1:
-        raise DataError(
-            "{field} is {a} in one part and {b} in another. Give the parts the same type.",
-            field=Field(path),
-            a=types[0],
-            b=types[1],
-        )
-    first = parts[0]
-    if isinstance(first, list):
-        return [value for part in parts for value in part]
-    if isinstance(first, pa.Array):
-        return pa.concat_arrays([as_column(part).values.cast(first.type) for part in parts])
-    if all(type(part) is np.ndarray for part in parts):
-        return np.concatenate(parts)
-    if all(is_tensor(part) for part in parts):
-        return sys.modules["torch"].cat(list(parts))
-    columns = [as_column(part) for part in parts]
-    masked = any(column.missing is not None for column in columns)
-    return Column(
-        join([column.values for column in columns], path),
-        np.concatenate([column.mask() for column in columns]) if masked else None,
-        columns[0].kind,
-    )
+def is_untyped_gap(value: object) -> bool:
+    """Whether it is None or R's bare NA, which is logical whatever type the other rows have."""
+    if not isinstance(value, Column) or value.missing is None:
+        return value is None
+    return bool(value.values.dtype == bool and value.missing.size and value.missing.all())

@@ -36,7 +36,7 @@ def cast(values: NDArray[Any], dtype: DTypeLike, path: Path, index: Indices | No
         else:
             changed = (result.astype(values.dtype) != values) | ((result < 0) != (values < 0))
             if target.kind == "f" and values.dtype.kind in "iu":
-                # Where a cast saturates, the largest integer would survive the trip back.
+                # 2**63 - 1 rounds up as a float, but some CPUs clamp it on the cast back.
                 changed |= result.astype(np.float64) >= np.iinfo(values.dtype).max + 1
     if changed.any():
         raise DataError(

@@ -12,21 +12,22 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Verb
 from twinset.values import exact
+from twinset.values.categories import labelled
 from twinset.values.collate import arrow_cells
-from twinset.values.column import PLAIN, TORCH, Column, Kind
-from twinset.values.tree import Path, leaves, map_leaves
+from twinset.values.column import PLAIN, TORCH, Column, Kind, Leaf
+from twinset.values.tree import Path, Tree, leaves, map_leaves
 
 _NUMPY = (np.ndarray, np.generic)
 _TENSOR_TYPES = {"f": np.float32, "i": np.int64, "c": np.complex64}
 
 
 def dense(column: Column, path: Path, index: Indices | None) -> Any:
-    """The numbers of a column without their mask: NaN where a float is missing."""
+    """The numbers of a column without their mask: NaN for a missing float, NaT for a time."""
     values = column.values
     if not isinstance(values, _NUMPY):
         return values
     if column.missing is not None and column.missing.any():
-        if values.dtype.kind not in "fc":
+        if values.dtype.kind not in "fcmM":
             raise DataError(
                 "{field} is missing in row {row}, and an array of {type} has no missing value. "
                 "Use {drop} or {fill}.",
@@ -36,7 +37,8 @@ def dense(column: Column, path: Path, index: Indices | None) -> Any:
                 drop=Verb("drop_missing"),
                 fill=Verb("fill_missing"),
             )
-        values = np.where(column.missing, values.dtype.type(np.nan), values)[()]
+        gap = np.array("NaT" if values.dtype.kind in "mM" else np.nan, values.dtype)
+        values = np.where(column.missing, gap, values)[()]
     return values.astype(np.int64, copy=False) if column.kind.codes else values
 
 
@@ -52,7 +54,7 @@ def for_tensor(column: Column, path: Path, index: Indices | None) -> Any:
     return values
 
 
-def present_leaf(leaf: Any, path: Path, index: Indices | None) -> Any:
+def present_leaf(leaf: Leaf, path: Path, index: Indices | None) -> Any:
     if isinstance(leaf, Column):
         values = leaf.values
         if isinstance(values, np.generic) and leaf.missing and values.dtype.kind not in "fc":
@@ -69,19 +71,23 @@ def present_leaf(leaf: Any, path: Path, index: Indices | None) -> Any:
     return leaf
 
 
-def present(tree: Any, index: Indices | None, path: Path = ()) -> Any:
+def present(tree: Tree, index: Indices | None, path: Path = ()) -> Tree:
     """An item or a batch for Python code. What began as a torch tensor is one again."""
 
     def show(leaf: Any, path: Path) -> Any:
         shown = present_leaf(leaf, path, index)
-        if isinstance(leaf, Column) and leaf.kind == TORCH and "torch" in sys.modules:
-            return shown if shown is None else sys.modules["torch"].as_tensor(shown, device="cpu")
+        if not isinstance(leaf, Column) or shown is None:
+            return shown
+        if leaf.kind.levels is not None:
+            return labelled(shown, leaf.kind.levels)
+        if leaf.kind == TORCH and "torch" in sys.modules:
+            return sys.modules["torch"].as_tensor(shown, device="cpu")
         return shown
 
     return map_leaves(show, tree, path)
 
 
-def call_keeping_kinds(function: Callable[[Any], Any], tree: Any, index: Indices) -> Any:
+def call_keeping_kinds(function: Callable[[Tree], Tree], tree: Tree, index: Indices) -> Tree:
     """Call a user's function. A field that it passes on keeps its kind and its missing values."""
     shown = present(tree, index)
     # Holding the shown values here keeps their ids from being reused.
@@ -99,6 +105,7 @@ def call_keeping_kinds(function: Callable[[Any], Any], tree: Any, index: Indices
             return value
         column = originals[id(value)][1]
         kind: Kind = column.kind
+        value = value if kind.levels is None else np.asarray(value)[()]
         # Only floats can be shown with missing values, and the function may have filled them.
         floats = column.missing is not None and value.dtype.kind == "f"
         missing = column.missing & np.isnan(value) if floats else None
@@ -107,6 +114,6 @@ def call_keeping_kinds(function: Callable[[Any], Any], tree: Any, index: Indices
     return map_leaves(restore, result)
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     # numpy's two boolean scalars are singletons, so their ids do not show where they are from.
     return isinstance(value, np.number | np.ndarray)

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import DataError
 from twinset.values import column
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import check_rows, collate, uncollate
-from twinset.values.tree import Path, branches, map_leaves, rebuild
+from twinset.values.join import join_batches
+from twinset.values.tree import Path, map_leaves, rebuild
 
 
 class Rows(ABC):
@@ -175,16 +175,3 @@ def zip_rows(parts: Mapping[str, Rows], index: Indices) -> Rows:
 
 def _shared_class(parts: Sequence[Rows]) -> type[Rows]:
     return next(cls for cls in type(parts[0]).__mro__ if all(isinstance(p, cls) for p in parts))
-
-
-def join_batches(batches: Sequence[Any], path: Path = ()) -> Any:
-    children = [branches(batch) for batch in batches]
-    layouts = [None if child is None else set(child) for child in children]
-    for child, layout in zip(children, layouts, strict=True):
-        if layout != layouts[0]:
-            a, b = (list(keys or ()) for keys in (children[0], child))
-            raise DataError(f"The parts have different fields: {a} and {b}.")
-    if children[0] is None:
-        return column.join(batches, path)
-    joined = [join_batches([b[key] for b in batches], (*path, key)) for key in children[0]]
-    return rebuild(batches[0], joined)

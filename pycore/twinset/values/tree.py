@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from twinset.errors import DataError, Field
 
-Path = tuple[Any, ...]
+#: A field's name or position, and the keys that lead from the root to a node.
+Key: TypeAlias = Any
+Path = tuple[Key, ...]
+#: An item or a batch. Any object can be a leaf of an item, so this cannot be a narrower type.
+Tree: TypeAlias = Any
+Branch = tuple[Tree, ...] | Mapping[Key, Tree]
 
 
-def branches(node: Any) -> Mapping[Any, Any] | None:
+def branches(node: Tree) -> Mapping[Key, Tree] | None:
     """The children of a branch by key, or None for a leaf."""
     kind = _kind(type(node))  # type: ignore[arg-type]
     return None if kind is None else node if kind is Mapping else dict(enumerate(node))
@@ -20,30 +25,48 @@ def branches(node: Any) -> Mapping[Any, Any] | None:
 
 @functools.lru_cache(maxsize=256)
 def _kind(cls: type) -> type | None:
-    """Asking an abstract class is slow, and this is asked of every leaf of every batch."""
+    """Cached, because `issubclass` with `Mapping` is slow and runs for every leaf of a batch."""
     return tuple if issubclass(cls, tuple) else Mapping if issubclass(cls, Mapping) else None
 
 
-def named_branches(node: Any) -> Mapping[Any, Any] | None:
+def named_branches(node: Tree) -> Mapping[Key, Tree] | None:
     """Like `branches`, with a named tuple's children by name."""
     return dict(node._asdict()) if hasattr(node, "_asdict") else branches(node)
 
 
-def rebuild(node: Any, children: Iterable[Any]) -> Any:
+def fields_like(model: Branch, node: Tree) -> Sequence[Tree] | None:
+    """The children of `node` in the order of those of `model`, or None if they are other fields."""
+    names, own = (
+        getattr(n, "_fields", n if isinstance(n, Mapping) else None) for n in (model, node)
+    )
+    if names is not None and own is not None:
+        children = named_branches(node) or {}
+        return [children[name] for name in names] if set(names) == set(own) else None
+    fits = isinstance(model, tuple) and isinstance(node, tuple | list) and len(node) == len(model)
+    return node if fits else None
+
+
+def model_branch(nodes: Sequence[Tree]) -> Branch | None:
+    """The branch whose form several take when combined. Names win over positions."""
+    found = [node for node in nodes if branches(node) is not None]
+    return min(found, key=lambda node: type(node) is tuple, default=None)
+
+
+def rebuild(node: Branch, children: Iterable[Tree]) -> Tree:
     """A branch like `node` with other children."""
     if isinstance(node, tuple):
         return node._make(children) if hasattr(node, "_make") else tuple(children)
     return dict(zip(node, children, strict=True))
 
 
-def map_leaves(function: Callable[[Any, Path], Any], node: Any, path: Path = ()) -> Any:
+def map_leaves(function: Callable[[Any, Path], Tree], node: Tree, path: Path = ()) -> Tree:
     children = branches(node)
     if children is None:
         return function(node, path)
     return rebuild(node, [map_leaves(function, v, (*path, k)) for k, v in children.items()])
 
 
-def leaves(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves(node: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     children = branches(node)
     if children is None:
         yield path, node
@@ -53,8 +76,8 @@ def leaves(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def unzip(
-    function: Callable[[Any, Path], Iterable[Any]], node: Any, n: int, path: Path = ()
-) -> Iterable[Any]:
+    function: Callable[[Any, Path], Iterable[Any]], node: Tree, n: int, path: Path = ()
+) -> Iterable[Tree]:
     """The `n` trees that result when `function` cuts each leaf into `n` pieces."""
     children = branches(node)
     if children is None:
@@ -68,7 +91,7 @@ def unzip(
     return (rebuild(node, group) for group in groups)
 
 
-def field_of(batch: Any, key: Any) -> Any:
+def field_of(batch: Tree, key: Key) -> Tree:
     """One top-level field, by name or position."""
     children = branches(batch) or {}
     key = key_of(batch, key)
@@ -77,7 +100,7 @@ def field_of(batch: Any, key: Any) -> Any:
     return children[key]
 
 
-def key_of(batch: Any, key: Any) -> Any:
+def key_of(batch: Tree, key: Key) -> Key:
     """The key under which `branches` lists a field that the user gave by name or position."""
     if isinstance(key, int) and isinstance(batch, Mapping) and key not in batch:
         return dict(enumerate(batch)).get(key, key)
@@ -85,7 +108,7 @@ def key_of(batch: Any, key: Any) -> Any:
     return names.index(key) if key in names else key
 
 
-def unknown_field(key: Any, known: Iterable[Any]) -> DataError:
+def unknown_field(key: Key, known: Iterable[Key]) -> DataError:
     keys = list(known)
     names = ", ".join(name for name in keys if isinstance(name, str))
     return DataError(
