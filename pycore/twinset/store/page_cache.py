@@ -18,8 +18,8 @@ from twinset.sources.chunks import ChunkedColumn
 from twinset.sources.layout import Layout
 from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
+from twinset.values.join import join_batches
 from twinset.values.lazy import gathered
-from twinset.values.rows import join_batches
 
 #: A mapped page costs only its description, but there can be millions.
 _MAPPED_PAGES = 2**16

@@ -12,8 +12,9 @@ import numpy as np
 from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.protocol.dataset import Dataset
+from twinset.values.join import join_batches
 from twinset.values.lazy import LazyColumns
-from twinset.values.rows import Rows, join_batches
+from twinset.values.rows import Rows
 from twinset.views.filter import in_blocks
 from twinset.views.stage import Stage, Staged
 

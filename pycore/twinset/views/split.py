@@ -13,7 +13,7 @@ from twinset.hashing import derive
 from twinset.orders.order import RandomOrder
 from twinset.orders.samplers import StratifiedSampler
 from twinset.protocol.dataset import Dataset
-from twinset.values.rows import join_batches
+from twinset.values.join import join_batches
 from twinset.views.filter import in_blocks
 from twinset.views.subset import Subset
 
