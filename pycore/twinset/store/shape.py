@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from twinset.errors import DataError, Field, Row
 from twinset.values.arrow import to_arrow
+from twinset.values.categories import Code
 from twinset.values.collate import check_rows
 from twinset.values.column import is_array
 from twinset.values.rows import Items, Rows
@@ -120,6 +121,9 @@ def _record(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 
 def _plain(value: Any, path: Path, row: int, depth: int = 0) -> Any:
     """An item in which dataclasses and plain objects are dictionaries of their fields."""
+    if isinstance(value, Code):
+        # Arrow infers no type for a subclass of a numpy scalar.
+        return np.int64(value)
     if isinstance(value, _STORABLE) or is_array(value):
         return value
     children = dict(enumerate(value)) if isinstance(value, list) else branches(value)

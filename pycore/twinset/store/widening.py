@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinset.errors import DataError, Field
-from twinset.values.arrow import is_number, kind_of, widest_type
+from twinset.values.arrow import (
+    from_arrow,
+    is_number,
+    is_ragged,
+    kind_of,
+    to_arrow,
+    widest_type,
+    with_kind,
+)
+from twinset.values.join import join_batches
 
 
 def widen(model: pa.RecordBatch | None, batch: pa.RecordBatch, loose: bool) -> pa.RecordBatch:
@@ -30,6 +39,12 @@ def widen(model: pa.RecordBatch | None, batch: pa.RecordBatch, loose: bool) -> p
         filled = [side for side in sides if not pa.types.is_null(side[name].type)] or sides
         field = filled[0].field(name)
         column = _widest(field, _empty(filled[0][name]), filled[-1][name])
+        if len(filled) < len(sides) and pa.types.is_fixed_size_list(column.type):
+            # A missing row is read back as None from a list, but as NaN from a block.
+            column = pa.array([], pa.list_(column.type.value_type))
+        if is_ragged(column.type) and pa.types.is_fixed_size_list(field.type):
+            ndim = str(field.type).count("fixed_size_list<")
+            field = with_kind(field, kind_of(field).for_sequences(ndim))
         fields.append(field.with_type(column.type).with_nullable(True))
         columns.append(column)
     return pa.record_batch(columns, schema=pa.schema(fields))
@@ -48,7 +63,7 @@ def _widest(field: pa.Field, a: pa.Array, b: pa.Array) -> pa.Array:
             return pa.DictionaryArray.from_arrays(pa.array([], pa.int32()), levels)
         found = [f"the levels {side.dictionary.to_pylist()[:9]}" for side in (a, b)]
     else:
-        # In a language without scalars, a row of one token looks like a number.
+        # In R, a row of one token looks like a number.
         scalars = kind_of(field).untyped and is_number(a.type) != is_number(b.type)
         types = [pa.list_(t) if scalars and is_number(t) else t for t in (a.type, b.type)]
         widest = widest_type(*types)
@@ -75,7 +90,10 @@ def conform(batch: pa.RecordBatch, model: pa.RecordBatch) -> pa.RecordBatch:
     for field, target in zip(model.schema, model.columns, strict=True):
         column = batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch))
         try:
-            columns.append(_conform(column, target))
+            column = _conform(column, target)
+            if pa.types.is_fixed_size_list(field.type) and field.name in batch.schema.names:
+                column = _by_name(column, batch.field(field.name), field)
+            columns.append(column)
         except pa.ArrowException as error:
             raise DataError(
                 "{field} cannot be kept exactly as {type}, which other rows need: {cause}",
@@ -84,6 +102,14 @@ def conform(batch: pa.RecordBatch, model: pa.RecordBatch) -> pa.RecordBatch:
                 cause=error,
             ) from None
     return pa.record_batch(columns, schema=model.schema)
+
+
+def _by_name(column: pa.Array, own: pa.Field, wanted: pa.Field) -> pa.Array:
+    """A matrix with its named columns in the order that earlier rows have."""
+    if own.metadata == wanted.metadata or not kind_of(own).axis_names():
+        return column
+    parts = from_arrow(column[:0], kind_of(wanted)), from_arrow(column, kind_of(own))
+    return to_arrow(join_batches(parts, (own.name,)), "", ())[1]
 
 
 def _conform(column: pa.Array, target: pa.Array) -> pa.Array:

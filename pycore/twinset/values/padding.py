@@ -12,6 +12,7 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field, Verb
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
+from twinset.values.collate import missing_row
 from twinset.values.column import PLAIN, Column, as_column, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
 from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
@@ -118,6 +119,10 @@ class Padding:
         if is_number_lists(leaf):
             column = as_column(leaf)
             return of_arrow(column, None) or _with_gaps(column, path, index)
+        if self.asked and isinstance(leaf, list) and any(map(is_array, leaf)):
+            gaps = np.array([cell is None for cell in leaf])
+            if gaps.any():
+                raise missing_row(path, exact.first_row(gaps, index))
         cells = isinstance(leaf, list) and leaf and all(map(is_array, leaf))
         columns = [as_column(cell) for cell in leaf] if cells and self.asked else []
         if not columns or not all(
