@@ -35,6 +35,10 @@ map_columns <- function(batch, n, f, path = list(), in_frame = FALSE) {
       field = path, has = row_count(batch), n = n
     )
   }
+  if (inherits(batch, "integer64")) {
+    # Without its methods, indexing would drop the class.
+    loadNamespace("bit64")
+  }
   f(batch)
 }
 

@@ -22,17 +22,16 @@ abort_argument <- function(message, ..., .envir = parent.frame()) {
 abort_data <- function(template, ...) {
   facts <- list(...)
   shown <- lapply(facts, format, scientific = FALSE)
-  shown$field <- if (length(facts$field)) {
-    sprintf("field `%s`", paste(facts$field, collapse = "."))
-  } else {
-    "the value"
+  for (name in c("field", "other")) {
+    path <- paste(facts[[name]], collapse = ".")
+    shown[[name]] <- sub("^field ``$", "the value", sprintf("field `%s`", path))
   }
   verbs <- intersect(c("drop", "fill"), names(facts))
   shown[verbs] <- sprintf("`dataset_%s()`", shown[verbs])
   message <- template
   slots <- gregexpr("[{][a-z]+[}]", message)
   keys <- gsub("[{}]", "", regmatches(message, slots)[[1L]])
-  regmatches(message, slots) <- list(unlist(shown[keys]))
+  regmatches(message, slots) <- list(as.character(shown[keys]))
   substr(message, 1L, 1L) <- toupper(substr(message, 1L, 1L))
   rlang::abort(
     message, errors("data"),

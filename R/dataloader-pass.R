@@ -30,83 +30,79 @@ is_dataloader <- function(x) {
   inherits(x, "dataloader")
 }
 
-# One epoch. The core sends several batches at a time, each with the progress
-# that the loader takes on when the user receives it.
+# Where a pass stands: the core's `text` for its current run, and how many of the
+# run's batches the user has received. See `twinset_r/loader.py`.
+new_progress <- function(text = NULL, env = new.env(parent = emptyenv())) {
+  list2env(list(text = text, received = 0L, process = the$process), env)
+}
+
+as_place <- function(progress) {
+  read_back <- !identical(progress$process, the$process)
+  list(progress$text, progress$received, read_back)
+}
+
+# Hands out the batches of the core's pass, which sends several at a time.
 new_pass <- function(loader) {
-  token <- new.env(parent = emptyenv())
   # Unlike `loader`, this has no class for which `$` would look for methods.
   place <- loader$.place
   pin <- loader$pin_memory && loader$output == "torch" && can_pin()
   pull <- new_puller(loader$output == "torch")
-  handle <- progress <- finish <- NULL
+  progress <- new_progress()
+  handle <- finish <- NULL
+  check <- new_schema_check(loader, function() handle)
   queue <- list()
-  after <- character()
-  k <- 0L
-  done <- FALSE
+  begun <- done <- FALSE
 
   refill <- function() {
     if (!is_live(handle)) {
       core <- loader_core(loader)
       handle <<- depend_on(core_call("begin", core), core)
-      # Drawing the seed is the one change that a pass makes before it yields.
-      control(loader, "_seed_if_needed", core = core)
     }
     queue <<- list()
-    k <<- 0L
-    run <- pull(handle, progress %||% place$progress, is.null(progress))
-    finish <<- finisher(loader, run[[1L]])
-    after <<- run[[3L]]
+    run <- pull(handle, as_place(if (begun) progress else place$newest), !begun)
+    finish <<- finisher(loader, run[[1L]], check)
+    new_progress(run[[3L]], progress)
     queue <<- queued(run)
     done <<- !length(queue)
-    if (done) {
-      advance(after)
-    }
-  }
-
-  advance <- function(to) {
-    if (is.null(progress)) {
-      place$newest <- token
-    }
-    progress <<- to
-    if (identical(place$newest, token)) {
-      place$progress <- to
-    }
   }
 
   next_batch <- function() {
-    if (!done && k == length(queue)) {
+    if (!done && progress$received >= length(queue)) {
       refill()
     }
-    if (done) {
-      return(coro::exhausted())
+    if (!done) {
+      k <- progress$received + 1L
+      batch <- if (is.null(finish)) queue[[k]] else finish(queue[[k]])
+      progress$received <- k
     }
-    batch <- if (is.null(finish)) queue[[k + 1L]] else finish(queue[[k + 1L]])
-    k <<- k + 1L
-    advance(after[[k]])
-    if (pin) pin_tensors(batch) else batch
+    if (!begun) {
+      place$newest <- progress
+      begun <<- TRUE
+    }
+    if (done) coro::exhausted() else if (pin) pin_tensors(batch) else batch
   }
 
   list2env(list(.next = next_batch, .length = loader$.length))
 }
 
-# Gives the function that fetches the run after `progress`. Only the core's own
+# Gives the function that fetches the run after a place. Only the core's own
 # gathers come as "columns", so after those the next run may be asked for early.
 # The core then writes its `tensors` while the user works on this one.
 new_puller <- function(tensors) {
   ahead <- NULL
   # A pass that is abandoned must not keep its dataset in memory.
   reg.finalizer(environment(), function(e) await_tensors(e$ahead %||% e))
-  function(handle, progress, first) {
+  function(handle, from, first) {
     due <- ahead
     ahead <<- NULL
-    if (!identical(list(due$handle, due$from), list(handle, progress))) {
-      due <- pull_run(handle, progress, first, wait = !first)
+    if (!identical(list(due$handle, due$from), list(handle, from))) {
+      due <- pull_run(handle, from, first, wait = !first)
     }
     run <- due$run
     if (tensors && run[[1L]] == "columns") {
-      from <- run[[3L]][[length(run[[3L]])]]
+      end <- list(run[[3L]], run[[4L]], FALSE)
       # An error is left for when that run is due.
-      ahead <<- tryCatch(pull_run(handle, from), error = function(e) NULL)
+      ahead <<- tryCatch(pull_run(handle, end), error = function(e) NULL)
     }
     await_tensors(due)
     run
@@ -120,22 +116,37 @@ pull_run <- function(handle, from, first = FALSE, wait = FALSE) {
   pulled
 }
 
+# The core compares the batches of a pass. It hears of those that R computes only
+# when their fields differ from the last one's.
+new_schema_check <- function(loader, handle) {
+  last <- NULL
+  checks <- is.null(loader$batch_sampler)
+  function(finished) {
+    if (checks && !identical(finished$fields, last)) {
+      core_call("check", handle(), finished$fields, finished$row)
+      last <<- finished$fields
+    }
+  }
+}
+
 # A run comes as "batches", as "columns" that are cut up, or as "work" for R.
 queued <- function(run) {
   if (run[[1L]] == "columns") zip_cells(run[[2L]]) else run[[2L]]
 }
 
 # The function that makes a batch from an entry of the queue, if one is needed.
-finisher <- function(loader, form) {
+finisher <- function(loader, form, check = identity) {
   if (form != "work") {
     return(NULL)
   }
   output <- loader$output
   single <- is.null(loader$batch_size) && is.null(loader$batch_sampler)
   function(work) {
-    with_rng(
+    finished <- with_rng(
       work[[2L]], finish_rows(evaluate_rows(work[[1L]]), output, single)
     )
+    check(finished)
+    finished$value
   }
 }
 

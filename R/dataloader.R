@@ -92,7 +92,7 @@ new_loader_class <- function() {
   public <- list(
     initialize = function(arguments) {
       list2env(arguments, self)
-      self$.place <- new.env(parent = emptyenv())
+      self$.place <- rlang::new_environment(list(newest = new_progress()))
       self$.worker_start <- worker_start(arguments)
       if (self$output == "torch") {
         load_torch()
@@ -102,19 +102,17 @@ new_loader_class <- function() {
     .iter = function() new_pass(self),
     .length = function() control(self, "length") %||% NA_integer_,
     peek = function() peek_batch(self),
-    set_epoch = function(epoch) move(self, "set_epoch", epoch),
+    set_epoch = function(epoch) command(self, "set_epoch", epoch),
     state_dict = function() jsonlite::parse_json(control(self, "state_dict")),
-    load_state_dict = function(state) move(self, "load_state_dict", state),
+    load_state_dict = function(state) command(self, "load_state_dict", state),
     save_state = function(path) {
-      control(self, "save_state", absolute_path(path))
-      invisible(self)
+      command(self, "save_state", absolute_path(path))
     },
-    load_state = function(path) move(self, "load_state", absolute_path(path)),
+    load_state = function(path) {
+      command(self, "load_state", absolute_path(path))
+    },
     memory_needed = function() control(self, "memory_needed"),
-    close = function() {
-      control(self, "close")
-      invisible(self)
-    }
+    close = function() command(self, "close")
   )
   r6 <- new_root("dataloader", "twinset_dataloader", public)
   r6$set("active", "epoch", function() control(self, "epoch"))
@@ -136,29 +134,21 @@ loader_core <- function(loader) {
   follow_recipe(loader, list("loader", loader$dataset, options))
 }
 
-# Calls a method of the core's loader. R holds the progress between calls: see
-# `twinset_r/loader.py`.
-control <- function(loader, method, ..., core = loader_core(loader)) {
+# Calls a method of the core's loader, at the progress of the newest pass.
+control <- function(loader, method, ...) {
   place <- loader$.place
-  answer <- core_call("control", core, current_progress(place), method, ...)
-  place$progress <- answer[[2L]]
+  at <- as_place(place$newest)
+  answer <- core_call("control", loader_core(loader), at, method, ...)
+  if (!is.null(answer[[2L]])) {
+    place$newest <- new_progress(answer[[2L]])
+  }
   answer[[1L]]
 }
 
-# Like `control()`, for a method after which no earlier pass counts.
-move <- function(loader, method, ...) {
+# Like `control()`, for a method that has no result.
+command <- function(loader, method, ...) {
   control(loader, method, ...)
-  loader$.place$newest <- NULL
   invisible(loader)
-}
-
-# A loader that was read back goes on as if it had loaded its own state.
-current_progress <- function(place) {
-  if (!identical(place$process, the$process) && !is.null(place$progress)) {
-    place$progress <- sub("false(, \\w+\\])$", "true\\1", place$progress)
-  }
-  place$process <- the$process
-  place$progress
 }
 
 #' @export

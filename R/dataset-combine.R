@@ -23,7 +23,16 @@
 #' dataset_round_robin_zip(a = a, b = b)[3]
 #' @export
 dataset_concat <- function(...) {
-  make_view("dataset_concat", "concat", unname(member_list(...)))
+  members <- unname(member_list(...))
+  # So that a loop can add one member at a time, without a limit.
+  depth <- function(x) if (inherits(x, "dataset_concat")) x$.depth else 0L
+  members <- do.call(c, lapply(members, function(x) {
+    deep <- depth(x) >= 20L && !any(hook_names %in% names(x))
+    if (deep) x$.recipe[[3L]][[1L]] else list(x)
+  }))
+  view <- make_view("dataset_concat", "concat", as.list(members))
+  view$.depth <- 1L + max(vapply(members, depth, 0L))
+  view
 }
 
 #' @rdname dataset_concat

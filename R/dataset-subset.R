@@ -1,7 +1,8 @@
 #' Choose rows
 #'
 #' The field `indices` of the result has the rows of the source that it kept.
-#' A subset of a subset refers straight to the first source, its `dataset`.
+#' A subset of a subset refers straight to the first source, its `dataset`. Both
+#' fields can be set. A zip or a mix is split member by member.
 #' `dataset_filter()` and `dataset_drop_missing()` scan a map-style dataset at
 #' once, and an iterable as it is read.
 #'
@@ -52,11 +53,15 @@ dataset_split <- function(dataset, fractions, seed = NULL, stratify = NULL) {
     stratify <- as_leaf(stratify)
   }
   seed <- as_seed(seed) %||% draw_seed()
-  parts <- core_call(
-    "split", dataset, unname(unlist(fractions)), seed, stratify
-  )
-  names(parts) <- names(fractions)
-  lapply(parts, new_subset, dataset = dataset)
+  how <- list(dataset, unname(unlist(fractions)), seed, stratify)
+  rows <- rlang::exec(core_call, "split", !!!how)
+  parts <- lapply(seq_along(fractions), function(k) {
+    if (is.null(rows)) {
+      return(new_view("dataset_part", c("part", how, k)))
+    }
+    new_subset(dataset, rows[[k]])
+  })
+  rlang::set_names(parts, names(fractions))
 }
 
 check_map_dataset <- function(dataset) {
@@ -75,19 +80,18 @@ keep_rows <- function(dataset, verb, ...) {
 }
 
 new_subset <- function(dataset, rows) {
-  classes <- setdiff(
-    class(dataset), c("twinset_dataset", "dataset_subset", "R6")
-  )
-  view <- new_view(paste0(classes, "_subset"), list("subset", dataset, rows))
-  nested <- inherits(dataset, "dataset_subset") && is.function(dataset$.core)
-  view$dataset <- if (nested) {
-    dataset$dataset
-  } else if (core_call("about", dataset)$subset) {
-    new_view("dataset_view", list("attribute", dataset, "dataset"))
-  } else {
-    dataset
+  ours <- c("twinset_view", "twinset_dataset", "dataset_subset", "R6")
+  classes <- paste0(setdiff(class(dataset), ours), "_subset")
+  if (inherits(dataset, "twinset_view") && !is.null(dataset$.rows) &&
+        !any(hook_names %in% names(dataset))) {
+    rows <- dataset$.rows[rows]
+    dataset <- dataset$dataset
+  } else if (is.function(dataset$.core) && core_call("about", dataset)$subset) {
+    rows <- core_call("rows_named", dataset$.core(), "indices")[rows]
+    dataset <- new_view("dataset_view", list("attribute", dataset, "dataset"))
   }
-  view
+  view <- new_view(classes, list("subset", dataset, rows))
+  list2env(list(.recipe = NULL, dataset = dataset, .rows = rows), view)
 }
 
 as_function <- function(f) {

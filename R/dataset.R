@@ -91,7 +91,7 @@ length.twinset_dataset <- function(x) {
 `[.twinset_dataset` <- function(x, i) {
   rows <- if (missing(i)) seq_len(known_length(x)) else rows_of(x, i)
   if (reads_batches(x)) {
-    return(x$.getbatch(rows))
+    return(check_aligned(x$.getbatch(rows), rows))
   }
   single <- length(rows) == 1L && !missing(i) && !is.logical(i) && i[[1L]] > 0
   fetched <- fetch_rows(x, rows, FALSE)

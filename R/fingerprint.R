@@ -20,14 +20,18 @@ fingerprint_value <- function(value) {
   if (!is.null(seen$unhashable)) {
     return(list(unhashable = seen$unhashable))
   }
-  # Version 2 spells out ALTREP vectors, and its header has R's version.
-  bytes <- serialize(stable, NULL, version = 2L, refhook = hide_reference)
-  bytes[1:14] <- as.raw(0L)
   list(
-    hash = rlang::hash(bytes),
+    hash = hash_value(stable, hide_reference),
     texts = unname(Filter(validUTF8, unique(c(seen$texts, seen$constants)))),
     in_code = is.null(seen$texts), python = seen$python
   )
+}
+
+# Version 2 spells out ALTREP vectors, and its header has R's version.
+hash_value <- function(x, refhook) {
+  bytes <- serialize(x, NULL, version = 2L, refhook = refhook)
+  bytes[1:14] <- as.raw(0L)
+  rlang::hash(bytes)
 }
 
 # The value without what differs from session to session. Environments are left

@@ -90,9 +90,10 @@ follow_recipe <- function(holder, recipe) {
   handle
 }
 
+# What a recipe's result depends on, besides the recipe.
 input_handles <- function(x) {
   if (is_any_dataset(x)) {
-    core_of(x)
+    list(core_of(x), hook_names %in% names(x), .subset2(x, "splits_by_rank"))
   } else if (rlang::is_bare_list(x)) {
     lapply(x, input_handles)
   }

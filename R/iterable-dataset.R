@@ -60,6 +60,7 @@ has_own_position <- function(x) {
 open_reader <- function(x, seed) {
   reader <- new.env(parent = emptyenv())
   iterator <- with_rng(seed, x$.iter(), reader)
+  use_once(iterator)
   reader$iterator <- as_iterator(iterator)
   reader$state_dict <- attr(iterator, "state_dict")
   reader$load_state_dict <- attr(iterator, "load_state_dict")
@@ -82,4 +83,27 @@ read_rows <- function(reader, n, count, seed) {
     items <- lapply(items, sampled_rows)
   }
   list(items = items, index = count + seq_len(got))
+}
+
+# A running generator that `.iter` hands out twice would go on where it stopped.
+use_once <- function(iterator) {
+  if (inherits(iterator, "coro_generator_instance")) {
+    frame <- environment(iterator)
+    if (isTRUE(frame$.twinset_used)) {
+      abort_data(paste(
+        "This iterator can be read only once, and an earlier pass has done so.",
+        "Have `.iter` make a new one for each pass."
+      ))
+    }
+    frame$.twinset_used <- TRUE
+  }
+}
+
+# Equal for equal items. Reading a tensor is slow, so only the first few count.
+hash_items <- function(items) {
+  tensors <- 0L
+  hash_value(items, function(x) {
+    counts <- is_tensor(x) && (tensors <<- tensors + 1L) <= 4L
+    if (counts) rlang::hash(tensor_bytes(x)) else ""
+  })
 }

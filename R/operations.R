@@ -21,6 +21,7 @@ operations <- list(
     env
   },
   identity = function(x) x,
+  describe = function(x) c(describe_object(x), list(core = core_of(x))),
   names = function(x) if (is.environment(x)) ls(x) else character(),
   get = function(x, name) {
     if (is.environment(x) && exists(name, x, inherits = FALSE)) {
@@ -53,20 +54,21 @@ operations <- list(
     NULL
   },
   length = function(x) known_length(x),
-  rows = function(expression, seed, want, ...) {
+  rows = function(expression, seed, holds, want, ...) {
     with_rng(seed, {
       rows <- evaluate_rows(expression)
-      switch(want,
+      answer <- switch(want,
         items = items_of(rows),
+        batch = batch_of(rows, check = FALSE),
         verdicts = verdicts_on(rows, ...),
         as_they_are = {
           itemised <- is.null(rows$batch) && is.null(rows$by)
           list(itemised, if (itemised) items_of(rows) else batch_of(rows))
         },
-        held = register_object(rows),
         serialized = serialize_value(rows),
         finished = serialize_value(finish_rows(rows, ...))
       )
+      list(answer, if (holds) register_object(rows))
     })
   },
   batches = function(expressions, seeds) compute_batches(expressions, seeds),
@@ -74,9 +76,10 @@ operations <- list(
     reader <- open_reader(x, seed)
     list(register_object(reader), is.function(reader$state_dict))
   },
-  read = function(reader, n, count, seed) {
+  read = function(reader, n, count, seed, checks) {
     rows <- read_rows(reader, n, count, seed)
-    list(register_object(rows), length(rows$index))
+    hash <- if (checks) hash_items(rows$items) else ""
+    list(register_object(rows), length(rows$index), hash)
   },
   position = function(x) x$state_dict(),
   seek = function(x, state) {
@@ -95,7 +98,6 @@ operations <- list(
     x$prefetch(rows)
     NULL
   },
-  verb = function(x, name, ...) apply_verb(x, name, ...),
   fingerprint = function(x) fingerprint(x),
   message = function(text) message(text),
   seed = function(seed) set.seed(seed),

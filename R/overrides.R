@@ -48,10 +48,12 @@ hide_inherited_getbatch <- function(dataset) {
   makeActiveBinding(".getbatch", function() if (running) getbatch, dataset)
 }
 
+hook_names <- c("sizes", "prefetch", "collater", "splits_by_rank")
+
 # Which of the optional members a user has given a dataset.
 own_hooks <- function(dataset) {
   own <- function(name) {
-    ours <- inherits(dataset, "twinset_dataset") &&
+    ours <- inherits(dataset, c("twinset_dataset", "twinset_iterable")) &&
       exists(name, dataset, inherits = FALSE)
     # The core reaches the members of a Python dataset by itself.
     ours && (is.null(dataset$.instance) || !bindingIsActive(name, dataset)) &&
@@ -62,7 +64,7 @@ own_hooks <- function(dataset) {
       length(formals(dataset[[name]])) > 0L
   }
   list(
-    sizes = own("sizes"),
+    sizes = own("sizes"), splits_by_rank = own("splits_by_rank"),
     prefetch = takes_rows("prefetch"), collater = takes_rows("collater")
   )
 }

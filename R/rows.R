@@ -10,7 +10,7 @@ evaluate_rows <- function(expression) {
     batch = list(batch = first, index = expression[[3L]]),
     held = first,
     serialized = unserialize_value(first),
-    finished = list(value = unserialize_value(first)),
+    finished = unserialize_value(first),
     zip = list(
       members = lapply(first, evaluate_rows), index = expression[[3L]]
     ),
@@ -19,17 +19,13 @@ evaluate_rows <- function(expression) {
   )
 }
 
-# A batch after the first that fails ends the list, and is left for when it is
-# due.
 compute_batches <- function(expressions, seeds) {
-  with_rng(seeds[[1L]], {
-    batches <- list(batch_of(evaluate_rows(expressions[[1L]])))
-    tryCatch(error = function(e) NULL, for (k in seq_along(expressions)[-1L]) {
+  with_rng(seeds[[1L]], lapply(seq_along(expressions), function(k) {
+    if (k > 1L) {
       seed_rng(seeds[[k]])
-      batches[k] <- list(batch_of(evaluate_rows(expressions[[k]])))
-    })
-    batches
-  })
+    }
+    batch_of(evaluate_rows(expressions[[k]]), check = FALSE)
+  }))
 }
 
 apply_to_rows <- function(op, rows, f) {
@@ -60,14 +56,18 @@ take_from <- function(rows, chosen) {
 # What a `collate_fn` gets: the batch if there is one, and otherwise the items.
 as_fetched <- function(rows) {
   itemised <- any(vapply(c(list(rows), rows$members), has_items, NA))
-  if (itemised) items_of(rows) else batch_of(rows)
+  if (itemised) items_of(rows) else batch_of(rows, check = FALSE)
 }
 
 fetch_rows <- function(dataset, index, single) {
   if (if (single) !reads_items(dataset) else reads_batches(dataset)) {
     return(list(batch = dataset$.getbatch(index), index = index))
   }
-  list(items = call_each(dataset$.getitem, index, index), index = index)
+  getitem <- dataset$.getitem
+  if (length(index) >= 64L) {
+    getitem <- with_plain_self(getitem, dataset)
+  }
+  list(items = call_each(getitem, index, index), index = index)
 }
 
 call_each <- function(f, values, index) {
@@ -96,13 +96,16 @@ items_of <- function(rows) {
   rows$items %||% split_batch(rows$batch, length(rows$index))
 }
 
-batch_of <- function(rows) {
+# The core can `check` a batch that it gets by itself.
+batch_of <- function(rows, check = TRUE) {
   if (!is.null(rows$members)) {
     lapply(rows$members, batch_of)
   } else if (!is.null(rows$by)) {
     rows$by(rows$items)
   } else if (has_items(rows)) {
     collate(rows$items, rows$index)
+  } else if (check) {
+    check_aligned(rows$batch, rows$index)
   } else {
     rows$batch
   }
@@ -111,8 +114,15 @@ batch_of <- function(rows) {
 join_rows <- function(parts) {
   indices <- lapply(parts, `[[`, "index")
   index <- unlist(indices)
+  members <- lapply(parts, `[[`, "members")
+  if (length(unique(lapply(members, names))) == 1L && length(members[[1L]])) {
+    joined <- .mapply(function(...) join_rows(list(...)), members, NULL)
+    names(joined) <- names(members[[1L]])
+    return(list(members = joined, index = index))
+  }
   if (any(vapply(parts, has_items, NA))) {
-    return(list(items = do.call(c, lapply(parts, items_of)), index = index))
+    items <- do.call(c, lapply(parts, items_of))
+    return(list(items = items, by = parts[[1L]]$by, index = index))
   }
   batches <- lapply(parts, batch_of)
   list(batch = bind_batches(batches, lengths(indices)), index = index)
@@ -133,15 +143,19 @@ verdicts_on <- function(rows, f) {
   }, NA)
 }
 
-# What a loader yields for these rows.
+# The `value` that a loader yields for these rows, and a batch's `fields`.
 finish_rows <- function(rows, output, single) {
   if (is.null(rows$index)) {
-    return(rows$value)
+    return(rows)
   }
   value <- if (single) items_of(rows)[[1L]] else batch_of(rows)
   # Collation has already copied the tensors in items.
   shared <- single || !has_items(rows)
-  as_output(value, output == "torch", shared, rows$index, list())
+  list(
+    value = as_output(value, output == "torch", shared, rows$index, list()),
+    fields = if (!single) batch_schema(value, length(rows$index)),
+    row = rows$index[[1L]]
+  )
 }
 
 as_output <- function(x, tensors, shared, index, path) {

@@ -57,7 +57,11 @@ describe_object <- function(x) {
   about <- if (is.function(x)) {
     list(kind = "function")
   } else if (is_map_dataset(x)) {
-    list(kind = "dataset", batched = reads_batches(x), hooks = own_hooks(x))
+    hooks <- own_hooks(x)
+    list(
+      kind = "dataset", batched = reads_batches(x), hooks = hooks,
+      collater = if (hooks$collater) rlang::hash(deparse(x$collater))
+    )
   } else if (is_iterable_dataset(x) || is_sampler(x)) {
     list(
       kind = "iterable",

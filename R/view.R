@@ -62,21 +62,47 @@ plain_view_class <- function(iterable) {
   if (is.null(the[[key]])) {
     the[[key]] <- view_class(
       NULL, iterable,
-      .core = function() self$.adopted %||% follow_recipe(self, self$.recipe),
+      .core = function() {
+        self$.adopted %||% follow_recipe(self, recipe_of(self))
+      },
       active = list(
-        indices = function(value) rows_named(self, "indices", missing(value)),
-        dropped = function(value) rows_named(self, "dropped", missing(value))
+        indices = function(value) {
+          if (!missing(value)) {
+            self$.rows <- rows_of(self$dataset, value)
+          }
+          self$.rows %||% core_call("rows_named", self$.core(), "indices")
+        },
+        dropped = function() core_call("rows_named", self$.core(), "dropped")
       )
     )
   }
   the[[key]]
 }
 
-rows_named <- function(view, name, reading) {
-  if (!reading) {
-    abort_argument("A view cannot be changed. Make another one instead.")
+# A subset follows its fields, which the user may set as in R torch.
+recipe_of <- function(view) {
+  view$.recipe %||% list("subset", view$dataset, view$.rows)
+}
+
+#' @export
+`$<-.twinset_view` <- function(x, name, value) { # nolint: object_name.
+  of_subset <- !is.null(x$.rows) && name %in% c("dataset", "indices")
+  if (!(of_subset || startsWith(name, ".") || name %in% hook_names)) {
+    abort_argument(c(
+      "Setting {.field {name}} on a view would not change its rows.",
+      i = "Set it on the dataset that the view was made from, or make another."
+    ))
   }
-  core_call("rows_named", view$.core(), name)
+  if (name == "dataset") {
+    check_map_dataset(value)
+  }
+  assign(name, value, envir = x)
+  x
+}
+
+#' @export
+`[[<-.twinset_view` <- function(x, i, value) { # nolint: object_name.
+  `$<-.twinset_view`(x, i, value)
 }
 
 # A dataset that the operation `recipe` makes in the core.
@@ -90,7 +116,7 @@ new_view <- function(class, recipe = NULL, adopted = NULL) {
   if (!about$iterable && !about$batched) {
     rm(".getbatch", envir = view)
   }
-  class(view) <- c(class, class(view))
+  class(view) <- c(class, "twinset_view", class(view))
   view
 }
 

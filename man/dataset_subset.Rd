@@ -39,7 +39,8 @@ A dataset, or for \code{dataset_split()} a list of them.
 }
 \description{
 The field \code{indices} of the result has the rows of the source that it kept.
-A subset of a subset refers straight to the first source, its \code{dataset}.
+A subset of a subset refers straight to the first source, its \code{dataset}. Both
+fields can be set. A zip or a mix is split member by member.
 \code{dataset_filter()} and \code{dataset_drop_missing()} scan a map-style dataset at
 once, and an iterable as it is read.
 }

@@ -1,5 +1,7 @@
 """Datasets and data loading that give the same batches in Python and R."""
 
+from twinset.combining import as_dataset, concat, mix, round_robin_zip
+from twinset.dataset import Dataset
 from twinset.errors import (
     ArgumentError,
     DataError,
@@ -9,19 +11,11 @@ from twinset.errors import (
     TwinsetError,
     WorkerError,
 )
-from twinset.files.features import read_features, stream_features
-from twinset.files.read import read
-from twinset.files.stream import stream
+from twinset.iterable import IterableDataset
 from twinset.loader import DataLoader
 from twinset.orders.samplers import StratifiedSampler, WeightedSampler
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import IterableDataset
-from twinset.sources.foreign import as_dataset
-from twinset.sources.table import TableDataset
-from twinset.sources.tensor import TensorDataset
-from twinset.views.concat import concat
-from twinset.views.mix import mix
-from twinset.views.zip import round_robin_zip
+from twinset.reading import read, read_features, stream, stream_features
+from twinset.tables import TableDataset, TensorDataset
 
 __version__ = "0.1.0"
 

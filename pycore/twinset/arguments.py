@@ -65,11 +65,14 @@ def many_indices(key: Any, length: int) -> Indices:
         return np.flatnonzero(given).astype(np.int64)
     if given.dtype.kind not in "iu":
         raise RowError(f"Indices must be whole numbers, not {given.dtype} such as {given[0]}.")
-    low, high = int(given.min()), int(given.max())
-    if low < -length or high >= length:
-        raise _out_of_range(int(given[(given < -length) | (given >= length)][0]), length)
+    check_in_range(given, length)
     rows = given.astype(np.int64)
-    return rows % length if low < 0 else rows
+    return rows % length if rows.min() < 0 else rows
+
+
+def check_in_range(rows: NDArray[Any], length: int) -> None:
+    if len(rows) and (int(rows.min()) < -length or int(rows.max()) >= length):
+        raise _out_of_range(int(rows[(rows < -length) | (rows >= length)][0]), length)
 
 
 def _out_of_range(index: int, length: int) -> RowError:

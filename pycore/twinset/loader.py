@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,29 +9,27 @@ from dataclasses import replace
 from typing import Any
 
 from twinset.arguments import checked_seed, whole_number
+from twinset.combining import as_dataset
 from twinset.errors import ArgumentError, RowError
-from twinset.fetch.background import in_background
-from twinset.fetch.job import Job, Run
-from twinset.fetch.parallel import run_stream, run_tasks
 from twinset.fetch.pool import Pool
-from twinset.fetch.preparing import Output
+from twinset.fetch.preparing import Output, Run
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.summary import as_html, summarise
 from twinset.hashing import derive
 from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, pin
 from twinset.passes import Pass
-from twinset.plan import ranks
+from twinset.pipeline import Pipeline
+from twinset.plan import ranks, version1
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.choose import choose_plan
-from twinset.plan.indexed import IndexedPlan
 from twinset.plan.progress import Progress, from_state, read_state, to_state
 from twinset.plan.share import Share
-from twinset.plan.streamed import StreamedPlan
-from twinset.plan.task import Cursor, Task
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.identity import identify
-from twinset.protocol.summary import as_html, summarise
-from twinset.sources.foreign import as_dataset
+from twinset.recipe import Recipe, recheck, unchanged
 from twinset.store.atomic import write_json
 from twinset.values.padding import Padding
+from twinset.values.tree import Tree
+from twinset.view import dataset_of
 
 _FIXED = frozenset(
     ("dataset", "batch_size", "sampler", "batch_sampler", "num_workers", "collate_fn", "drop_last")
@@ -125,32 +121,23 @@ class DataLoader:
             budget = Budget(whole_number("max_tokens", max_tokens, 1), cap, multiple)
             made.single = False
         made.padding = Padding(pad, mask, max_tokens, made.base)
-        self._data = data = as_dataset(dataset)
-        # Only one process may read a stream, or files within a limit on memory.
-        whole = isinstance(data, Dataset) and not (num_workers and data._limited)
-        source, stages = (data, []) if whole else data._stages()
-        self._job = Job(source, stages, made)
-        may_merge = collate_fn is None and not made.single and not num_workers
-        planned = data if isinstance(data, Dataset) else source
-        self._plan = choose_plan(
-            planned, shuffle, order, window, sampler, batch_sampler, budget, may_merge
-        )
-        self._share()
-        self._reserve_memory()
-
+        self._output, self._recipe = made, Recipe(unchanged, as_dataset(dataset))
+        self._order = (shuffle, order, window, sampler, batch_sampler, budget)
+        #: That of the newest pass, unless a state or an epoch was set since.
         self._progress = Progress(seed=self._asked_seed)
-        #: Stands for the pass that the progress follows.
-        self._newest: object = None
+        #: The last pipeline, with the node and the kind of keys that it was made for.
+        self._made: tuple[object, bool, Pipeline] | None = None
+        self._pipeline().reserve_memory()
+        self._share()
         self._pool: Pool | None = None
-        self._peeked: tuple[Any, Iterator[Task]] | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_peeked" in vars(self):
+        if name in _FIXED and "_pool" in vars(self):
             raise ArgumentError(f"A loader's `{name}` cannot be changed. Make another loader.")
         super().__setattr__(name, value)
 
-    def __iter__(self) -> Iterator[Any]:
-        return Pass(self)
+    def __iter__(self) -> Iterator[Tree]:
+        return _Batches(self)
 
     def __len__(self) -> int:
         count = self._count()
@@ -159,19 +146,20 @@ class DataLoader:
         return count
 
     def __repr__(self) -> str:
-        epoch, position, _ = self._progress.cursor
+        pipeline, (epoch, position, _) = self._pipeline(), self._progress.cursor
         return (
-            f"<loader: {self._plan.name} order, batch size {self.batch_size}, "
-            f"epoch {epoch}, position {position:,}>\n{summarise(self._data, self._job.output.base)}"
+            f"<loader: {pipeline.plan.name} order, batch size {self.batch_size}, "
+            f"epoch {epoch}, position {position:,}>\n{summarise(pipeline.node, self._output.base)}"
         )
 
     def _repr_html_(self) -> str:
         return as_html(repr(self))
 
     def _count(self) -> int | None:
+        pipeline = self._pipeline()
         # Only a budget of tokens makes the count depend on the seed.
-        seed = self._seed_if_needed() if isinstance(self._plan, BudgetedPlan) else None
-        return self._plan.count(self._share(), derive(seed or 0, self.epoch))
+        seed = self._seed(pipeline) if isinstance(pipeline.plan, BudgetedPlan) else None
+        return pipeline.plan.count(self._share(), derive(seed or 0, self.epoch))
 
     def memory_needed(self) -> int:
         """The bytes of a stored dataset that this order keeps in memory, to read each only once.
@@ -179,21 +167,17 @@ class DataLoader:
         With `os_cache=False`, this must fit `memory_limit`. Otherwise it is what the operating
         system's cache must hold for the loader to run at full speed.
         """
-        if not isinstance(self._data, Dataset):
+        pipeline = self._pipeline()
+        if not isinstance(pipeline.node, Indexed):
             return 0
-        layout = self._data._layout()
-        return layout.bytes_of(self._plan.pages_needed(layout))
-
-    def _reserve_memory(self) -> None:
-        if isinstance(self._data, Dataset) and self._data._limited:
-            layout = self._data._layout()
-            for cache in layout.caches:
-                cache.reserve(layout, self._plan.pages_needed(layout), self._plan.name)
+        layout = pipeline.node.layout()
+        return layout.bytes_of(pipeline.plan.pages_needed(layout))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from here, as if it had loaded this loader's state."""
-        progress = Progress(self._progress.cursor, True, self._seed_if_needed())
-        return vars(self) | {"_progress": progress, "_newest": None, "_pool": None, "_peeked": None}
+        self._seed(self._pipeline())
+        progress = replace(self._progress, loaded=True, coming=[])
+        return vars(self) | {"_progress": progress, "_made": None, "_pool": None}
 
     def __enter__(self) -> DataLoader:
         return self
@@ -203,7 +187,8 @@ class DataLoader:
 
     def close(self) -> None:
         """Stop the workers. Another pass starts them again."""
-        self._peeked = None
+        if self._made is not None:
+            self._made[2].forget_peek()
         if self._pool is not None:
             self._pool.close()
 
@@ -214,23 +199,24 @@ class DataLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass run `epoch`. A loaded position is kept if it lies in that epoch."""
-        self._progress.set_epoch(whole_number("epoch", epoch))
-        self._newest = None
+        self._progress = self._progress.at_epoch(whole_number("epoch", epoch))
 
-    def peek(self) -> Any:
+    def peek(self) -> Tree:
         """The batch that a new pass would start with. The loader does not move."""
         return next(self._deliver(self._peek_run()))
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's position, as a few JSON-safe values that either language can load."""
-        self._seed_if_needed()
-        return to_state(self._progress, self._about())
+        pipeline = self._pipeline()
+        self._seed(pipeline)
+        return to_state(self._progress, pipeline.plan.name, self._rows(pipeline), pipeline.node)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass finish the epoch in which `state` was saved."""
-        progress = from_state(state, self._about(), self._asked_seed)
-        progress.cursor = self._plan.settle(progress.cursor, self._share())
-        self._progress, self._newest = progress, None
+        made = self._pipeline()
+        progress = from_state(state, made.plan.name, self._rows(made), made.node, self._asked_seed)
+        progress.cursor = self._pipeline(progress).plan.checked(progress.cursor, self._share())
+        self._progress = progress
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Write `state_dict()` to a JSON file, atomically."""
@@ -240,92 +226,129 @@ class DataLoader:
         """Load a file from `save_state()`."""
         self.load_state_dict(read_state(path))
 
-    def _about(self) -> dict[str, Any]:
-        source = self._data if isinstance(self._data, Dataset) else self._job.source
-        if isinstance(source, Dataset):
-            return {"order": self._plan.name, "rows": len(source), "data": identify(source)}
-        # The length of an iterable that splits itself differs from rank to rank.
-        alike = source._splits_by_rank() is False or self._share().world_size == 1
-        rows = source._length() if alike else None
-        return {
-            "order": self._plan.name,
-            "rows": rows,
-            "data": f"stream {source._identity()}".strip(),
-        }
+    def _pipeline(self, progress: Progress | None = None) -> Pipeline:
+        """For the dataset as it is now, and for the epoch of `progress`."""
+        recheck()
+        node, old = self._recipe.node(), (progress or self._progress).in_old_epoch
+        if self._made is None or self._made[0] is not node or self._made[1] != old:
+            # A batch sampler may keep unlike rows apart on purpose.
+            joins = not isinstance(node, Indexed) and any(n.inputs[1:] for n in walk.nodes(node))
+            self._output.checks = self.batch_sampler is None and (joins or not node.traits.pure)
+            graph = version1.with_old_keys(node) if old else node
+            pipeline = Pipeline(
+                graph,
+                lambda source: choose_plan(source, *self._order),
+                self._output,
+                bool(self.num_workers),
+            )
+            self._made = (node, old, pipeline)
+        return self._made[2]
+
+    def _rows(self, pipeline: Pipeline) -> int | None:
+        """The length, unless it may differ from rank to rank."""
+        alike = self._share().world_size == 1 or walk.splits_by_rank(pipeline.node) is False
+        return walk.length(pipeline.node) if alike else None
 
     def _share(self) -> Share:
         """Worked out anew each time, since a process group may start after the loader is made."""
         rank, world_size = ranks.resolve(*self._ranks)
-        if self._job.output.single and world_size > 1 and self._even_ranks and not self.drop_last:
+        if self._output.single and world_size > 1 and self._even_ranks and not self.drop_last:
             raise ArgumentError(
                 "Without batches, rows that are left over cannot be spread evenly over the ranks. "
                 "Set `drop_last`, or turn `even_ranks` off."
             )
         return Share(self.batch_size or 1, self.drop_last, rank, world_size, self._even_ranks)
 
-    def _seed_if_needed(self) -> int | None:
-        pure = isinstance(self._data, Dataset) and self._data._pure and self.collate_fn is None
-        if self._progress.seed is None and (self._plan.seeded or not pure):
+    def _seed(self, pipeline: Pipeline) -> int | None:
+        """The seed, which is drawn now if anything depends on it."""
+        pure = pipeline.node.traits.pure and self.collate_fn is None
+        if self._progress.seed is None and (pipeline.plan.seeded or not pure):
             world_size = self._share().world_size
-            draw = self._job.output.draw_seed if self.generator is None else self._draw_own_seed
+            draw = self._output.draw_seed if self.generator is None else self._draw_own_seed
             self._progress.seed = ranks.agreed_seed(world_size, draw) if world_size > 1 else draw()
         return self._progress.seed
 
     def _draw_own_seed(self) -> int:
-        return int(sys.modules["torch"].randint(SEED_LIMIT, (), generator=self.generator))
+        return int(
+            sys.modules["torch"].randint(
+                SEED_LIMIT, (), generator=self.generator, device=self.generator.device
+            )
+        )
 
-    def _runs(self, start: Cursor, peeking: bool = False) -> Iterator[Run]:
-        """The prepared batches from `start` to the end of its epoch."""
-        place = (start, self._seed_if_needed() or 0, self._share())
-        self._reserve_memory()
+    def _runs(
+        self, progress: Progress, merge: bool, peeking: bool = False
+    ) -> tuple[Iterator[Run], bool]:
+        """The runs from `progress` to the end of its epoch, as `Pass` asks for them."""
+        pipeline = self._pipeline(progress)
+        if progress.seed is None:
+            progress.seed = self._seed(pipeline)
+        start = (progress.cursor, progress.seed or 0, self._share())
+        pipeline.reserve_memory()
         if not self.num_workers:
-            return self._runs_here(self._tasks(place, peeking), peeking)
+            return pipeline.run_here(start, merge, peeking)
         self._pool = self._pool or Pool(
             self.num_workers, self.prefetch_factor, self.timeout or None
         )
-        self._pool.load(self._job, self.worker_init_fn, place[1])
-        if type(self._plan) is StreamedPlan and not self._plan.needs_peers(place[2]):
-            spread = bool(self._job.stages) or self.collate_fn is not None
-            return run_stream(self._pool, *place, spread)
-        tasks = self._tasks(place, peeking)
-        source = self._job.source
-        if isinstance(source, Dataset) and source._limited and source._pure:
-            tasks = (replace(task, rows=self._job.fetch(task), upcoming=None) for task in tasks)
-        return run_tasks(self._pool, tasks)
-
-    def _runs_here(self, tasks: Iterator[Task], peeking: bool) -> Iterator[Run]:
-        data = self._data
-        if peeking or self.collate_fn is not None or not isinstance(self._plan, IndexedPlan):
-            return self._job.run_all(tasks)
-        if self._defers():
-            return self._job.run_deferred(tasks)
-        # A dataset's own `prefetch` is a user's code too.
-        ours = isinstance(data, Dataset) and data._pure and (data._limited or not data._prefetches)
-        return in_background(self._job.run_all(tasks)) if ours else self._job.run_all(tasks)
-
-    def _defers(self) -> bool:
-        return isinstance(self._plan, IndexedPlan) and self._plan.dataset._defers
-
-    def _tasks(self, place: tuple[Cursor, int, Share], peeking: bool) -> Iterator[Task]:
-        peeked, self._peeked = self._peeked, None
-        tasks = peeked[1] if peeked and peeked[0] == place else self._plan.tasks(*place)
-        if not peeking or not isinstance(self._plan, StreamedPlan):
-            return tasks
-        # Some iterables can be read only once, so what a peek reads is kept for the next pass.
-        first = list(itertools.islice(tasks, 1))
-        self._peeked = (place, itertools.chain(first, tasks))
-        return iter(copy.deepcopy(first))
+        self._pool.load(pipeline.job, self.worker_init_fn, start[1], dataset_of)
+        return pipeline.run_in(self._pool, start, peeking), False
 
     def _peek_run(self) -> Run:
-        for run in self._runs(self._progress.next_start(), peeking=True):
+        for run in self._runs(self._progress.next_pass(), merge=False, peeking=True)[0]:
             return run
         raise RowError("The loader has no batch to show.")
 
-    def _deliver(self, run: Run) -> Iterator[Any]:
-        output = self._job.output
-        assert isinstance(output, NumpyOutput)
-        batches = output.deliver(run[0], len(run[1]))
+    def _deliver(self, run: Run) -> Iterator[Tree]:
+        assert isinstance(self._output, NumpyOutput)
+        batches = self._output.deliver(run.prepared, len(run.cursors))
         torch = sys.modules.get("torch")
         if self.pin_memory and torch is not None and torch.cuda.is_available():
             return map(pin, batches)
         return iter(batches)
+
+
+class _Batches:
+    """Hands out the batches of a pass. The pass starts when the first one is asked for."""
+
+    __slots__ = ("_batches", "_begun", "_loader", "_pass", "_progress")
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader, self._progress, self._begun = loader, Progress(), False
+
+    def __iter__(self) -> _Batches:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Tree:
+        if not self._progress.coming:
+            self._refill()
+        progress = self._progress
+        try:
+            batch = next(self._batches)
+        except BaseException:
+            self._pass.drop_run()
+            raise
+        progress.cursor = progress.coming.pop()
+        if not self._begun:
+            self._begin()
+        return batch
+
+    def _begin(self) -> None:
+        self._loader._progress, self._begun = self._progress, True
+
+    def _refill(self) -> None:
+        loader = self._loader
+        if not self._begun:
+            self._progress = loader._progress.next_pass()
+            self._pass = Pass(self._progress, loader._runs, loader._deliver)
+        # The last run is let go first, since it may hold memory that the next one needs.
+        self._batches: Iterator[Tree] = iter(())
+        batches = self._pass.next_run()
+        if batches is None:
+            if not self._begun:
+                self._begin()
+            if not loader.persistent_workers:
+                loader.close()
+            raise StopIteration
+        self._batches = batches

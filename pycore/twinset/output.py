@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.fetch.preparing import Output
-from twinset.protocol.transform import presented_items
+from twinset.fetch.preparing import Output, Run
+from twinset.graph.transform import presented_items
+from twinset.plan.task import Cursor
 from twinset.randomness import seed_globals
 from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
 from twinset.values.lazy import LazyTake
@@ -32,24 +33,21 @@ _LARGE_BYTES = 2**14
 class NumpyOutput(Output):
     _makes_tensors = False
 
-    @property
-    def cuts_batches(self) -> bool:
-        return self.collate is None and not (self.single or self.padding.asked)
-
-    def prepare(self, rows: Rows, n: int) -> Any:
+    def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if self.collate is not None:
             items = presented_items(rows)
             seed_globals()
             with _outside_torch_worker():
-                return self.collate(items[0] if self.single else items)
+                return Run(self.collate(items[0] if self.single else items), cursors)
         if self.single:
-            return self._prepare_tree(map_leaves(duplicate, rows.items()[0]), rows.index)
+            item = map_leaves(duplicate, rows.items()[0])
+            return Run(self._prepare_tree(item, rows.index), cursors)
 
-        def is_large(pick: LazyTake, kind: Kind) -> bool:
-            return n > 1 and pick.nbytes >= n * _LARGE_BYTES
+        def is_large(take: LazyTake, kind: Kind) -> bool:
+            return len(cursors) > 1 and take.nbytes >= len(cursors) * _LARGE_BYTES
 
-        batch = self.padded(rows, is_large, self._makes_tensors)
-        return self._prepare_tree(batch, rows.index)
+        batch, schema = self.padded(rows, is_large, self._makes_tensors)
+        return Run(self._prepare_tree(batch, rows.index), cursors, schema)
 
     def _prepare_tree(self, tree: Any, index: Indices) -> Any:
         return map_leaves(lambda leaf, path: self._prepare_leaf(leaf, path, index), tree)
@@ -66,10 +64,10 @@ class NumpyOutput(Output):
 
         def cut(leaf: Any, path: Path) -> Iterable[Any]:
             if isinstance(leaf, Padded):
-                pieces = leaf.batches(n)
+                batches = leaf.batches(n)
                 if leaf.kind.codes and leaf.ragged.flat.dtype != np.int64:
-                    pieces = (piece.astype(np.int64) for piece in pieces)
-                return self._finish(pieces, leaf.ragged.flat)
+                    batches = (batch.astype(np.int64) for batch in batches)
+                return self._finish(batches, leaf.ragged.flat)
             if n == 1:
                 return self._finish([leaf], leaf)
             if isinstance(leaf, LazyTake):
@@ -81,8 +79,8 @@ class NumpyOutput(Output):
 
         return unzip(cut, prepared, n)
 
-    def _finish(self, pieces: Iterable[Any], model: Any) -> Iterable[Any]:
-        return pieces
+    def _finish(self, batches: Iterable[Any], model: Any) -> Iterable[Any]:
+        return batches
 
     def draw_seed(self) -> int:
         return int(np.random.randint(SEED_LIMIT, dtype=np.int64))
@@ -106,9 +104,9 @@ class TorchOutput(NumpyOutput):
                 return leaf
         return leaf if is_tensor(leaf) else super()._prepare_leaf(leaf, path, index)
 
-    def _finish(self, pieces: Iterable[Any], model: Any) -> Iterable[Any]:
+    def _finish(self, batches: Iterable[Any], model: Any) -> Iterable[Any]:
         plain = type(model) is np.ndarray and model.dtype.kind in "biufc" and model.dtype.isnative
-        return map(sys.modules["torch"].from_numpy if plain else _to_tensors, pieces)
+        return map(sys.modules["torch"].from_numpy if plain else _to_tensors, batches)
 
     def draw_seed(self) -> int:
         return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
@@ -124,8 +122,8 @@ def _to_tensors(value: Any) -> Any:
 
 
 class ArrowOutput(NumpyOutput):
-    def prepare(self, rows: Rows, n: int) -> Any:
-        return self.as_arrow(rows) if self.collate is None else super().prepare(rows, n)
+    def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
+        return (self.as_arrow if self.collate is None else super().prepare)(rows, cursors)
 
     def deliver(self, prepared: pa.RecordBatch, n: int) -> list[Any]:
         if n == 1:

@@ -1,70 +1,66 @@
-"""The iterator over a loader, which moves its progress as the user receives each batch."""
+"""One pass over a loader. Both languages' iterators hand out the batches of its runs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
 
-from twinset.fetch.job import Run
-from twinset.plan.task import Cursor
+from twinset.errors import TwinsetError
+from twinset.fetch.preparing import Run
+from twinset.plan.progress import Progress
+from twinset.values.schema import Schema
 
-if TYPE_CHECKING:
-    from twinset.loader import DataLoader
+Batches = TypeVar("Batches")
+#: Gives the runs from a position on, and whether any may hold several batches, if that is allowed.
+RunsFrom = Callable[[Progress, bool], tuple[Iterator[Run], bool]]
 
 
-class Pass:
-    """One epoch. After an error or an interrupt, it goes on with the batch that was due."""
+class Pass(Generic[Batches]):
+    """After an error or an interrupt, it goes on with the batch that was due.
 
-    __slots__ = ("_batches", "_cursor", "_cursors", "_done", "_loader", "_runs", "_token")
+    Whoever hands a batch to the user moves a place from `progress.coming` to `progress.cursor`.
+    """
 
-    def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
-        self._token = object()
-        self._cursor: Cursor | None = None
+    def __init__(
+        self, progress: Progress, runs_from: RunsFrom, convert: Callable[[Run], Batches]
+    ) -> None:
+        self.progress, self._runs_from, self._convert = progress, runs_from, convert
+        self._epoch = progress.cursor[0]
         self._runs: Iterator[Run] | None = None
-        self._batches: Iterator[Any] = iter(())
-        self._cursors: list[Cursor] = []
-        self._done = False
+        self._merges = True
+        self._schema: Schema | None = None
 
-    def __iter__(self) -> Pass:
-        return self
+    def check(self, schema: Schema) -> None:
+        self._schema = (self._schema or schema).extended(schema)
 
-    def __len__(self) -> int:
-        return len(self._loader)
+    def drop_run(self) -> None:
+        """The rest of the current run is lost, and must be made again."""
+        self._runs = None
+        self.progress.coming.clear()
 
-    def __next__(self) -> Any:
-        if not self._cursors:
-            self._refill()
+    def next_run(self) -> Batches | None:
+        """The batches that follow the cursor, or None once the epoch is over."""
+        progress = self.progress
+        epoch, position, _ = progress.cursor
+        runs, self._runs = self._runs, None
+        if epoch > self._epoch and not position:
+            return None
+        if runs is None:
+            runs, self._merges = self._runs_from(progress, self._merges)
         try:
-            batch = next(self._batches)
-        except BaseException:
-            self._runs, self._cursors = None, []
-            raise
-        self._cursor = cursor = self._cursors.pop()
-        loader = self._loader
-        if loader._newest is self._token:
-            loader._progress.cursor = cursor
-        return batch
-
-    def _refill(self) -> None:
-        loader = self._loader
-        start = self._cursor or loader._progress.next_start()
-        # Only the batch that ends an epoch leaves the cursor at position 0.
-        self._done = self._done or (self._cursor is not None and not start[1])
-        runs, self._runs, self._batches = self._runs, None, iter(())
-        run = None
-        if not self._done:
-            runs = runs or loader._runs(start)
             run = next(runs, None)
-        if run is not None:
-            self._batches, self._cursors = loader._deliver(run), run[1][::-1]
-            self._runs = runs
-        if self._cursor is None and not self._done:
-            loader._newest, loader._progress.loaded = self._token, False
-        if run is None:
-            if not self._done and loader._newest is self._token:
-                loader._progress.cursor = (start[0] + 1, 0, None)
-            self._done = True
-            if not loader.persistent_workers:
-                loader.close()
-            raise StopIteration
+            if run is None:
+                progress.cursor = (epoch + 1, 0, None)
+                return None
+            if run.schema is not None:
+                self.check(run.schema)
+            batches = self._convert(run)
+        except TwinsetError:
+            if not self._merges:
+                raise
+        else:
+            progress.coming, self._runs = run.cursors[::-1], runs
+            return batches
+        # The batches before a bad value are still due, so go on one batch at a time.
+        self._merges = False
+        return self.next_run()

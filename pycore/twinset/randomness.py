@@ -63,12 +63,6 @@ def active_scope() -> Scope | None:
     return _active.get()
 
 
-def pass_key() -> int:
-    """The key of the pass that is opening a reader. Outside a loader, numpy draws one."""
-    scope = _active.get()
-    return int(np.random.randint(2**62, dtype=np.int64)) if scope is None else scope.key
-
-
 def seed_globals() -> None:
     """Call this before running users' Python code. Outside a loader it does nothing."""
     if scope := _active.get():

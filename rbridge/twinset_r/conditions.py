@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import traceback
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twinset.errors import DataError, Field, Row, TwinsetError, Verb, WorkerError
 from twinset.fetch.pickling import RemoteTracebackError
 from twinset_r import from_r
 from twinset_r.wire import Vector, text
-
-if TYPE_CHECKING:
-    from twinset_r.session import Session
 
 #: R torch's condition classes come last, so that handlers written for it still fire.
 _R_CLASSES = {
@@ -63,7 +60,7 @@ def spell_in_r(fact: Any) -> Any:
     return f"`dataset_{fact}()`" if isinstance(fact, Verb) else fact
 
 
-def raised_by_r(report: Vector, session: Session) -> BaseException:
+def raised_by_r(report: Vector, session: from_r.Peer) -> BaseException:
     parts = from_r.fields(report)
     if "interrupt" in parts:
         return KeyboardInterrupt()
@@ -92,9 +89,9 @@ def raised_by_r(report: Vector, session: Session) -> BaseException:
     return failure
 
 
-def _fact(name: str, fact: Vector, session: Session) -> Any:
+def _fact(name: str, fact: Vector, session: from_r.Peer) -> Any:
     value = from_r.python(fact, session, whole=True)
-    if name == "field":
+    if name in ("field", "other"):
         return Field(key - 1 if isinstance(key, int) else key for key in value)
     if name in ("drop", "fill"):
         return Verb(value)
@@ -105,7 +102,7 @@ def _lenient(message: str | bytes) -> str:
     return message.decode(errors="replace") if isinstance(message, bytes) else message
 
 
-def report_for_r(error: BaseException, session: Session) -> dict[str, Any]:
+def report_for_r(error: BaseException, session: from_r.Peer) -> dict[str, Any]:
     if isinstance(error, KeyboardInterrupt):
         return {"interrupt": True}
     original = getattr(error, "_original", None)

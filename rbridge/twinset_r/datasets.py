@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.iterable import BuiltInIterable, IterableDataset, IteratorReader, Reader
-from twinset.protocol.verbs import Key
+from twinset.combining import as_dataset
+from twinset.dataset import BuiltIn
+from twinset.graph.indexed import Indexed, Source
+from twinset.graph.node import Hooks, Traits
+from twinset.graph.stream import Reader, State, Stream
+from twinset.iterable import BuiltInIterable
 from twinset.randomness import active_scope
-from twinset.sources.foreign import as_dataset
-from twinset.sources.layout import Layout
+from twinset.recipe import Recipe, built_in_node, recheck, set_recipe
+from twinset.sources.foreign import node_of
+from twinset.sources.iterated import Iterated, IteratorReader
 from twinset.values.rows import Rows
-from twinset.views.stage import Stage
-from twinset.views.zip import RoundRobinZip
+from twinset.views.hooked import hooked
 from twinset_r import from_r
 from twinset_r.deferred import InR, next_seed
+from twinset_r.grouping import Grouping
 from twinset_r.reference import Reference
 from twinset_r.to_r import Converter, positions
 
@@ -41,6 +47,7 @@ class RObject:
             vars(self)[name] = value
         else:
             self._ask("set", name, self._converted(value, name))
+            recheck()
 
     def __dir__(self) -> list[str]:
         names = self._reference.session.call("names", self._reference.wire).data
@@ -48,6 +55,9 @@ class RObject:
 
     def __repr__(self) -> str:
         return f"<R object of class {self._name}>"
+
+    def __twinset_fingerprint__(self) -> object:
+        return self._reference
 
     def _ask(self, op: str, *arguments: Any) -> Any:
         return self._reference.session.value(op, self._reference.wire, *arguments)
@@ -57,34 +67,19 @@ class RObject:
 
 
 class _RData(RObject):
-    """What both kinds of dataset share. `_core` is set if the core can read the rows without R."""
-
-    _core: Any
+    """What both kinds of dataset share."""
 
     def __init__(self, reference: Reference, about: Mapping[str, Any]) -> None:
         super().__init__(reference, about["class"])
-        self._about, self._core = dict(about), about.get("core")
-        self._about["hooks"] = [name for name, has in about.get("hooks", {}).items() if has]
-        if self._core is not None:
-            self._core = as_dataset(self._core)
+        set_recipe(self, Recipe(_NodeMaker(RObject(reference, about["class"]), about)))
+
+    __twinset__ = property(built_in_node)
 
     def __reduce__(self) -> Any:
         return _described, (self._reference,)
 
-    def _fingerprint(self) -> Any:
-        return self._reference if self._core is None else self._core
-
-    def _label(self) -> str:
-        return self._name if self._core is None else str(self._core._label())
-
-    def _inputs(self) -> list[Any]:
-        return [] if self._core is None else list(self._core._inputs())
-
-    def _ask(self, op: str, *arguments: Any) -> Any:
-        result = super()._ask(op, *arguments)
-        if op in ("set", "load_state") and self._core is not None:
-            self._core = super()._ask("identity")._core
-        return result
+    def __twinset_fingerprint__(self) -> object:
+        return built_in_node(self)
 
     def state_dict(self) -> dict[str, Any]:
         """The R dataset's `state_dict()`."""
@@ -93,6 +88,7 @@ class _RData(RObject):
     def load_state_dict(self, state: Mapping[str, Any], refer_to_state_dict: bool = False) -> None:
         """Pass `state` to the R dataset's `load_state_dict()`. R always gets a copy."""
         self._ask("load_state", self._converted(state, "state"))
+        recheck()
 
 
 def _described(reference: Reference) -> Any:
@@ -102,133 +98,91 @@ def _described(reference: Reference) -> Any:
 class RDataset(_RData, BuiltIn):
     __repr__ = BuiltIn.__repr__
 
-    def __len__(self) -> int:
-        if self._core is not None:
-            return len(self._core)
-        return int(from_r.scalar(self._reference.session.call("length", self._reference.wire)))
-
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        if self._core is not None:
-            rows: Rows = self._core._fetch(indices, single)
-            return rows
-        reference = self._reference
-        expression = ("fetch", reference.wire, positions(indices), single)
-        return InR(reference.session, expression, indices, reference)
-
-    @property
-    def _gathers_purely(self) -> bool:
-        return self._core is not None and bool(self._core._pure)
-
-    @property
-    def _gathers_batches(self) -> bool:
-        return bool(self._about["batched"])
-
-    @property
-    def _defers(self) -> bool:
-        return self._core is None or bool(self._core._defers)
-
-    @property
-    def _resident(self) -> bool:
-        return self._core is not None and bool(self._core._resident)
-
-    def _project(self, fields: Sequence[Key]) -> Dataset:
-        return self if self._core is None else self._core._project(fields)
-
-    def sizes(self) -> Any:
-        if "sizes" in self._about["hooks"]:
-            return self._ask("sizes")
-        return super().sizes() if self._core is None else self._core.sizes()
-
-    def _tokens(self) -> Indices:
-        own = "sizes" in self._about["hooks"] or self._core is None
-        tokens: Indices = super()._tokens() if own else self._core._tokens()
-        return tokens
-
-    def sort_by_size(self) -> Dataset:
-        return self._sized("sort_by_size")
-
-    def filter_by_size(self, limit: Any) -> Dataset:
-        return self._sized("filter_by_size", limit)
-
-    def _sized(self, verb: str, *arguments: Any) -> Dataset:
-        """A zip has its own way, and its result must keep the R objects of this one alive."""
-        if not isinstance(self._core, RoundRobinZip):
-            view: Dataset = getattr(super(), verb)(*arguments)
-            return view
-        result: Dataset = self._reference.session.value(
-            "verb", self._reference.wire, verb, *(self._converted(a, "limit") for a in arguments)
-        )
-        return result
-
-    def prefetch(self, indices: Any) -> None:
-        if "prefetch" in self._about["hooks"]:
-            self._ask("prefetch", positions(np.asarray(indices)))
-        elif self._core is not None:
-            self._core.prefetch(indices)
-
-    @property
-    def _prefetches(self) -> bool:
-        return "prefetch" in self._about["hooks"] or bool(
-            self._core is not None and self._core._prefetches
-        )
-
-    def _collater(self) -> Any:
-        if "collater" not in self._about["hooks"]:
-            return None if self._core is None else self._core._collater()
-        return functools.partial(_collated_by, self._reference)
-
-    def _for_epoch(self, key: int | None) -> Dataset:
-        arranged: Dataset = self if self._core is None else self._core._for_epoch(key)
-        return self if arranged is self._core else arranged
-
-    def _layout(self) -> Layout:
-        layout: Layout = super()._layout() if self._core is None else self._core._layout()
-        return layout
-
-    @property
-    def _limited(self) -> bool:
-        return self._core is not None and bool(self._core._limited)
-
-    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
-        return (None, indices) if self._core is None else self._core._sample(indices)
-
-
-def _collated_by(dataset: Reference, rows: Rows) -> Rows:
-    return InR.of(rows, dataset.session).then("collater", dataset.wire, rows.index, dataset)
-
 
 class RIterable(_RData, BuiltInIterable):
     __repr__ = BuiltInIterable.__repr__
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        if self._core is not None:
-            reader: Reader = self._core._open(epoch, state)
-            return reader
-        return _RReader(self._source, epoch, state)
+
+class _NodeMaker:
+    """Makes the node from R's description. An R host sends a new one when that has changed."""
+
+    def __init__(self, owner: RObject, about: Mapping[str, Any]) -> None:
+        self._owner = owner
+        self._about: Mapping[str, Any] | None = about
+
+    def __call__(self) -> Indexed | Stream:
+        owner = self._owner
+        about = self._about or owner._ask("describe")
+        self._about = about if owner._reference.session.r_is_host else None
+        has = about.get("hooks", {}).get
+        hooks = Hooks(
+            _Hook(owner, "sizes") if has("sizes") else None,
+            _Hook(owner, "prefetch") if has("prefetch") else None,
+            _Collater(owner, about["collater"]) if has("collater") else None,
+            about.get("splits_by_rank"),
+        )
+        if about.get("core") is not None:
+            return hooked(node_of(as_dataset(about["core"])), owner, hooks)
+        return (RSource if about["kind"] == "dataset" else RStream)(owner, about, hooks)
+
+
+@dataclass(frozen=True)
+class _Hook:
+    owner: RObject
+    name: str
+
+    def __call__(self, *rows: Indices) -> object:
+        return self.owner._ask(self.name, *map(positions, rows))
+
+
+@dataclass(frozen=True)
+class _Collater:
+    owner: RObject
+    code: str
+
+    def __call__(self, rows: Rows) -> Rows:
+        dataset = self.owner._reference
+        return InR.of(rows, dataset.session).then("collater", dataset.wire, rows.index, dataset)
+
+
+class RSource(Source):
+    def __init__(self, owner: RObject, about: Mapping[str, Any], hooks: Hooks) -> None:
+        self.owner, self.label, self.hooks = owner, about["class"], hooks
+        self.traits = Traits(
+            pure=False,
+            batched=about["batched"],
+            executor=Grouping(owner._reference.session.shares_memory),
+            prefetches=hooks.prefetch is not None,
+        )
+
+    def __len__(self) -> int:
+        reference = self.owner._reference
+        return int(from_r.scalar(reference.session.call("length", reference.wire)))
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        reference = self.owner._reference
+        expression = ("fetch", reference.wire, positions(rows), single)
+        return InR(reference.session, expression, rows, reference)
+
+
+class RStream(Iterated):
+    def __init__(self, owner: RObject, about: Mapping[str, Any], hooks: Hooks) -> None:
+        self.owner, self.label, self.hooks = owner, about["class"], hooks
+        self.methods = {name: about[name] for name in ("stateful", "epochs")}
 
     @functools.cached_property
-    def _source(self) -> _Source:
-        return _Source(self._reference, self._about)
+    def _iterable(self) -> _Iterable:
+        return _Iterable(self.owner._reference, self.methods)
 
-    def _length(self) -> int | None:
-        length = self._ask("length")
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _RReader(self, self._iterable, epoch, state)
+
+    def length(self) -> int | None:
+        length = self.owner._ask("length")
         return None if length is None else int(length)
 
-    def _stages(self) -> tuple[IterableDataset, list[Stage]]:
-        return (self, []) if self._core is None else self._core._stages()
 
-    def _identity(self) -> str:
-        return "" if self._core is None else str(self._core._identity())
-
-    def _specimen(self) -> Any:
-        return None if self._core is None else self._core._specimen()
-
-    def _splits_by_rank(self) -> bool | None:
-        split: bool | None = self._about.get("splits_by_rank")
-        return split if self._core is None else self._core._splits_by_rank()
-
-
-class _Source:
+class _Iterable:
     """An R iterable or iterator in the shape that `IteratorReader` knows how to resume."""
 
     def __init__(self, reference: Reference, about: Mapping[str, Any]) -> None:
@@ -244,20 +198,23 @@ class _Source:
         given = [Converter(session).value(value, exact_ints=True) for value in arguments]
         return session.value(op, self.reference.wire, *given)
 
-    def __iter__(self) -> _Source:
+    def __iter__(self) -> _Iterable:
         key, stateful = self._ask("iterate", next_seed())
-        return _Source(Reference(self.reference.session, key), {"stateful": stateful})
+        return _Iterable(Reference(self.reference.session, key), {"stateful": stateful})
 
     def __next__(self) -> Any:
         raise NotImplementedError("Items are read a batch at a time.")
 
 
 class _RReader(IteratorReader):
-    def _take(self, n: int) -> Rows:
-        reference = self._iterator.reference
+    language = "R"
+
+    def take(self, n: int) -> Rows:
+        reference = self.iterator.reference
         session, scope = reference.session, active_scope()
-        # In a lasting scope the iterator goes on with the random stream that it was opened with.
+        # In a lasting scope the iterator goes on with the random numbers that it was opened with.
         seed = None if scope is None or scope.lasting else next_seed()
-        key, count = session.value("read", reference.wire, n, self._count, seed)
+        key, count, hashed = session.value("read", reference.wire, n, self.count, seed, self.checks)
+        self.checksum = zlib.crc32(hashed.encode(), self.checksum)
         held = Reference(session, key)
-        return InR(session, ("held", held.wire), self._count + np.arange(count), held)
+        return InR(session, ("held", held.wire), self.count + np.arange(count), held)

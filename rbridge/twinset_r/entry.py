@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import platform
 import sys
@@ -14,23 +15,31 @@ import pyarrow as pa
 
 import twinset
 from twinset.arguments import Indices
+from twinset.combining import as_dataset
+from twinset.dataset import Dataset
 from twinset.fetch import pickling
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.summary import summarise
-from twinset.randomness import Scope, seed_globals
-from twinset.sources.foreign import as_dataset
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.summary import summarise
+from twinset.graph.transform import as_transform
+from twinset.iterable import IterableDataset
+from twinset.randomness import Scope, active_scope, seed_globals
+from twinset.recipe import current_node
+from twinset.sources.foreign import node_of
 from twinset.values.arrow import kind_of, with_kind
 from twinset.values.column import as_column
 from twinset.values.rows import Rows
+from twinset.values.schema import Schema
 from twinset.values.tree import map_leaves
-from twinset.views.filter import Predicate, passing_rows
-from twinset.views.missing import Complete
-from twinset.views.split import split_rows
+from twinset.view import subset_of
+from twinset.views.filter import passing_rows
+from twinset.views.missing import complete_rows
+from twinset.views.split import Split
 from twinset.views.subset import Subset
-from twinset.views.zip import RoundRobinZip
-from twinset_r import from_r, python_classes
+from twinset.views.zip import Zip
+from twinset_r import from_r, placement
 from twinset_r.deferred import InR
-from twinset_r.loader import RLoader, ROutput, RPass, WorkerStart
+from twinset_r.loader import Place, RLoader, ROutput, RPass, WorkerStart, as_text
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, positions
 from twinset_r.wire import Vector
@@ -57,10 +66,9 @@ def _rows(indices: Any) -> Indices:
     return np.array(indices, np.int64, ndmin=1) - 1
 
 
-def _mapped(source: Any) -> Dataset:
-    dataset = as_dataset(source)
-    assert isinstance(dataset, Dataset)
-    return dataset
+def _node(source: object) -> Any:
+    """While a batch is loading, nothing may have changed."""
+    return (node_of if active_scope() else current_node)(as_dataset(source))
 
 
 def _named(values: Any) -> dict[str, Any]:
@@ -110,7 +118,7 @@ def revision(session: Session, value: Any) -> str:
 
 @operation
 def unpickle(session: Session, data: bytes) -> Any:
-    return session.handle(python_classes.restore(data), "object")
+    return session.handle(placement.restore(data), "object")
 
 
 # Datasets. R makes each with a recipe, which it can follow again in another process.
@@ -124,8 +132,10 @@ def make(session: Session, name: str, arguments: Any, named: Any) -> Any:
 
 @operation
 def verb(session: Session, dataset: Any, name: str, arguments: Any, named: Any) -> Any:
-    result = getattr(as_dataset(dataset), name)(*arguments, **_named(named))
-    return session.handle(result, "object")
+    """Not looked up on the dataset, which may have a field of that name."""
+    dataset = as_dataset(dataset)
+    method = getattr(Dataset if isinstance(dataset, Dataset) else IterableDataset, name)
+    return session.handle(method(dataset, *arguments, **_named(named)), "object")
 
 
 @operation
@@ -157,19 +167,35 @@ def _typed(field: pa.Field) -> pa.Field:
 
 @operation
 def subset(session: Session, dataset: Dataset, indices: Any) -> Any:
-    return session.handle(Subset(_mapped(dataset), _rows(indices)), "object")
+    return session.handle(subset_of(as_dataset(dataset), _rows(indices)), "object")
 
 
 @operation
 def passing(session: Session, dataset: Any, verb: str, arguments: Any) -> Any:
-    test = Predicate(*arguments) if verb == "filter" else Complete(arguments)
-    return positions(passing_rows(_mapped(dataset), test))
+    if verb == "filter":
+        return positions(passing_rows(_node(dataset), as_transform(*arguments).keeps, ()))
+    test = functools.partial(complete_rows, fields=arguments)
+    return positions(passing_rows(_node(dataset), test, arguments))
 
 
 @operation
 def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> Any:
-    parts = split_rows(_mapped(dataset), np.atleast_1d(fractions).tolist(), int(seed), stratify)
-    return [positions(rows) for rows in parts]
+    """The rows of each part, or None if the parts are made member by member, by `part`."""
+    node, shares = _node(dataset), np.atleast_1d(fractions).tolist()
+    if node.traits.repeats and not isinstance(node, Subset):
+        return None
+    assigned = Split.of(node, shares, int(seed), stratify).assignment(node)
+    return [positions(np.flatnonzero(assigned == number)) for number in range(len(shares))]
+
+
+@operation
+def part(
+    session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any, k: int
+) -> Any:
+    parts = Dataset.split(
+        as_dataset(dataset), np.atleast_1d(fractions).tolist(), int(seed), stratify
+    )
+    return session.handle(parts[k - 1], "object")
 
 
 @operation
@@ -179,18 +205,17 @@ def attribute(session: Session, target: Any, name: str) -> Any:
 
 @operation
 def about(session: Session, source: Any) -> Any:
-    dataset = as_dataset(source)
+    node = _node(source)
     return {
-        "iterable": not isinstance(dataset, Dataset),
-        "batched": isinstance(dataset, Dataset) and dataset._batched,
-        "subset": type(getattr(dataset, "_core", None) or dataset) is Subset,
+        "iterable": not isinstance(node, Indexed),
+        "batched": node.traits.batched,
+        "subset": isinstance(node, Subset),
     }
 
 
 @operation
 def length(session: Session, source: Any) -> Any:
-    dataset = as_dataset(source)
-    return len(dataset) if isinstance(dataset, Dataset) else dataset._length()
+    return walk.length(_node(source))
 
 
 @operation
@@ -202,13 +227,13 @@ def rows_named(session: Session, dataset: Any, name: str) -> Any:
 
 @operation
 def sizes(session: Session, dataset: Any) -> Any:
-    found = _mapped(dataset)
-    return _for_r(session, found.sizes() if isinstance(found, RoundRobinZip) else found._tokens())
+    node = _node(dataset)
+    return _for_r(session, Dataset.sizes(dataset) if isinstance(node, Zip) else walk.sizes(node))
 
 
 @operation
 def summary(session: Session, source: Any, name: str) -> Any:
-    return summarise(as_dataset(source), 1, name)
+    return summarise(_node(source), 1, name)
 
 
 def _work(session: Session, rows: Rows) -> Any:
@@ -218,14 +243,13 @@ def _work(session: Session, rows: Rows) -> Any:
 
 @operation
 def fetch(session: Session, source: Any, rows: Any, single: bool) -> Any:
-    return _work(session, _mapped(source)._fetch(_rows(rows), single))
+    node: Any = node_of(as_dataset(source))
+    return _work(session, node.fetch(_rows(rows), single))
 
 
 @operation
 def open_(session: Session, source: Any) -> Any:
-    dataset = as_dataset(source)
-    assert not isinstance(dataset, Dataset)
-    return session.handle(dataset._open(None, None), "object")
+    return session.handle(_node(source).open_outside_loader(), "object")
 
 
 @operation
@@ -241,11 +265,11 @@ def read(session: Session, reader: Any) -> Any:
 
 @operation
 def python_class(session: Session, source: str, name: str, process: bool | None) -> Any:
-    return session.handle(python_classes.FoundClass(source, name, process), "object")
+    return session.handle(placement.FoundClass(source, name, process), "object")
 
 
 @operation
-def class_about(session: Session, cls: python_classes.FoundClass) -> Any:
+def class_about(session: Session, cls: placement.FoundClass) -> Any:
     return _for_r(session, cls.about())
 
 
@@ -258,7 +282,7 @@ def instantiate(session: Session, cls: Any, arguments: Any, named: Any) -> Any:
 def member(session: Session, instance: Any, action: str, *arguments: Any) -> Any:
     """Reach a field or a method of a Python dataset."""
     seed_globals()
-    return _for_r(session, python_classes.act(instance, action, *arguments))
+    return _for_r(session, placement.act(instance, action, *arguments))
 
 
 # Loaders.
@@ -278,25 +302,21 @@ def loader(session: Session, dataset: Any, options: Any) -> Any:
 
 
 @operation
-def control(
-    session: Session, target: RLoader, progress: str | None, method: str, *given: Any
-) -> Any:
-    """Call a method of a loader that stands at `progress`. Gives its result and progress."""
-    target.resume(session, progress)
+def control(session: Session, target: RLoader, place: Place, method: str, *given: Any) -> Any:
+    """Call a method of a loader at `place`. Gives its result, and its progress if that is new."""
+    before = target.move_to(session, place)
+    seed = before.seed
     result: Any = None
     if method == "peek":
         run = target._peek_run()
-        result = (*target.for_r(run, session), session.handle(run, "object"))
+        result = (*target._output.for_r(run, session), session.handle(run, "object"))
     elif method == "state_dict":
         result = json.dumps(target.state_dict())
-    elif method == "summary":
-        result = repr(target)
-    elif method == "length":
-        result = target._count()
     else:
-        found = getattr(target, method)
+        found = getattr(target, {"summary": "__repr__", "length": "_count"}.get(method, method))
         result = found(*given) if callable(found) else found
-    return result, target.progress()
+    after = target._progress
+    return result, None if after is before and after.seed == seed else as_text(after)
 
 
 @operation
@@ -305,5 +325,15 @@ def begin(session: Session, target: RLoader) -> Any:
 
 
 @operation
-def pull(session: Session, current: RPass, progress: str | None, first: bool) -> Any:
-    return current.pull(session, progress, first)
+def pull(session: Session, current: RPass, place: Place, first: bool) -> Any:
+    return current.pull(session, place, first)
+
+
+@operation
+def check(session: Session, current: RPass, fields: Any, row: int) -> None:
+    """Compare a batch that R has computed with the others of its pass."""
+    sorts = {
+        tuple(key - 1 if isinstance(key, int) else key for key in path): (sort, levels or None)
+        for path, sort, levels in fields
+    }
+    current.current.check(Schema(sorts, row - 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,6 @@ from twinset.values.tree import Path
 from twinset_r import wire
 from twinset_r.wire import Vector
 
-if TYPE_CHECKING:
-    from twinset_r.session import Session
-
 NUMBERS = Kind(untyped=True)
 R_TENSOR = Kind(origin='{"as": "tensor"}')
 _INTEGER64, _RAW = Kind(origin='{"as": "integer64"}'), Kind(origin='{"as": "raw"}')
@@ -34,6 +31,16 @@ SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 _TRANSPARENT = frozenset({"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "character"})
 #: Lists by which `R/values.R` stands in for other things.
 _BRIDGE_CLASSES = frozenset({"twinset_arrow", "twinset_leaf", "twinset_link", "twinset_tensor"})
+
+
+class Peer(Protocol):
+    """As much of a `Session` as values and conditions need."""
+
+    r_is_host: bool
+
+    def resolve(self, link: dict[str, Any]) -> Any: ...
+
+    def handle(self, value: object, kind: str) -> Vector: ...
 
 
 def fields(vector: Vector | None) -> dict[str, Any]:
@@ -89,7 +96,7 @@ def item(value: Vector | None, path: Path = ()) -> Any:
     return duplicate(leaf)
 
 
-def python(value: Vector | None, session: Session, path: Path = (), whole: bool = False) -> Any:
+def python(value: Vector | None, session: Peer, path: Path = (), whole: bool = False) -> Any:
     """An argument, a field or a result. With `whole`, a double such as 5 becomes an int.
 
     A vector that numpy cannot hold exactly, such as a factor, becomes an Arrow array.

@@ -1,80 +1,86 @@
 """The loader that stands behind an R `dataloader()`.
 
-R takes many batches in one crossing and hands them out one by one, so only R knows which the user
-has received. It therefore keeps the progress, as text, and passes it in with every request.
+R takes many batches in one crossing and hands them out one by one. So with each run it gets the
+pass's progress, as text that it never looks into, and it counts the batches that it has handed out.
+It passes both back with every request, also in another process after `readRDS()`.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from twinset.errors import DataError
-from twinset.fetch.job import Run
-from twinset.fetch.preparing import Output
+from twinset.fetch.preparing import Run
 from twinset.fetch.process import is_child
+from twinset.graph.transform import presented_items
 from twinset.loader import DataLoader
+from twinset.passes import Pass
 from twinset.plan.progress import Progress
 from twinset.plan.task import Cursor
-from twinset.protocol.transform import presented_items
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
-from twinset_r.deferred import InR, RFunction
+from twinset_r.deferred import InR
+from twinset_r.functions import RFunction
+from twinset_r.grouping import OutputInR
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, fits_tensor
-from twinset_r.wire import text
 
-#: Work that R does batch by batch is written down for so many batches in one crossing.
-_WORKS_A_PULL = 32
+#: A progress as text, how many of its batches R has handed out, and whether it was read back.
+Place = tuple[str | None, int, bool]
+#: "batches", "columns" that R cuts up or "work" that R evaluates, and those.
+ForR = tuple[str, Any]
 
 
 @dataclass
-class _Work:
-    """What R must still do for one batch."""
+class _Finished:
+    """A batch that a worker's R has finished, serialised."""
 
-    expression: tuple[Any, ...]
-    seed: int | None
-    #: Keeps the R objects that the expression names alive.
-    rows: InR | None = None
+    data: Any
+
+    def work(self) -> tuple[object, None]:
+        return ("finished", self.data), None
 
 
-class ROutput(Output):
+class ROutput(OutputInR):
     base = 1
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def prepare(self, rows: Rows, n: int) -> Any:
+    @property
+    def leaves_work(self) -> bool:  # type: ignore[override]
+        return self.name != "arrow" and (self.single or not self.padding.asked)
+
+    def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if isinstance(self.collate, RFunction):
             session = self.collate._reference.session
             op = "collate_item" if self.single else "collate"
             rows = InR.of(rows, session).then(op, self.collate._reference.wire, rows.index)
         elif self.collate is not None:
             items = presented_items(rows)
-            return Items([self.collate(items[0] if self.single else items)], rows.index[:1])
+            made = self.collate(items[0] if self.single else items)
+            return Run(Items([made], rows.index[:1]), cursors)
         elif self.name == "arrow":
-            return self.as_arrow(rows)
+            return self.as_arrow(rows, cursors)
         elif self.single and not isinstance(rows, InR):
-            return Items(rows.items(), rows.index)
-        elif not isinstance(rows, InR) or (self.padding.asked and not self.single):
+            return Run(Items(rows.items(), rows.index), cursors)
+        elif not (isinstance(rows, InR) and self.leaves_work):
             tensors = self.name == "torch"
-            picks = functools.partial(fits_tensor, tensors)
+            lazy = functools.partial(fits_tensor, tensors)
             # A worker cannot pass on a view of the source.
-            batch = self.padded(rows, (lambda *_: False) if is_child() else picks, tensors)
-            return Columns(batch, rows.index)
+            batch, schema = self.padded(rows, (lambda *_: False) if is_child() else lazy, tensors)
+            return Run(Columns(batch, rows.index), cursors, schema)
         if is_child():
-            packed = rows.ask("finished", self.name, self.single).data
-            return _Work(("finished", packed), None)
-        return _Work(*rows.work(), rows)
+            return Run([_Finished(rows.ask("finished", self.name, self.single).data)], cursors)
+        return Run([rows.seeded()], cursors)
 
-    def for_r(self, prepared: Any, n: int, session: Session) -> tuple[str, Any]:
-        """What `R/dataloader-pass.R` makes `n` batches from."""
-        if isinstance(prepared, _Work):
-            return "work", [(prepared.expression, prepared.seed)]
+    def for_r(self, run: Run, session: Session) -> ForR:
+        """What `R/dataloader-pass.R` makes the run's batches from."""
+        prepared, n = run.prepared, len(run.cursors)
+        if isinstance(prepared, list):
+            return "work", [each.work() for each in prepared]
         if not isinstance(prepared, Rows):
             size = len(prepared) // n
             return "batches", [session.arrow(prepared.slice(k * size, size)) for k in range(n)]
@@ -103,73 +109,48 @@ class WorkerStart:
         self._start(number + 1)
 
 
+def as_text(progress: Progress) -> str:
+    return json.dumps([getattr(progress, name) for name in Progress.__slots__])
+
+
 class RLoader(DataLoader):
-    def resume(self, session: Session, progress: str | None) -> RLoader:
+    _output: ROutput
+
+    def move_to(self, session: Session, place: Place) -> Progress:
         _requester[:] = [session]
-        if progress is not None:
-            epoch, position, mark, loaded, seed = json.loads(progress)
-            self._progress = Progress((epoch, position, mark), loaded, seed)
-        return self
-
-    def progress(self) -> str:
-        return json.dumps([*self._progress.cursor, self._progress.loaded, self._progress.seed])
-
-    def _unmerged(self, start: Cursor) -> Iterator[Run]:
-        tasks = self._plan.tasks(start, self._progress.seed or 0, self._share())
-        return map(self._job.run, next(tasks).apart())
-
-    def for_r(self, run: Run, session: Session) -> tuple[str, Any]:
-        output = self._job.output
-        assert isinstance(output, ROutput)
-        return output.for_r(run[0], len(run[1]), session)
+        text, received, read_back = place
+        progress = Progress(seed=self._asked_seed) if text is None else Progress(*json.loads(text))
+        epoch, position, mark = progress.coming[-received] if received else progress.cursor
+        progress.cursor, progress.coming = (epoch, position, mark), []
+        progress.loaded |= read_back
+        self._progress = progress
+        return progress
 
 
 class RPass:
-    """The runs of one epoch, from wherever R says that it stands."""
-
     def __init__(self, loader: RLoader) -> None:
         self._loader = loader
-        self._runs: Iterator[Run] | None = None
-        self._expected: str | None = None
-        #: The last runs sent, which keep the R objects that they name alive until R has read them.
-        self._sent: list[Run] = []
+        #: The place after the last run sent.
+        self._end: Place | None = None
 
-    def pull(self, session: Session, progress: str | None, first: bool) -> Any:
-        """Some batches in one form, and the progress after each. With none, the epoch is over."""
-        loader = self._loader.resume(session, progress)
-        start = loader._progress.next_start() if first else loader._progress.cursor
-        if not first and not start[1]:
-            return "batches", [], progress
-        runs, self._runs = self._runs, None
-        if runs is None or progress != self._expected:
-            runs = loader._runs(start)
-        run = next(runs, None)
-        if run is None:
-            return "batches", [], self._text((start[0] + 1, 0, None))
-        if isinstance(run[0], _Work):
-            cheap = loader._defers() and not loader.num_workers
-            self._sent = [run, *itertools.islice(runs, _WORKS_A_PULL - 1 if cheap else 0)]
-            self._runs = runs
-            form, content = "work", [loader.for_r(each, session)[1][0] for each in self._sent]
-        else:
-            self._sent = [run]
-            try:
-                form, content = loader.for_r(run, session)
-                self._runs = runs
-            except DataError:
-                # The batches before the one that R cannot hold are still due.
-                if len(run[1]) == 1:
-                    raise
-                self._sent = [next(loader._unmerged(start))]
-                form, content = loader.for_r(self._sent[0], session)
-        texts = [self._text(cursor) for _, cursors in self._sent for cursor in cursors]
-        self._expected = texts[-1]
-        if form != "work":
-            self._sent = []
-        return form, content, text(texts)
+    def pull(self, session: Session, place: Place, first: bool) -> tuple[object, ...]:
+        """The run after `place`, the progress before it and its length, which is 0 at the end."""
+        loader = self._loader
+        if first or place != self._end:
+            progress = loader.move_to(session, place)
+            if not first and not progress.cursor[1]:
+                return "batches", [], as_text(progress), 0
+            start = progress.next_pass() if first else replace(progress, loaded=False)
+            self.current = Pass(start, loader._runs, functools.partial(_for_r, loader, session))
+        progress = self.current.progress
+        if progress.coming:
+            progress.cursor, progress.coming = progress.coming[0], []
+        # Work names R objects, which must live until R has done it.
+        form, content, self._work = self.current.next_run() or ("batches", [], None)
+        self._end = (as_text(progress), len(progress.coming), False)
+        return form, content, *self._end[:2]
 
-    def _text(self, cursor: Cursor) -> str:
-        epoch, position, mark = cursor
-        seed = self._loader._progress.seed
-        stream = "null" if mark is None else json.dumps(mark)
-        return f"[{epoch}, {position}, {stream}, false, {'null' if seed is None else seed}]"
+
+def _for_r(loader: RLoader, session: Session, run: Run) -> tuple[str, object, object]:
+    form, content = loader._output.for_r(run, session)
+    return form, content, run.prepared if form == "work" else None

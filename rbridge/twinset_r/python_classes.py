@@ -1,8 +1,7 @@
-"""Python dataset classes for R's `py_dataset()`, in this process or, for PyTorch, in a child."""
+"""Python dataset classes for R's `py_dataset()`."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import hashlib
 import importlib
@@ -10,18 +9,15 @@ import importlib.util
 import inspect
 import io
 import os
-import pickle
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from twinset.dataset import Dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import IterableDataset
-from twinset.sources.foreign import ForeignDataset, ForeignIterable
-from twinset_r.conditions import NeedsOwnProcess
+from twinset.iterable import IterableDataset
 
 #: An instance that pickles to at most this size is saved with its R object, as it is.
 _SNAPSHOT_BYTES = 2**24
@@ -79,56 +75,6 @@ def _parameter(parameter: inspect.Parameter) -> tuple[str, str, Any]:
     return parameter.name, "code", repr(default)
 
 
-class FoundClass:
-    """A class that moves to a process of its own as soon as it turns out to need PyTorch."""
-
-    def __init__(self, source: str, name: str, process: bool | None) -> None:
-        self._source, self._name, self._may_move = source, name, process is None
-        self._class: Any = None
-        if process or (process is None and _names_torch(source)):
-            self._move()
-        else:
-            self._attempt(lambda: setattr(self, "_class", PythonClass(source, name)))
-
-    def _move(self) -> None:
-        from twinset_r.remote import RemoteClass
-
-        self._class = RemoteClass(self._source, self._name)
-
-    def _attempt(self, action: Any) -> Any:
-        try:
-            return action()
-        except NeedsOwnProcess:
-            if not self._may_move:
-                raise
-            self._move()
-            return None
-
-    def about(self) -> Any:
-        return self._class.about()
-
-    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
-        made = self._attempt(lambda: self._class.create(arguments, dict(named)))
-        return self._class.create(arguments, named) if made is None else made
-
-
-def _names_torch(source: str) -> bool:
-    """Whether the code imports torch anywhere, even inside a method that has yet to run."""
-    path: str | None = source
-    if not source.endswith(".py"):
-        top = importlib.util.find_spec(source) if "." not in source and source != "torch" else None
-        path = top.origin if top else None
-    if path is None or not path.endswith(".py"):
-        return False
-    modules = []
-    for node in ast.walk(ast.parse(Path(path).read_bytes(), path)):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            modules.append(node.module or "")
-    return any(module.split(".")[0] == "torch" for module in modules)
-
-
 def _load(source: str) -> ModuleType:
     if not source.endswith(".py"):
         if os.getcwd() not in sys.path:
@@ -149,10 +95,6 @@ def _load(source: str) -> ModuleType:
 
 
 def act(instance: Any, action: str, *arguments: Any) -> Any:
-    if hasattr(type(instance), "_act"):
-        return instance._act(action, *arguments)
-    if isinstance(instance, ForeignDataset | ForeignIterable):
-        instance = instance.source
     if action == "members":
         return _members(instance)
     if action == "get":
@@ -189,13 +131,3 @@ def _snapshot(instance: Any) -> bytes | None:
     except Exception:
         return None
     return stream.getvalue()
-
-
-def restore(data: bytes) -> Any:
-    """Unpickle an object that an R object was serialised with."""
-    try:
-        return pickle.loads(data)
-    except NeedsOwnProcess:
-        from twinset_r.remote import restore_remotely
-
-        return restore_remotely(data)

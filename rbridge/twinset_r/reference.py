@@ -34,7 +34,7 @@ class Reference:
     def _packed(self) -> Any:
         return self.session.call("serialize", self.wire).data
 
-    def _fingerprint(self) -> Any:
+    def __twinset_fingerprint__(self) -> Any:
         """By name, a hash of each value that the object reaches, and texts that may be paths."""
         found = self.session.value("fingerprint", self.wire)
         return {
@@ -42,7 +42,7 @@ class Reference:
             for name, part in dict(found or {}).items()
         }
 
-    def _revision(self) -> str:
+    def __twinset_revision__(self) -> str:
         """Changes when the object does, or anything that its code uses."""
         return f"{self._key}.{from_r.scalar(self.session.call('revision', self.wire, self._key))}"
 

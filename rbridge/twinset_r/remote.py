@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import pickle
@@ -10,22 +11,30 @@ import signal
 import sys
 import threading
 from collections import deque
+from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, Self, cast
+
+import numpy as np
 
 from twinset.arguments import Indices
+from twinset.combining import as_dataset
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process, worker
 from twinset.fetch.process import POLL_SECONDS, is_child
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.iterable import BuiltInIterable, Reader
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed, Source
+from twinset.graph.node import Collater, Hooks, Node, Traits
+from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.randomness import Scope, active_scope
+from twinset.recipe import current_node
 from twinset.saving.fingerprint import Unhashable, fingerprint
-from twinset.sources.foreign import as_dataset
+from twinset.sources.foreign import node_of
+from twinset.sources.hooks import PythonCollater
 from twinset.values.column import as_column, is_tensor
 from twinset.values.rows import Columns, Items, Rows
-from twinset.values.tree import branches, rebuild
+from twinset.values.tree import Tree, branches, rebuild
 from twinset_r import python_classes
 
 
@@ -34,7 +43,9 @@ class _Server:
 
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
+        self._datasets: dict[int, object] = {}
         self._scopes: dict[int, Scope] = {}
+        self._arranged: tuple[object, Any] = (None, None)
         self._keys = itertools.count()
 
     def _keep(self, value: Any) -> int:
@@ -45,6 +56,7 @@ class _Server:
     def serve(self, released: list[int], folder: str, method: str, *arguments: Any) -> Any:
         for key in released:
             self._objects.pop(key)
+            self._datasets.pop(key, None)
             self._scopes.pop(key, None)
         os.chdir(folder)
         with contextlib.suppress(KeyboardInterrupt):
@@ -64,9 +76,17 @@ class _Server:
     def restore(self, data: bytes) -> Any:
         return self._adopt(pickle.loads(data))
 
-    def _adopt(self, instance: Any) -> tuple[int, bool | None]:
-        dataset = as_dataset(instance)
-        return self._keep(instance), dataset._batched if isinstance(dataset, Dataset) else None
+    def _adopt(self, instance: Any) -> int:
+        key = self._keep(instance)
+        self._datasets[key] = as_dataset(instance)
+        return key
+
+    def describe(self, key: int) -> tuple[Traits, bool, bool | None, str | None]:
+        """The traits, whether it is map-style, `splits_by_rank`, and the name of its collater."""
+        node = current_node(self._datasets[key])
+        collater = walk.collater(node) if isinstance(node, Indexed) else None
+        name = str(getattr(collater.code, "__qualname__", "collater")) if collater else None
+        return node.traits, isinstance(node, Indexed), walk.splits_by_rank(node), name
 
     def pickle(self, key: int) -> bytes:
         return pickling.dumps_whole(self._objects[key])
@@ -87,26 +107,32 @@ class _Server:
     def act(self, key: int, action: str, *arguments: Any) -> Any:
         return _without_torch(python_classes.act(self._objects[key], action, *arguments))
 
-    def on_dataset(self, key: int, seed: int | None, method: str, *arguments: Any) -> Any:
-        return self._run(as_dataset(self._objects[key]), seed, method, arguments)
+    def length(self, key: int) -> int | None:
+        return walk.length(node_of(self._datasets[key]))
 
-    def open(self, key: int, seed: int | None, epoch: int | None, state: str | None) -> Any:
-        scope = Scope(seed or 0, lasting=True)
-        with scope:
-            reader = as_dataset(self._objects[key])._open(epoch, state)  # type: ignore[union-attr]
+    def on_node(self, key: int, seed: int | None, order: int | None, job: str, *given: Any) -> Any:
+        node: Any = node_of(self._datasets[key])
+        if self._arranged[0] != (node, order):
+            self._arranged = (node, order), node.arranged(order)
+        node = self._arranged[1]
+        with contextlib.nullcontext() if seed is None else Scope(seed):
+            if job == "collate":
+                items = Items(given[0], np.arange(len(given[0])))
+                return _without_torch(cast(Collater, walk.collater(node))(items).batch())
+            function = node.fetch if job == "fetch" else functools.partial(getattr(walk, job), node)
+            return _without_torch(function(*given))
+
+    def open(self, key: int, seed: int | None, *arguments: Any) -> tuple[int, bool, State]:
+        stream: Any = node_of(self._datasets[key])
+        with Scope(seed or 0, lasting=True) as scope:
+            reader = stream.open(*arguments)
         self._scopes[(key := self._keep(reader))] = scope
-        return key, reader.stateful
+        return key, reader.continuous, reader.state()
 
-    def read(self, key: int, seed: int | None, n: int) -> Any:
+    def read(self, key: int, seed: int | None, n: int) -> tuple[Rows, State, Digest]:
         reader = self._objects[key]
-        with self._scopes[key]:
-            return self._run(reader, seed, "read", (n,)), reader.state()
-
-    def _run(self, target: Any, seed: int | None, method: str, arguments: Any) -> Any:
-        if seed is not None:
-            with Scope(seed):
-                return self._run(target, None, method, arguments)
-        return _without_torch(getattr(target, method)(*arguments))
+        with self._scopes[key] if seed is None else Scope(seed):
+            return _without_torch(reader.read(n)), reader.state(), reader.digest()
 
 
 def _stop_once(*signal_and_frame: object) -> None:
@@ -214,11 +240,23 @@ class RemoteClass(_Remote):
         return self._about
 
     def create(self, arguments: Any, named: Any) -> Any:
-        return _instance(self._connection, *self._ask("create", arguments, named))
+        return RemoteInstance(self._connection, self._ask("create", arguments, named))
 
 
-class _RemoteInstance(_Remote):
-    def _act(self, action: str, *arguments: Any) -> Any:
+class RemoteInstance(_Remote):
+    @property
+    def __twinset__(self) -> Indexed | Stream:
+        traits, indexed, splits_by_rank, collater = self._ask("describe")
+        traits = replace(traits, pure=False, constant=False, in_memory=False, limited=False)
+        if not indexed:
+            return _RemoteStream(self, traits, Hooks(splits_by_rank=splits_by_rank))
+        hook = collater and _RemoteCollater(self.collate, collater)
+        return _RemoteSource(self, traits, Hooks(collater=hook))
+
+    def collate(self, items: list[Tree]) -> Tree:
+        return self._ask("on_node", _scope_key(), None, "collate", items)
+
+    def act(self, action: str, *arguments: Any) -> Any:
         result = self._ask("act", action, *arguments)
         if action == "snapshot" and result is not None:
             return pickle.dumps(_Pickled(result))
@@ -227,10 +265,10 @@ class _RemoteInstance(_Remote):
     def __reduce__(self) -> Any:
         return _Pickled(self._ask("pickle")).__reduce__()
 
-    def _fingerprint(self) -> Any:
+    def __twinset_fingerprint__(self) -> Any:
         return self._ask("fingerprint")
 
-    def _revision(self) -> str:
+    def __twinset_revision__(self) -> str:
         return f"{self._key}.{self._ask('revision')}"
 
 
@@ -244,23 +282,11 @@ class _Pickled:
 
 def _restore_anywhere(data: bytes) -> Any:
     """A worker may import PyTorch itself."""
-    return (
-        as_dataset(pickle.loads(data))
-        if is_child() or "torch" in sys.modules
-        else restore_remotely(data)
-    )
+    return pickle.loads(data) if is_child() or "torch" in sys.modules else restore_remotely(data)
 
 
-def restore_remotely(data: bytes) -> Any:
-    return _instance(_connection(), *_connection().ask("restore", data))
-
-
-def _instance(connection: _Connection, key: int, batched: bool | None) -> Any:
-    if batched is None:
-        return RemoteIterable(connection, key)
-    dataset = RemoteDataset(connection, key)
-    dataset._is_batched = batched
-    return dataset
+def restore_remotely(data: bytes) -> RemoteInstance:
+    return RemoteInstance(_connection(), _connection().ask("restore", data))
 
 
 def _scope_key() -> int | None:
@@ -269,49 +295,87 @@ def _scope_key() -> int | None:
     return None if scope is None else scope.key
 
 
-class RemoteDataset(_RemoteInstance, BuiltIn):
-    _is_batched = False
-    _gathers_purely = False
-
-    def __len__(self) -> int:
-        return int(self._ask("on_dataset", None, "__len__"))
-
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        rows: Rows = self._ask("on_dataset", _scope_key(), "_fetch", indices, single)
-        return rows
-
-    def sizes(self) -> Any:
-        return self._ask("on_dataset", None, "_tokens")
+@dataclass(frozen=True)
+class _RemoteCollater(PythonCollater):
+    name: str
 
     @property
-    def _gathers_batches(self) -> bool:
-        return self._is_batched
+    def code(self) -> object:
+        return self.name
+
+    def __reduce__(self) -> Any:
+        return _collater_of, (self.function.__self__,)  # type: ignore[attr-defined]
 
 
-class RemoteIterable(_RemoteInstance, BuiltInIterable):
-    def _length(self) -> int | None:
-        length: int | None = self._ask("on_dataset", None, "_length")
+def _node_of(instance: object) -> Any:
+    return node_of(as_dataset(instance))
+
+
+def _collater_of(instance: object) -> Collater | None:
+    return walk.collater(_node_of(instance))
+
+
+class _RemoteNode(Node):
+    label = "Python dataset"
+
+    def __init__(self, owner: RemoteInstance, traits: Traits, hooks: Hooks) -> None:
+        self.owner, self.traits, self.hooks = owner, traits, hooks
+
+    def __reduce__(self) -> Any:
+        return _node_of, (self.owner,)
+
+
+class _RemoteSource(_RemoteNode, Source):
+    _order: int | None = None
+
+    def __len__(self) -> int:
+        return int(self.owner._ask("length"))
+
+    def _ask(self, job: str, *arguments: object) -> Any:
+        return self.owner._ask("on_node", _scope_key(), self._order, job, *arguments)
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        fetched: Rows = self._ask("fetch", rows, single)
+        return fetched
+
+    def sizes(self) -> Indices:
+        return np.asarray(self._ask("sizes"))
+
+    def read_ahead(self, rows: Indices) -> None:
+        if self.traits.prefetches:
+            self._ask("prefetch", rows)
+
+    def arranged(self, key: int | None) -> Self:
+        view = type(self)(self.owner, self.traits, self.hooks)
+        view._order = key
+        return view
+
+
+class _RemoteStream(_RemoteNode, Stream):
+    def length(self) -> int | None:
+        length: int | None = self.owner._ask("length")
         return length
 
-    def _splits_by_rank(self) -> bool | None:
-        splits: bool | None = self._ask("on_dataset", None, "_splits_by_rank")
-        return splits
-
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        key, stateful = self._ask("open", _scope_key(), epoch, state)
-        reader = _RemoteReader(self._connection, key)
-        reader.stateful = stateful
-        return reader
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        opened = self.owner._ask("open", _scope_key(), epoch, key, state)
+        return _RemoteReader(self.owner._connection, *opened)
 
 
 class _RemoteReader(_Remote, Reader):
-    _state: str | None = None
+    def __init__(self, connection: _Connection, key: int, continuous: bool, state: State) -> None:
+        super().__init__(connection, key)
+        self.continuous, self._state = continuous, state
+        self._digest: Digest = {}
 
     def read(self, n: int) -> Rows:
         scope = active_scope()
         rows: Rows
-        rows, self._state = self._ask("read", None if scope and scope.lasting else _scope_key(), n)
+        seed = None if scope and scope.lasting else _scope_key()
+        rows, self._state, self._digest = self._ask("read", seed, n)
         return rows
 
-    def state(self) -> str | None:
+    def state(self) -> State:
         return self._state
+
+    def digest(self) -> Digest:
+        return self._digest

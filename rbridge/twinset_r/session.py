@@ -15,8 +15,8 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,16 @@ from twinset_r.wire import Vector
 _LONG = 2**16
 
 
+class Services(NamedTuple):
+    """What a session needs of the layers above it. The package sets this when it is imported."""
+
+    operations: Mapping[str, Callable[..., object]]
+    link: Callable[[Session, object], Vector | None]
+    proxy: Callable[[Session, Mapping[str, Any]], object]
+
+
 class Session(ABC):
+    services: ClassVar[Services]
     #: Whether R and Python share an address space.
     shares_memory = True
     #: Whether the user's program is in R.
@@ -69,12 +78,10 @@ class Session(ABC):
 
     def serve(self, request: Any) -> bytearray:
         """Run one of the operations in `entry.py` for R."""
-        from twinset_r.entry import OPERATIONS
-
         with warnings.catch_warnings(record=self.r_is_host) as caught:
             try:
                 op, arguments = self._open(request)
-                result = interruptibly(OPERATIONS[op], self, *arguments.data)
+                result = interruptibly(self.services.operations[op], self, *arguments.data)
                 return self._seal("value", result, caught or ())
             except (Exception, KeyboardInterrupt, conditions.NeedsOwnProcess) as error:
                 return self._seal("error", conditions.report_for_r(error, self), caught or ())
@@ -106,17 +113,13 @@ class Session(ABC):
 
     def link(self, value: Any) -> Vector | None:
         """What stands for a function or a dataset in R. None for any other value."""
-        from twinset_r.proxies import link
-
-        return link(value, self)
+        return self.services.link(self, value)
 
     def resolve(self, link: dict[str, Any]) -> Any:
         """The Python object, or the proxy of the R object, that a link from R stands for."""
-        from twinset_r.proxies import proxy
-
         if "id" not in link:
             return self._held[from_r.scalar(link["python"])]
-        return proxy(link, self)
+        return self.services.proxy(self, link)
 
     def attach(self, vector: Vector) -> Vector:
         """Send a long vector through Arrow, so that R copies it once, from where it is."""

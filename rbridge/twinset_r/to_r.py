@@ -6,7 +6,7 @@ import datetime
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +24,8 @@ from twinset.values.ragged import Padded
 from twinset.values.tree import Path, branches
 from twinset_r import wire
 from twinset_r.from_r import SECONDS
+from twinset_r.session import Session
 from twinset_r.wire import Vector, text
-
-if TYPE_CHECKING:
-    from twinset_r.session import Session
 
 _NA_DOUBLE = np.array(0x7FF00000000007A2, np.uint64).view(np.float64)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -51,9 +49,9 @@ def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
     return Vector(wire.LIST, parts, {"names": text(list(names))})
 
 
-def fits_tensor(tensors: bool, pick: LazyTake, kind: Kind) -> bool:
+def fits_tensor(tensors: bool, take: LazyTake, kind: Kind) -> bool:
     """Whether a column becomes a tensor, of a type that R torch has."""
-    return _wants_tensor(tensors, kind) and pick.dtype.name not in _TENSOR_TYPES
+    return _wants_tensor(tensors, kind) and take.dtype.name not in _TENSOR_TYPES
 
 
 def _wants_tensor(tensors: bool, kind: Kind) -> bool:
@@ -75,7 +73,7 @@ class Converter:
     marked: bool = False
 
     def batch(self, node: Any, n: int | None = None, path: Path = ()) -> Any:
-        """A batch. With `n`, each column is cut into a list of `n` equal pieces, for R to zip."""
+        """A batch. With `n`, each column is cut into a list of `n` equal batches, for R to zip."""
         children = branches(node)
         if children is None:
             return self._column(node, path, n)
@@ -83,8 +81,8 @@ class Converter:
 
     def _column(self, leaf: Any, path: Path, n: int | None = None) -> Any:
         if isinstance(leaf, Padded):
-            pieces = [self._column(Column(p, None, leaf.kind), path) for p in leaf.batches(n or 1)]
-            return Vector(wire.LIST, pieces, {"class": "twinset_cells"}) if n else pieces[0]
+            batches = [self._column(Column(p, None, leaf.kind), path) for p in leaf.batches(n or 1)]
+            return Vector(wire.LIST, batches, {"class": "twinset_cells"}) if n else batches[0]
         if isinstance(leaf, LazyTake):
             return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
@@ -99,8 +97,10 @@ class Converter:
         if n is None:
             return self.session.attach(vector)
         size = len(vector.data) // n
-        pieces = [_rows(vector, start, start + size) for start in range(0, n * size, size)]
-        return Vector(wire.LIST, list(map(self.session.attach, pieces)), {"class": "twinset_cells"})
+        batches = [_rows(vector, start, start + size) for start in range(0, n * size, size)]
+        return Vector(
+            wire.LIST, list(map(self.session.attach, batches)), {"class": "twinset_cells"}
+        )
 
     def value(self, value: Any, path: Path = (), exact_ints: bool = False) -> Any:
         """An item, or with `exact_ints` an argument, whose integers may become doubles."""

@@ -11,7 +11,7 @@ import torch
 import twinset as ts
 import twinset_r
 from contract import check_iterable, check_map_style, epoch, load, plain, rows_in
-from twinset.fetch import job
+from twinset_r import grouping
 
 DATASETS = """
     by_item <- dataset(
@@ -142,7 +142,9 @@ def test_code_that_names_r_torch_gets_its_own_process(write, code):
     assert twinset_r.source(outer)["pid"] != twinset_r.source(write("pid <- Sys.getpid()"))["pid"]
 
 
-def test_an_r_torch_file_works_beside_pytorch(write, r_torch):
+def test_an_r_torch_file_works_beside_pytorch(write, r_torch, monkeypatch):
+    # In an R of its own, since `library(torch)` would mask `dataset()` for the other tests.
+    monkeypatch.setattr(twinset_r.transports, "_sessions", {})
     names = twinset_r.source(
         write("""
         library(torch)
@@ -221,7 +223,7 @@ def test_batches_that_share_a_crossing_are_as_they_would_be_alone(r, monkeypatch
     dataset = r(UNEVEN_BATCHES)["uneven"](odd)
 
     def received(group):
-        monkeypatch.setattr(job, "_GROUP_BATCHES", group)
+        monkeypatch.setattr(grouping, "_GROUP_BATCHES", group)
         batches = []
         with contextlib.suppress(ts.DataError, twinset_r.RError):
             for batch in ts.DataLoader(dataset, 2, seed=1, output=output):
@@ -229,6 +231,6 @@ def test_batches_that_share_a_crossing_are_as_they_would_be_alone(r, monkeypatch
                 batches.append([(field.dtype, field.tolist()) for field in fields])
         return batches
 
-    monkeypatch.setattr(job, "_GROUP_SECONDS", 60)
+    monkeypatch.setattr(grouping, "_GROUP_SECONDS", 60)
     assert received(32) == received(1)
     assert len(received(32)) == (20 if odd in ("missing", "error") else 42)

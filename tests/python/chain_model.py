@@ -278,7 +278,9 @@ def evaluated(members, key):
     return replace(
         members[key],
         sizes=None,
-        split_members=lambda cut: [evaluated(part, key) for part in _split_each(members, cut)],
+        split_members=lambda cut: [
+            evaluated(part, key) for part in _split_each({key: members[key]}, cut)
+        ],
     )
 
 

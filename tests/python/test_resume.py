@@ -103,7 +103,7 @@ def test_state_files(tmp_path):
     assert rows_in(fresh) == rows_in(shuffled(seed=2**64 - 1))[1:]
     for text, cause in [
         ("{", "not a loader"),
-        (json.dumps(loader.state_dict() | {"version": 2}), "Upgrade"),
+        (json.dumps(loader.state_dict() | {"version": 3}), "Upgrade"),
     ]:
         (tmp_path / "state.json").write_text(text)
         with pytest.raises(ts.StateError, match=cause):

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from twinset.graph.partition import Located, Partition
 from twinset.sources.chunks import ChunkedColumn
-from twinset.sources.pieces import Located, Pieces
 from twinset.values.collate import arrow_cells
 from twinset.values.column import as_column
 from twinset.values.lazy import LazyLists, LazyTake, gathered
 from twinset.values.ragged import Padded
 
 ROWS = np.array([11, 0, 4, 7, 3, 8])
-CHUNKS = Pieces([4, 4, 4])
+CHUNKS = Partition([4, 4, 4])
 #: The numbers in a row (None for lists), and how many bytes each chunk lies further into its map.
 LAYOUTS = {
     "on a grid": (2, 0),
@@ -108,7 +108,7 @@ def test_rows_that_are_not_there_are_refused(layout):
         with pytest.raises(IndexError, match="out of range"):
             column.take(Located(CHUNKS, np.array([0, row])))
     with pytest.raises(ValueError, match="another column"):
-        column.take(Located(Pieces([8, 4]), ROWS))
+        column.take(Located(Partition([8, 4]), ROWS))
     column.evict(1)
     with pytest.raises(IndexError, match="not held"):
         column.take(Located(CHUNKS, ROWS))

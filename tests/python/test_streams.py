@@ -118,5 +118,5 @@ def test_a_record_past_the_limit_is_refused_without_reading_on(tmp_path):
 
 def test_another_buffer_is_another_order():
     first = load(kinds.Counter().shuffle(4), seed=1)
-    with pytest.raises(ts.StateError, match="shuffled by 4 in the state and stream shuffled by 5"):
+    with pytest.raises(ts.StateError, match=r"buffer=4\) in the state and shuffle\(buffer=5"):
         load(kinds.Counter().shuffle(5)).load_state_dict(first.state_dict())

@@ -8,7 +8,11 @@ contents <- function(dataset) {
   list(
     rows = n,
     batch = dataset[seq_len(n)],
-    items = lapply(rows, function(row) dataset[[row]]),
+    # Release 0.1.0 gave the names of an array's columns only in batches.
+    items = rapply(
+      lapply(rows, function(row) dataset[[row]]), unname, "matrix",
+      how = "replace"
+    ),
     indices = dataset$indices
   )
 }

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from twinset.fetch.job import Run
+from twinset.fetch.preparing import Run
 from twinset.values.lazy import LazyTake, gathered
 from twinset.values.tree import leaves, map_leaves
 
@@ -28,7 +28,10 @@ def in_background(runs: Iterator[Run]) -> Iterator[Run]:
         if run is None:
             return
         given = time.perf_counter()
-        cost, batches = given - asked + _deferred_bytes(run[0]) / _BYTES_PER_SECOND, len(run[1])
+        cost, batches = (
+            given - asked + _deferred_bytes(run.prepared) / _BYTES_PER_SECOND,
+            len(run.cursors),
+        )
         yield run
         del run
         if cost >= LEAST_SECONDS * batches and time.perf_counter() - given >= _LEAST_RATIO * cost:
@@ -46,4 +49,4 @@ def _deferred_bytes(prepared: Any) -> int:
 
 def _gathered(runs: Iterator[Run]) -> Run | None:
     run = next(runs, None)
-    return run and (map_leaves(gathered, run[0]), run[1])
+    return run and run._replace(prepared=map_leaves(gathered, run.prepared))

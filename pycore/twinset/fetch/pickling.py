@@ -36,16 +36,16 @@ class Pickler(_Base):  # type: ignore[misc]
 
 class _Outliner(Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if hasattr(type(value), "_revision"):
-            return str, (value._revision(),)
+        if hasattr(type(value), "__twinset_revision__"):
+            return str, (value.__twinset_revision__(),)
         return super().reducer_override(value)
 
 
 def revision(value: Any) -> tuple[Any, list[memoryview]]:
     """Something that differs once `value` has changed, and buffers to hold while comparing it.
 
-    An object whose data are elsewhere can stand for them with a `_revision()` method. A read-only
-    buffer counts by its address, which cannot be reused while it is held.
+    An object whose data are elsewhere can stand for them with `__twinset_revision__()`. A
+    read-only buffer counts by its address, which cannot be reused while it is held.
     """
     body, buffers = dumps(value, _Outliner)
     marks = [

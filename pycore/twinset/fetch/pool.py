@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import pickle
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from twinset.errors import ArgumentError, TwinsetError, WorkerError
 from twinset.fetch import pickling, shared_memory
+from twinset.fetch.job import Job
+from twinset.fetch.preparing import Run
 from twinset.fetch.process import Child, ProcessLostError, python_child
 from twinset.fetch.shared_memory import Segment
 from twinset.fetch.worker import Setup, conclude
+from twinset.graph.node import Node
+from twinset.plan.share import Share
+from twinset.plan.task import Cursor, Task
+from twinset.values.rows import Rows
 
 _TRIES = 3
 #: A worker has this many slots of shared memory, beyond its prefetch, for batches that users hold.
@@ -143,7 +150,13 @@ class Pool:
         self._revision = None
         _close(self._seats, self._shared_setup)
 
-    def load(self, job: Any, init: Any, seed: int) -> None:
+    def load(
+        self,
+        job: Job,
+        init: Callable[[int], object] | None,
+        seed: int,
+        dataset_of: Callable[[Node], object] | None = None,
+    ) -> None:
         """Start the workers, and give them the job unless they have it just as it is now."""
         if not self._seats:
             self._shared_setup.extend([Segment()] if shared_memory.AVAILABLE else [])
@@ -152,7 +165,7 @@ class Pool:
                 _Seat(n, self._workers, self._prefetch, shared) for n in range(self._workers)
             )
         try:
-            setup = Setup(job, init, self._workers)
+            setup = Setup(job, init, self._workers, dataset_of)
             revision = _revision(setup)
             if self._revision is None or revision[0] != self._revision[0]:
                 self._send_setup(*pickling.dumps(setup), seed)
@@ -176,7 +189,18 @@ class Pool:
         for seat, ticket in zip(self._seats, tickets, strict=True):
             seat.result(ticket, None)
 
-    def map(self, requests: Iterable[tuple[Any, ...]], first_only: bool = False) -> Iterator[Any]:
+    def run_tasks(self, tasks: Iterable[Task]) -> Iterator[Run]:
+        """Each worker is told only of the rows that it will read itself."""
+        own = (t if isinstance(t.rows, Rows) else replace(t, upcoming=t.rows) for t in tasks)
+        return self._map(("run", task) for task in own)
+
+    def run_stream(self, start: Cursor, seed: int, share: Share, spread: bool) -> Iterator[Run]:
+        """The first worker reads the stream. With `spread`, all run what comes after it."""
+        requests = (("read", start, seed, share, step, not spread) for step in itertools.count())
+        answers: Iterator[Any] = itertools.takewhile(bool, self._map(requests, first_only=True))
+        return self.run_tasks(answers) if spread else answers
+
+    def _map(self, requests: Iterable[tuple[Any, ...]], first_only: bool = False) -> Iterator[Any]:
         """The answer to each request, in order, with a bounded number under way.
 
         An error in making a later request waits for the answers before it.

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-
+from twinset.plan.task import Cursor
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Kind
 from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.padding import Padding
 from twinset.values.rows import Rows
+from twinset.values.schema import Schema
+from twinset.values.tree import Tree
+
+
+class Run(NamedTuple):
+    """What an output has made of one batch, or of several of equal size."""
+
+    prepared: Any
+    #: Where the pass stands after each batch.
+    cursors: list[Cursor]
+    schema: Schema | None = None
 
 
 class Output(ABC):
@@ -22,36 +32,39 @@ class Output(ABC):
     collate: Any = None
     #: Whether the loader yields items rather than batches.
     single = False
+    #: Whether batches could differ in their fields, so that each run needs its schema.
+    checks = False
 
     padding = Padding()
     #: The number from which the user counts.
     base = 0
 
-    @property
-    def cuts_batches(self) -> bool:
-        """Whether it asks deferred rows for their plain `batch`, and may get several as one."""
-        return False
-
-    def padded(self, rows: Rows, picks: Callable[[LazyTake, Kind], bool], as_tensors: bool) -> Any:
-        """The batch, with list columns padded and with a `LazyTake` where `picks` wants one."""
+    def padded(
+        self, rows: Rows, lazy: Callable[[LazyTake, Kind], bool], as_tensors: bool
+    ) -> tuple[Tree, Schema | None]:
+        """The batch, with list columns padded and with a `LazyTake` where `lazy` wants one."""
         padding = self.padding
         if isinstance(rows, LazyColumns):
             batch = rows.lazily(
-                lambda pick, kind: not padding.asked and picks(pick, kind),
+                lambda take, kind: not padding.asked and lazy(take, kind),
                 as_tensors,
                 padding.pad is not False,
             )
         else:
             batch = rows.ragged_batch() if padding.asked else rows.batch()
-        return padding.apply(batch, rows.index, as_tensors)
+        return padding.apply(batch, rows.index, as_tensors), self._schema(batch, rows)
 
-    def as_arrow(self, rows: Rows) -> pa.RecordBatch:
+    def as_arrow(self, rows: Rows, cursors: list[Cursor]) -> Run:
         """Arrow has list columns of its own, so it never pads."""
-        return to_record_batch(rows.ragged_batch() if self.padding.asked else rows.batch())
+        batch = rows.ragged_batch() if self.padding.asked else rows.batch()
+        return Run(to_record_batch(batch), cursors, self._schema(batch, rows))
+
+    def _schema(self, batch: Tree, rows: Rows) -> Schema | None:
+        return Schema.of(batch, int(rows.index[0])) if self.checks else None
 
     @abstractmethod
-    def prepare(self, rows: Rows, n: int) -> Any:
-        """All the work on `n` equal batches that does not need the user's process."""
+    def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
+        """All the work on one batch for each cursor that does not need the user's process."""
 
     @abstractmethod
     def draw_seed(self) -> int:

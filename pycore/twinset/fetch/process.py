@@ -68,10 +68,10 @@ class Channel:
     def send(self, *parts: bytes | bytearray | memoryview) -> None:
         views = [memoryview(part) for part in parts]
         size = sum(view.nbytes for view in views)
-        pieces = [memoryview(size.to_bytes(_HEADER, "little")), *views]
+        frames = [memoryview(size.to_bytes(_HEADER, "little")), *views]
         with self._whole_message():
-            for piece in [memoryview(b"".join(pieces))] if size < 2**16 else pieces:
-                self._socket.sendall(piece)
+            for frame in [memoryview(b"".join(frames))] if size < 2**16 else frames:
+                self._socket.sendall(frame)
 
     def wait(self, timeout: float | None) -> bool:
         """Whether a message, or the end of the channel, has arrived. Safe to interrupt."""

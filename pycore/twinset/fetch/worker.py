@@ -15,15 +15,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from twinset.fetch import pickling, process
-from twinset.fetch.job import Job, Run
+from twinset.fetch.job import Job
+from twinset.fetch.preparing import Run
 from twinset.fetch.shared_memory import Segment, Spans
+from twinset.graph.node import Node
+from twinset.graph.stream import Stream
 from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
-from twinset.protocol.iterable import IterableDataset
 from twinset.randomness import Scope
-from twinset.sources.foreign import ForeignDataset, ForeignIterable
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Setup:
     #: Called with the worker's number, from 0.
     init: Callable[[int], Any] | None
     workers: int
+    #: Gives the dataset that torch's `get_worker_info()` shows for a node.
+    dataset_of: Callable[[Node], object] | None
     #: What a dataset's code may depend on without holding it.
     folder: str = field(default_factory=os.getcwd)
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
@@ -76,7 +79,7 @@ class Worker:
     def read(self, start: Cursor, seed: int, share: Share, step: int, finish: bool) -> Any:
         """A stream's task `step` after `start`, or with `finish` its run. None at the end."""
         if self._stream is None or self._next_read != (start, seed, share, step):
-            assert isinstance(self._job.source, IterableDataset)
+            assert isinstance(self._job.source, Stream)
             self._stream = StreamedPlan(self._job.source).tasks(start, seed, share)
             self._next_read = None
             for _ in itertools.islice(self._stream, step):
@@ -93,13 +96,12 @@ class Worker:
         torch.set_num_threads(1)
         torch.set_default_dtype(setup.torch_dtype or torch.float32)
         source = setup.job.source
-        alone = isinstance(source, IterableDataset)
-        own = source.source if isinstance(source, ForeignDataset | ForeignIterable) else source
+        alone = isinstance(source, Stream)
         worker._worker_info = worker.WorkerInfo(
             id=0 if alone else self._number,
             num_workers=1 if alone else setup.workers,
             seed=key >> 1,
-            dataset=own,
+            dataset=setup.dataset_of and setup.dataset_of(source),
         )
 
 

@@ -14,15 +14,10 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.files.format import MAX_RECORD_BYTES, Block, Format, Options
+from twinset.files.format import Block, Format, Options
 from twinset.files.inert import Loaded, load_torch
-from twinset.files.paths import File, find
-from twinset.files.read import open_files
+from twinset.files.paths import File
 from twinset.files.records import line_ends, read_records
-from twinset.files.stream import FileStream
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import IterableDataset
-from twinset.store.page_cache import limit_in_bytes
 from twinset.values import exact
 from twinset.values.arrow import with_kind
 from twinset.values.column import Kind
@@ -37,43 +32,6 @@ _LABELS = {
 _SUBSETS = (None, "train", "dev", "eval", "test")
 _BLOCK_ROWS = 256
 _WRAPPED_COLUMNS = 76
-
-
-def read_features(
-    path: Any,
-    subset: str | None = None,
-    os_cache: bool = True,
-    memory_limit: int | str | None = None,
-) -> Dataset:
-    """Open a `torch.save`d list of features, or a text file of base64-encoded pickles of them.
-
-    Items are named tuples of input_ids, input_mask, segment_ids and the record's index. With
-    `subset="train"`, is_selected, start_position, end_position and is_impossible follow. Nothing
-    that the file names is imported or called.
-
-    >>> import base64, pickle
-    >>> feature = {"input_ids": [101, 7], "input_mask": [1, 1], "segment_ids": [0, 1]}
-    >>> _ = (tmp / "features").write_bytes(base64.b64encode(pickle.dumps(feature)))
-    >>> ts.read_features(tmp / "features")[0].input_ids
-    array([101,   7])
-    """
-    limit = limit_in_bytes(os_cache, memory_limit)
-    return open_files(find(path, None, any_suffix=True), Features(subset, fixed=True), limit)
-
-
-def stream_features(
-    paths: Any, subset: str | None = None, *, max_record_bytes: int = MAX_RECORD_BYTES
-) -> IterableDataset:
-    """The items of `read_features`, in turn. A `torch.save`d list can only be loaded whole.
-
-    >>> import torch
-    >>> torch.save([{"input_ids": [5], "input_mask": [1], "segment_ids": [0]}], tmp / "features.pt")
-    >>> [int(item.index) for item in ts.stream_features(tmp / "features.pt")]
-    [0]
-    """
-    format = Features(subset, fixed=False)
-    format.options.max_record_bytes = max_record_bytes
-    return FileStream(find(paths, None, any_suffix=True), format)
 
 
 class Features(Format):

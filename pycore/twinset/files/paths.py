@@ -64,7 +64,7 @@ class File:
         with self.system.open_input_file(self.path) as file:
             return f"{self} {info.size} {info.mtime_ns} {file.metadata().get('ETag')}"
 
-    def _fingerprint(self) -> str:
+    def __twinset_fingerprint__(self) -> str:
         return self.path if self.is_local else f"stamp {self.stamp()}"
 
     def open(self) -> Any:

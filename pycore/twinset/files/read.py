@@ -16,17 +16,16 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.files import paths
-from twinset.files.choose import choose
 from twinset.files.columnar import Arrow, Npy, open_ipc
 from twinset.files.format import Format
-from twinset.protocol.dataset import Dataset
+from twinset.graph.indexed import Indexed, Source
+from twinset.graph.layout import Layout
+from twinset.graph.node import FieldKey, Traits
 from twinset.sources.in_turn import InTurn
-from twinset.sources.layout import Layout
-from twinset.sources.table import TableDataset
+from twinset.sources.table import Table
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.local_copies import local_copy
-from twinset.store.page_cache import limit_in_bytes
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.store.stored import StoredDataset
@@ -42,36 +41,7 @@ _SMALL_BYTES = 2**24
 _ROOM_STEP = 2**24
 
 
-def read(
-    path: Any,
-    os_cache: bool = True,
-    memory_limit: int | str | None = None,
-    *,
-    columns: Sequence[str] | None = None,
-    format: str | None = None,
-    filesystem: Any = None,
-    **options: Any,
-) -> Dataset:
-    """Open a saved dataset, a cache, or Parquet, Arrow, CSV, JSON Lines, text or .npy files.
-
-    `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
-    `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
-    itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
-    file leaves open: `types`, `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
-    `empty_rows`, `encoding` and `max_record_bytes`.
-
-    >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
-    >>> ts.read(tmp / "a.csv")[:]
-    {'name': ['x'], 'size': array([1.5])}
-    """
-    limit = limit_in_bytes(os_cache, memory_limit)
-    saved = open_saved(path, filesystem, columns, limit)
-    if saved is not None:
-        return saved
-    return open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
-
-
-def open_saved(path: Any, filesystem: Any, columns: Any, limit: int | None) -> Dataset | None:
+def open_saved(path: Any, filesystem: Any, columns: Any, limit: int | None) -> Indexed | None:
     """The dataset in one or more of twinset's own folders, or None if `path` names other files."""
     given = [path] if isinstance(path, str | os.PathLike) else list(path)
     found = [saved for each in given for saved in _saved(paths.locate(each, filesystem), limit)]
@@ -79,7 +49,7 @@ def open_saved(path: Any, filesystem: Any, columns: Any, limit: int | None) -> D
         return None
     if columns:
         found = [saved.with_fields(np.atleast_1d(columns).tolist()) for saved in found]
-    return found[0] if len(found) == 1 else Concat(found)
+    return found[0] if len(found) == 1 else Concat(*found)
 
 
 def _saved(place: paths.File, limit: int | None) -> list[StoredDataset]:
@@ -112,7 +82,7 @@ def _saved(place: paths.File, limit: int | None) -> list[StoredDataset]:
     return [local_copy(json.dumps(content), download, limit)]
 
 
-def open_files(files: Sequence[paths.File], format: Format, limit: int | None) -> Dataset:
+def open_files(files: Sequence[paths.File], format: Format, limit: int | None) -> Indexed:
     if limit is None and all(file.is_local for file in files):
         mapped = _mapped(files, format)
         if mapped is not None:
@@ -215,8 +185,10 @@ def _map_npy(file: paths.File, format: Any) -> list[pa.RecordBatch] | None:
     return [format.batch_of(np.asarray(array))] if plain else None
 
 
-class FileTable(TableDataset):
+class FileTable(Table):
     """Files that are mapped where they lie, or are small enough to have been parsed into memory."""
+
+    label = "file"
 
     def __init__(
         self, table: pa.Table, files: Sequence[paths.File], format: Format, is_mapped: bool
@@ -224,6 +196,7 @@ class FileTable(TableDataset):
         super().__init__(table)
         self._files, self._format, self._is_mapped = files, format, is_mapped
         self._stamps = [file.stamp() for file in files]
+        self.traits = Traits(constant=True, in_memory=not is_mapped)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | ({"table": None} if self._is_mapped else {})
@@ -232,32 +205,23 @@ class FileTable(TableDataset):
         vars(self).update(state)
         if self._is_mapped:
             self._check_unchanged()
-            self.table = TableDataset(_mapped(self._files, self._format)).table
+            self.table = Table(_mapped(self._files, self._format)).table
 
     def _check_unchanged(self) -> None:
         for file, stamp in zip(self._files, self._stamps, strict=True):
             if file.stamp() != stamp:
                 raise DataError(f"{file} has changed since it was opened. Read it again.")
 
-    def __copy__(self) -> FileTable:
-        twin = object.__new__(FileTable)
-        vars(twin).update(vars(self))
-        return twin
-
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        rows = super()._gather(indices, single)
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        flat = super().fetch(rows, single)
         shape = self._format.shape(self._names)
-        assert isinstance(rows, LazyColumns)
-        return rows if shape is None else LazyColumns(nest(shape, rows.pending), indices)
+        assert isinstance(flat, LazyColumns)
+        return flat if shape is None else LazyColumns(nest(shape, flat.pending), rows)
 
-    def _project(self, fields: Any) -> Dataset:
-        return super()._project(fields) if self._format.shape(self._names) is None else self
+    def project(self, fields: Sequence[FieldKey]) -> Source:
+        return super().project(fields) if self._format.shape(self._names) is None else self
 
-    @property
-    def _resident(self) -> bool:
-        return not self._is_mapped
-
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         """The pages that a local copy would have, so that both cache modes give one order."""
         size = page_rows_for(self.table)
         probe = self.table.slice(0, size).combine_chunks().columns
@@ -266,11 +230,8 @@ class FileTable(TableDataset):
         )
         return Layout.even(len(self), row_bytes, size)
 
-    def _fingerprint(self) -> Any:
+    def __twinset_fingerprint__(self) -> Any:
         if not self._is_mapped:
             return self.table.select(self._names), self._format, self._files
         self._check_unchanged()
         return self._files, self._format, self._names, paths_in(InTurn(self))
-
-    def _label(self) -> str:
-        return "file"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import json
+import zlib
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any
@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from twinset.errors import StateError
-from twinset.files.choose import choose
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
-from twinset.files.read import open_saved
+from twinset.graph.node import Hooks
+from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
-from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.sources.in_turn import InTurn
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
@@ -25,61 +23,53 @@ from twinset.values.column import duplicate
 from twinset.values.rows import Columns, Rows, join_rows, no_rows
 from twinset.values.tree import map_leaves
 
-
-def stream(
-    paths: Any,
-    *,
-    columns: Sequence[str] | None = None,
-    format: str | None = None,
-    filesystem: Any = None,
-    **options: Any,
-) -> IterableDataset:
-    """Read files row by row, in constant memory. The arguments are as in `read`.
-
-    A loader's state finds its row again by seeking. A compressed text file is decompressed up to
-    there, but not parsed.
-
-    >>> _ = (tmp / "a.jsonl").write_text('{"ids": [1, 2]}\\n{"ids": [3]}\\n')
-    >>> list(ts.stream(tmp / "a.jsonl"))
-    [{'ids': array([1, 2])}, {'ids': array([3])}]
-    """
-    saved = open_saved(paths, filesystem, columns, None)
-    if saved is not None:
-        return InTurn(saved)
-    return FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
+#: A file is recognised by its size, and by so many bytes at its start, middle and end.
+_SAMPLED_BYTES = 2**12
 
 
-class FileStream(BuiltInIterable):
+class FileStream(Stream):
+    label = "stream"
+    hooks = Hooks(splits_by_rank=False)
+
     def __init__(self, files: Sequence[File], format: Format) -> None:
-        self._files, self._format = files, format
+        self.files, self._format = files, format
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _FileReader(self._files, self._format, state)
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _FileReader(self.files, self._format, state)
 
-    def _splits_by_rank(self) -> bool:
-        return False
+    def checksum(self) -> str:
+        infos = [(file.path, (info := file.info()).size, info.mtime_ns) for file in self.files]
+        for file, info in zip(self.files, infos, strict=True):
+            if info not in self._checksums:
+                self._checksums[info] = _sampled_checksum(file, info[1])
+        return checksum(np.array([(info[1], self._checksums[info]) for info in infos], np.int64))
 
-    def _identity(self) -> str:
-        return f"files {checksum(np.array([file.info().size for file in self._files]))}"
+    @functools.cached_property
+    def _checksums(self) -> dict[object, int]:
+        """By path, size and time, since a state may be asked for at every batch."""
+        return {}
 
-    def _specimen(self) -> Rows | None:
-        with closing(self._open(None, None)) as reader:
+    def specimen(self) -> Rows | None:
+        with closing(self.open_outside_loader()) as reader:
             rows = reader.read(1)
         return rows.take(np.empty(0, np.int64)) if len(rows) else None
 
-    def _fingerprint(self) -> Any:
-        return self._files, self._format, paths_in(self)
+    def __twinset_fingerprint__(self) -> object:
+        return self.files, self._format, paths_in(self)
 
-    def _label(self) -> str:
-        return "stream"
+
+def _sampled_checksum(file: File, size: int) -> int:
+    with closing(file.open()) as source:
+        starts = sorted({0, size // 2, max(0, size - _SAMPLED_BYTES)})
+        parts = [source.read_at(min(_SAMPLED_BYTES, size - start), start) for start in starts]
+    return zlib.crc32(b"".join([repr(file.partitions).encode(), *parts]))
 
 
 class _FileReader(Reader):
-    stateful = True
-
-    def __init__(self, files: Sequence[File], format: Format, state: str | None) -> None:
+    def __init__(self, files: Sequence[File], format: Format, state: State) -> None:
         self._files, self._format = files, format
-        number, self._place, count, self._survey = json.loads(state or "[0, null, 0, null]")
+        saved: State = state or (0, None, 0, None)
+        number, self._place, count, self._survey = saved
         self._number: int = number
         self._count: int = count
         if state is None:
@@ -127,9 +117,9 @@ class _FileReader(Reader):
         self._leaves = columns if shape is None else nest(shape, columns)
         return True
 
-    def state(self) -> str:
+    def state(self) -> State:
         place = self._place if self._block is None else self._block.place_after(self._used)
-        return json.dumps([self._number, place, self._count, self._survey])
+        return [self._number, place, self._count, self._survey]
 
     def close(self) -> None:
         self._blocks.close()

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 
 from twinset.arguments import Indices
+from twinset.graph.layout import Layout
 from twinset.hashing import derive, hash_each
-from twinset.sources.layout import Layout
 
 RowsAt = Callable[[Indices], Indices]
 

@@ -7,10 +7,10 @@ import functools
 import numpy as np
 
 from twinset.arguments import Indices
+from twinset.graph.layout import Layout
+from twinset.graph.partition import Partition
 from twinset.hashing import checksum, derive, hash_each
 from twinset.orders.order import Order, RowsAt, permutation
-from twinset.sources.layout import Layout
-from twinset.sources.pieces import Pieces
 
 #: With fewer pages in a window, a batch from data sorted by class would have too few classes.
 _DEFAULT_PAGES = 256
@@ -44,7 +44,7 @@ class QuasiRandomOrder(Order):
         @functools.lru_cache(maxsize=1)
         def window(number: int) -> RowsAt:
             own = slice(cuts[number], cuts[number + 1])
-            inner = Pieces(lengths[own])
+            inner = Partition(lengths[own])
             shifts = edges[pages[own]] - inner.edges[:-1]
             shuffled = permutation(int(inner.edges[-1]), derive(key, number))
 

@@ -73,20 +73,20 @@ class StratifiedSampler(Order):
             if pa.types.is_dictionary(array.type):
                 array = array.indices
             # Classes are numbered by first appearance, which no language's base or locale affects.
-            self._classes = np.asarray(array.dictionary_encode("encode").indices, np.int64)
+            self.classes = np.asarray(array.dictionary_encode("encode").indices, np.int64)
         except (pa.ArrowException, TypeError) as error:
             raise ArgumentError(f"`labels` must have one label for each row: {error}") from error
-        self.name = f"stratified (labels {checksum(self._classes)})"
+        self.name = f"stratified (labels {checksum(self.classes)})"
 
     def length(self, rows: int) -> int:
-        _check_length("labels", len(self._classes), rows)
+        _check_length("labels", len(self.classes), rows)
         return rows
 
     def epoch(self, rows: int, key: int) -> RowsAt:
         # Each class is shuffled and spread evenly over [0, 1), from a random phase.
-        counts = np.bincount(self._classes)
-        by_class = np.lexsort((hash_each(key, np.arange(rows)), self._classes))
-        classes = self._classes[by_class]
+        counts = np.bincount(self.classes)
+        by_class = np.lexsort((hash_each(key, np.arange(rows)), self.classes))
+        classes = self.classes[by_class]
         rank_in_class = np.arange(rows) - (np.cumsum(counts) - counts)[classes]
         times = (rank_in_class + uniform_each(derive(key, 1), classes)) / counts[classes]
         table = by_class[np.argsort(times, kind="stable")].astype(np.int64)

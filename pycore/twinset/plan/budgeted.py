@@ -10,11 +10,12 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Row, StateError, Verb
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
 from twinset.hashing import derive, hash_each
 from twinset.orders.order import permutation
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
-from twinset.protocol.dataset import Dataset
 from twinset.values.strides import ranges
 
 _BLOCK = 2**15
@@ -39,20 +40,17 @@ class Budget:
 class BudgetedPlan(Plan):
     """A position counts rows, so that the last batches can be cut anew for any number of ranks."""
 
-    def __init__(self, dataset: Dataset, budget: Budget, shuffle: bool) -> None:
-        self.dataset, self._budget, self.seeded = dataset, budget, shuffle
+    def __init__(self, node: Indexed, budget: Budget, shuffle: bool) -> None:
+        self.node, self._budget, self.seeded = node, budget, shuffle
         self.name = (
             f"{'random' if shuffle else 'sequential'} ({budget.max_tokens} tokens, "
             f"at most {budget.max_rows or 'any number of'} rows, in {budget.multiple}s)"
         )
-        self._kept: tuple[int | None, Indices, Indices] | None = None
-        self._sizes(dataset)
+        self._kept: tuple[object, Indices, Indices] | None = None
+        self._sizes(node)
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_kept": None}
-
-    def _sizes(self, dataset: Dataset) -> Indices:
-        sizes = dataset._tokens()
+    def _sizes(self, node: Indexed) -> Indices:
+        sizes = walk.sizes(node)
         if sizes.max(initial=0) > self._budget.max_tokens:
             row = int(np.argmax(sizes > self._budget.max_tokens))
             raise DataError(
@@ -67,20 +65,22 @@ class BudgetedPlan(Plan):
     def batches(self, key: int) -> tuple[Indices, Indices]:
         """The epoch's rows, and where each batch starts among them."""
         arranged = key if self.seeded else None
-        if self._kept is None or self._kept[0] != arranged:
-            sizes = self._sizes(self.dataset._for_epoch(arranged))
+        # Sizes that a user can change are read again for each epoch.
+        fixed = self.node.traits.constant and not self.seeded
+        if self._kept is None or not (fixed or self._kept[0] == key):
+            sizes = self._sizes(self.node.arranged(arranged))
             made = (
                 bucketed(sizes, self._budget, key) if self.seeded else in_turn(sizes, self._budget)
             )
-            self._kept = (arranged, *made)
+            self._kept = (key, *made)
         return self._kept[1:]
 
     def count(self, share: Share, key: int) -> int:
         rows, starts = self.batches(key)
         return len(_for_ranks(starts, 0, len(rows), share)[share.rank : -1 : share.world_size])
 
-    def settle(self, cursor: Cursor, share: Share) -> Cursor:
-        if cursor[1] >= max(1, len(self.dataset)):
+    def checked(self, cursor: Cursor, share: Share) -> Cursor:
+        if cursor[1] >= max(1, len(self.node)):
             raise StateError(f"The state is at position {cursor[1]}, past the end of an epoch.")
         return cursor
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from twinset.arguments import whole_number
 from twinset.errors import ArgumentError, Verb
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Stream
 from twinset.orders.order import Order, RandomOrder, SequentialOrder
 from twinset.orders.quasi_random import QuasiRandomOrder
 from twinset.plan.budgeted import Budget, BudgetedPlan
@@ -13,21 +15,18 @@ from twinset.plan.indexed import IndexedPlan
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Plan
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import IterableDataset
 
 _ORDERS = ("sequential", "random", "quasi_random")
 
 
 def choose_plan(
-    source: Dataset | IterableDataset,
+    source: Indexed | Stream,
     shuffle: bool | None,
     order: str | None,
     window: int | None,
     sampler: Any,
     batch_sampler: Any,
     budget: Budget | None,
-    may_merge: bool,
 ) -> Plan:
     if shuffle not in (None, True, False):
         raise ArgumentError(f"`shuffle` must be true or false, not {shuffle!r}.")
@@ -46,7 +45,7 @@ def choose_plan(
         raise ArgumentError(f"{' and '.join(given)} each set the order, so give only one.")
     if window is not None and order != "quasi_random":
         raise ArgumentError('`window` applies only to the order "quasi_random".')
-    if isinstance(source, IterableDataset):
+    if isinstance(source, Stream):
         if given or budget:
             raise ArgumentError(
                 "An iterable has its own order, so {name} cannot apply. See {shuffle} and {pack}.",
@@ -65,9 +64,9 @@ def choose_plan(
         return SampledPlan(source, batch_sampler, of_batches=True)
     if order == "quasi_random":
         rows = None if window is None else whole_number("window", window, 1)
-        sampler = QuasiRandomOrder(source._layout(), rows)
+        sampler = QuasiRandomOrder(source.layout(), rows)
     elif sampler is None:
         sampler = RandomOrder() if order == "random" else SequentialOrder()
     if isinstance(sampler, Order):
-        return IndexedPlan(source, sampler, may_merge)
+        return IndexedPlan(source, sampler)
     return SampledPlan(source, sampler, of_batches=False)

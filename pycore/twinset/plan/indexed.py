@@ -7,12 +7,12 @@ from collections.abc import Generator
 import numpy as np
 
 from twinset.errors import StateError
+from twinset.graph.indexed import Indexed
+from twinset.graph.layout import Layout
 from twinset.hashing import derive
 from twinset.orders.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
-from twinset.protocol.dataset import Dataset
-from twinset.sources.layout import Layout
 
 #: Positions are turned into rows this many at a time, which spreads numpy's call overhead.
 _BLOCK = 2**15
@@ -23,32 +23,33 @@ _MERGED_BATCHES = 128
 
 
 class IndexedPlan(Plan):
-    def __init__(self, dataset: Dataset, order: Order, may_merge: bool) -> None:
-        self.dataset, self.order, self._may_merge = dataset, order, may_merge
+    def __init__(self, node: Indexed, order: Order) -> None:
+        self.node, self.order = node, order
         self.name, self.seeded = order.name, order.seeded
-        order.length(len(dataset))
+        order.length(len(node))
 
     def count(self, share: Share, key: int) -> int:
-        return share.count(self.order.length(len(self.dataset)))
+        return share.count(self.order.length(len(self.node)))
 
     def pages_needed(self, layout: Layout) -> int:
         return self.order.pages_needed(layout)
 
-    def settle(self, cursor: Cursor, share: Share) -> Cursor:
+    def checked(self, cursor: Cursor, share: Share) -> Cursor:
         epoch, position, _ = cursor
-        length = self.order.length(len(self.dataset))
+        length = self.order.length(len(self.node))
         if position > length:
             raise StateError(f"The state is at position {position}, but an epoch has {length}.")
         return (epoch + 1, 0, None) if position and share.is_over(length - position) else cursor
 
-    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+    def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
+        """With `merge`, a task may cover many batches."""
         epoch, position, _ = start
         key = derive(seed, epoch)
-        length = self.order.length(len(self.dataset))
-        rows_at = self.order.epoch(len(self.dataset), key)
+        length = self.order.length(len(self.node))
+        rows_at = self.order.epoch(len(self.node), key)
         size, full, first = share.batch_size, share.full, share.rank * share.batch_size
         arrangement = key if self.seeded else None
-        merged = self._batches_per_task(size)
+        merged = self._batches_per_task(size) if merge else 1
         per_block = max(1, _BLOCK // (size * merged)) * merged
         while steps := min(share.regular_steps(length - position), per_block):
             starts = position + first + full * np.arange(steps)
@@ -68,8 +69,6 @@ class IndexedPlan(Plan):
             yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)], arrangement, rows)
 
     def _batches_per_task(self, batch_size: int) -> int:
-        if not (self._may_merge and self.dataset._pure):
-            return 1
-        room = _MERGED_BYTES_UNDER_LIMIT if self.dataset._limited else _MERGED_BYTES
-        fitting = room // (batch_size * self.dataset._row_bytes())
+        room = _MERGED_BYTES_UNDER_LIMIT if self.node.traits.limited else _MERGED_BYTES
+        fitting = room // (batch_size * self.node.row_bytes())
         return max(1, min(fitting, _MERGED_BATCHES))

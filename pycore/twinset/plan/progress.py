@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from twinset.errors import StateError
+from twinset.graph.identity import identity
+from twinset.graph.node import Node
+from twinset.plan import version1
 from twinset.plan.task import Cursor
-from twinset.protocol.identity import comparable
 
 FORMAT = "twinset loader state"
-VERSION = 1
+VERSION = 2
 #: Larger integers do not survive every JSON reader and writer, so they are saved as text.
 _JSON_SAFE = 10**15
 _LARGEST_FILE = 2**26
@@ -27,45 +29,75 @@ class Progress:
     #: Whether the cursor was loaded, so that the next pass finishes its epoch.
     loaded: bool = False
     seed: int | None = None
+    #: The epoch that was begun under format version 1, if any.
+    old_epoch: int | None = None
+    #: The places after the batches that are ready and not yet received, the next one last.
+    coming: list[Cursor] = field(default_factory=list)
 
-    def next_start(self) -> Cursor:
+    def next_pass(self) -> Progress:
+        """The progress of a pass that starts now."""
         epoch, position, _ = self.cursor
-        return self.cursor if self.loaded or not position else (epoch + 1, 0, None)
+        start = self.cursor if self.loaded or not position else (epoch + 1, 0, None)
+        return replace(self, cursor=start, loaded=False, coming=[])
 
-    def set_epoch(self, epoch: int) -> None:
-        if not (self.loaded and epoch == self.cursor[0]):
-            self.cursor, self.loaded = (epoch, 0, None), False
+    def at_epoch(self, epoch: int) -> Progress:
+        kept = self.loaded and epoch == self.cursor[0]
+        return replace(self) if kept else Progress((epoch, 0, None), seed=self.seed)
+
+    @property
+    def in_old_epoch(self) -> bool:
+        return self.cursor[0] == self.old_epoch
 
 
-def to_state(progress: Progress, about: Mapping[str, Any]) -> dict[str, Any]:
-    """`about` has the order, and what is known of the data: `rows` and `data`."""
+def to_state(progress: Progress, order: str, rows: int | None, node: Node) -> dict[str, Any]:
     epoch, position, mark = progress.cursor
-    state = {"epoch": epoch, "position": position, "seed": progress.seed, **about, "stream": mark}
+    state = {"epoch": epoch, "position": position, "seed": progress.seed, "order": order}
+    state |= {"rows": rows, **identity(node), "keys": 1 if progress.in_old_epoch else None}
+    state["stream"] = json.dumps(mark, separators=(",", ":")) if mark else None
     return {"format": FORMAT, "version": VERSION} | {
         name: str(value) if isinstance(value, int) and value >= _JSON_SAFE else value
         for name, value in state.items()
-        if value is not None
+        if value not in (None, "")
     }
 
 
-def from_state(state: Any, about: Mapping[str, Any], asked_seed: int | None) -> Progress:
+def from_state(state: Any, order: str, rows: int | None, node: Node, seed: int | None) -> Progress:
+    """Raises unless the state fits the loader that the other arguments describe."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("This is not a loader's state: it lacks twinset's `format` entry.")
-    if state.get("version") != VERSION:
+    if state.get("version") not in (1, VERSION):
         raise StateError(
-            f"The state has format version {state.get('version')}, and this twinset reads version "
-            f"{VERSION}. Upgrade twinset."
+            f"The state has format version {state.get('version')}, and this twinset reads versions "
+            f"up to {VERSION}. Upgrade twinset."
         )
-    seed, rows = (_number(state, name) if name in state else None for name in ("seed", "rows"))
-    _compare("order", state.get("order"), about["order"])
-    if rows is not None and about["rows"] is not None:
-        _compare("number of rows", rows, about["rows"])
-    if "data" in state and about.get("data") and comparable(str(state["data"]), about["data"]):
-        _compare("data's checksum", state["data"], about["data"])
-    if seed is not None and asked_seed is not None:
-        _compare("seed", seed, asked_seed)
-    cursor = (_number(state, "epoch"), _number(state, "position"), state.get("stream"))
-    return Progress(cursor, True, asked_seed if seed is None else seed)
+    old = state["version"] == 1
+    _compare("order", state.get("order"), order)
+    if "rows" in state and rows is not None:
+        _compare("number of rows", _number(state, "rows"), rows)
+    _compare_data(state, {"data": version1.data_checksum(node)} if old else identity(node))
+    if "seed" in state:
+        _compare("seed", _number(state, "seed"), _number(state, "seed") if seed is None else seed)
+        seed = _number(state, "seed")
+    try:
+        mark = json.loads(state.get("stream", "{}"))
+        mark = dict(version1.converted_mark(mark, node) if old else mark)
+    except (TypeError, ValueError, LookupError):
+        raise StateError("The state's `stream` is damaged, or is that of other data.") from None
+    cursor = (_number(state, "epoch"), _number(state, "position"), mark or None)
+    return Progress(cursor, True, seed, cursor[0] if old or "keys" in state else None)
+
+
+def _compare_data(state: Mapping[str, Any], here: Mapping[str, str]) -> None:
+    if "steps" in here:
+        _compare("chain of views", state.get("steps"), here["steps"])
+    if str(state.get("data")).split(" ")[0] == here["data"].split(" ")[0]:
+        _compare("data's checksum", state["data"], here["data"])
+    saved, current = (
+        dict(entry.partition(":")[::2] for entry in str(side.get("views", "")).split())
+        for side in (state, here)
+    )
+    for label in saved.keys() & current.keys():
+        _compare(f"checksum of the arguments of `{label}`", saved[label], current[label])
 
 
 def _number(state: Mapping[str, Any], name: str) -> int:
@@ -77,7 +109,7 @@ def _number(state: Mapping[str, Any], name: str) -> int:
     return int(str(value))
 
 
-def _compare(what: str, saved: Any, current: Any) -> None:
+def _compare(what: str, saved: object, current: object) -> None:
     if saved != current:
         raise StateError(
             f"The state does not fit this loader: the {what} is {saved} in the state and "

@@ -59,8 +59,12 @@ def agreed_seed(world_size: int, draw: Callable[[], int]) -> int:
 def gather(value: int) -> list[int]:
     """Every rank's `value`. All ranks must call this together."""
     group, torch = _distributed(), sys.modules["torch"]
-    values = [torch.zeros(1, dtype=torch.int64) for _ in range(group.get_world_size())]
-    group.all_gather(values, torch.tensor([value]), group=_side_group(group.group.WORLD))
+    values = [
+        torch.zeros(1, dtype=torch.int64, device="cpu") for _ in range(group.get_world_size())
+    ]
+    group.all_gather(
+        values, torch.tensor([value], device="cpu"), group=_side_group(group.group.WORLD)
+    )
     return [int(each) for each in values]
 
 

@@ -13,23 +13,24 @@ import numpy as np
 
 from twinset.arguments import Indices, many_indices
 from twinset.errors import RowError, StateError
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.node import Hooks
+from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader, offer_epoch
-from twinset.randomness import Scope, pass_key
-from twinset.sources.foreign import ForeignIterable
-from twinset.values import jsonable
+from twinset.randomness import Scope
+from twinset.sources.iterated import Iterated, offer_epoch
 from twinset.values.column import as_column
 from twinset.values.rows import Items, Rows
 
 
 class SampledPlan(StreamedPlan):
-    def __init__(self, dataset: Dataset, sampler: Any, of_batches: bool) -> None:
+    def __init__(self, node: Indexed, sampler: Any, of_batches: bool) -> None:
         super().__init__(_SamplerStream(sampler))
-        self.dataset, self._of_batches = dataset, of_batches
+        self.node, self._of_batches = node, of_batches
         self.name = "batch sampler" if of_batches else "sampler"
 
     def count(self, share: Share, key: int) -> int | None:
@@ -38,7 +39,7 @@ class SampledPlan(StreamedPlan):
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         for task in super().tasks(start, seed, self._in_draws(share)):
             assert isinstance(task.rows, Rows)
-            rows = many_indices(_flatten(task.rows.items()), len(self.dataset))
+            rows = many_indices(_flatten(task.rows.items()), len(self.node))
             if not len(rows):
                 raise RowError("The batch sampler gave a batch without rows.")
             yield replace(task, rows=rows, upcoming=rows)
@@ -51,28 +52,29 @@ def _flatten(draws: list[Any]) -> Indices:
     if all(type(draw) is int for draw in draws):
         return np.array(draws, np.int64)
     rows = np.concatenate([np.asarray(as_column(draw).values).reshape(-1) for draw in draws])
-    # A language without a separate integer type gives whole doubles.
+    # R gives whole doubles.
     untyped = all(as_column(draw).kind.untyped for draw in draws)
     return rows.astype(np.int64) if untyped else rows
 
 
-class _SamplerStream(BuiltInIterable):
+class _SamplerStream(Stream):
     def __init__(self, sampler: Any) -> None:
-        self.sampler = sampler
+        self._sampler, self._stream = sampler, _as_stream(sampler)
+        by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
+        self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _SamplerReader(_iterable(_for_epoch(self.sampler, epoch or 0)), epoch, state)
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        sampler = _for_epoch(self._sampler, epoch or 0)
+        stream = self._stream if sampler is self._sampler else _as_stream(sampler)
+        return _SamplerReader(stream, epoch, derive(key), state)
 
-    def _length(self) -> int | None:
-        return _iterable(self.sampler)._length()
-
-    def _splits_by_rank(self) -> bool | None:
-        inner = getattr(self.sampler, "sampler", self.sampler)
-        return True if hasattr(inner, "num_replicas") else _iterable(self.sampler)._splits_by_rank()
+    def length(self) -> int | None:
+        return self._stream.length()
 
 
-def _iterable(sampler: Any) -> IterableDataset:
-    return sampler if isinstance(sampler, IterableDataset) else ForeignIterable(sampler)
+def _as_stream(sampler: Any) -> Stream:
+    node = getattr(sampler, "__twinset__", None)
+    return node if isinstance(node, Stream) else Iterated(sampler)
 
 
 def _for_epoch(sampler: Any, epoch: int) -> Any:
@@ -94,13 +96,11 @@ def _for_epoch(sampler: Any, epoch: int) -> Any:
 class _SamplerReader(Reader):
     """Resumes by the sampler's own state, or by a replay that must give the same rows."""
 
-    stateful = True
-
-    def __init__(self, source: IterableDataset, epoch: int | None, state: str | None) -> None:
-        self._scope = Scope(derive(pass_key()), lasting=True)
-        count, checksum, inner = jsonable.loads(state) if state else (0, 0, None)
+    def __init__(self, source: Stream, epoch: int | None, key: int, state: State) -> None:
+        self._scope = Scope(key, lasting=True)
+        count, checksum, inner = state or (0, 0, None)
         with self._scope:
-            self._source = source._open(epoch, inner)
+            self.inputs = [source.open(epoch, key, inner)]
         self._count, self._checksum = (0, 0) if inner is None else (count, checksum)
         while self._count < count and len(self.read(min(count - self._count, 4096))):
             pass
@@ -112,15 +112,15 @@ class _SamplerReader(Reader):
 
     def read(self, n: int) -> Rows:
         with self._scope:
-            rows = self._source.read(n)
+            rows = self.inputs[0].read(n)
         draws = rows.items()
         if draws:
             self._checksum = zlib.crc32(_flatten(draws).astype("<i8").data, self._checksum)
         self._count += len(draws)
         return Items(draws, rows.index)
 
-    def state(self) -> str:
-        return jsonable.dumps([self._count, self._checksum, self._source.state()])
+    def state(self) -> State:
+        return [self._count, self._checksum, super().state()]
 
-    def close(self) -> None:
-        self._source.close()
+    def digest(self) -> Digest:
+        return {}

@@ -41,7 +41,8 @@ class Share:
             return remaining if self.rank < remaining else 0
         leftover = remaining - self.full
         if self.even and not self.drop_last and 0 < leftover < self.world_size:
-            # Too few for a step of their own: lend them rows, or with none to lend, take them in.
+            # Fewer rows than ranks would remain. Leave them rows from this step or, if its
+            # batches have one row, make them a part of it.
             return remaining - self.world_size if self.batch_size > 1 else remaining
         return self.full
 

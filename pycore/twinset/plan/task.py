@@ -5,17 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from twinset.arguments import Indices
+from twinset.graph.layout import Layout
 from twinset.plan.share import Share
-from twinset.sources.layout import Layout
 from twinset.values.rows import Rows
 
-#: The epoch, the position in it over all ranks, and for a stream, JSON text that finds it again.
-#: A plain tuple, because one is made for every batch.
-Cursor = tuple[int, int, str | None]
+#: What finds a position in a stream again, as JSON values. docs/formats.md has the entries.
+Mark = dict[str, Any]
+#: The epoch, the position in it over all ranks, and a stream's mark. A plain tuple, because one is
+#: made for every batch.
+Cursor = tuple[int, int, Mark | None]
 
 
 @dataclass(slots=True)
@@ -32,11 +33,6 @@ class Task:
     arrangement: int | None = None
     #: These rows and some that follow, for the dataset's `prefetch`.
     upcoming: Indices | None = None
-
-    def apart(self) -> list[Task]:
-        """A task for each batch."""
-        pieces = zip(np.split(np.asarray(self.rows), len(self.cursors)), self.cursors, strict=True)
-        return [Task(rows, self.key, [cursor], self.arrangement) for rows, cursor in pieces]
 
 
 class Plan(ABC):
@@ -56,6 +52,6 @@ class Plan(ABC):
         """How many pages of a stored dataset must stay in memory."""
         return len(layout.pages)
 
-    def settle(self, cursor: Cursor, share: Share) -> Cursor:
+    def checked(self, cursor: Cursor, share: Share) -> Cursor:
         """Check a loaded cursor, and move it to the next epoch if nothing of its own is left."""
         return cursor

@@ -13,7 +13,8 @@ import numpy as np
 from twinset import notices
 from twinset.arguments import whole_number
 from twinset.errors import ArgumentError, DataError, StorageError
-from twinset.protocol.dataset import Dataset
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Stream
 from twinset.saving.chunking import chunks, empty_chunk
 from twinset.saving.fingerprint import fingerprint
 from twinset.store import folder as folders
@@ -28,7 +29,7 @@ _STREAMED_ROWS = 2**16
 
 
 def cache(
-    dataset: Any,
+    dataset: Indexed | Stream,
     path: Any,
     predicate: Any,
     workers: int,
@@ -77,8 +78,10 @@ def _changes(old: dict[str, str], new: dict[str, str]) -> str:
     return f"{', '.join(changed[:3])}{more} changed"
 
 
-def _build(dataset: Any, predicate: Any, draft: Draft, workers: int, engine: str) -> None:
-    length = len(dataset) if isinstance(dataset, Dataset) else None
+def _build(
+    dataset: Indexed | Stream, predicate: Any, draft: Draft, workers: int, engine: str
+) -> None:
+    length = len(dataset) if isinstance(dataset, Indexed) else None
     stride = _STREAMED_ROWS if length is None else max(1, -(-length // _CHECKPOINTS))
     done = draft.done
     computed = chunks(dataset, predicate, done, stride, workers, engine)
@@ -95,7 +98,7 @@ def _build(dataset: Any, predicate: Any, draft: Draft, workers: int, engine: str
             bar.show(done)
             if done - draft.done >= stride or draft.unsaved_bytes >= SHARD_BYTES:
                 draft.checkpoint(done)
-    if length is not None and not done == length == len(dataset):
+    if isinstance(dataset, Indexed) and not done == length == len(dataset):
         raise DataError(
             f"The dataset had {length} rows when caching began, and has {len(dataset)}."
         )

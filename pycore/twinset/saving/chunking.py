@@ -18,16 +18,16 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process
 from twinset.fetch.job import Job
-from twinset.fetch.parallel import run_tasks
 from twinset.fetch.pool import Pool
-from twinset.fetch.preparing import Output
+from twinset.fetch.preparing import Output, Run
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Stream
+from twinset.graph.transform import as_transform
 from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
-from twinset.plan.task import Task
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import IterableDataset
-from twinset.protocol.transform import as_transform
+from twinset.plan.task import Cursor, Task
 from twinset.store.shape import flatten
 from twinset.values.rows import Rows
 
@@ -50,27 +50,27 @@ class _ChunkOutput(Output):
     def __init__(self, predicate: Any) -> None:
         self._predicate = None if predicate is None else as_transform(predicate)
 
-    def prepare(self, rows: Rows, n: int) -> Chunk:
-        rows, covers = rows.settled(), len(rows)
+    def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
+        rows, covers = rows.evaluated(), len(rows)
         kept = np.arange(covers)
         if self._predicate is not None:
             kept = np.flatnonzero(self._predicate.keeps(rows))
             rows = rows.take(kept)
-        return Chunk(covers, kept, *flatten(rows)) if len(kept) else Chunk(covers, kept)
+        return Run(Chunk(covers, kept, *(flatten(rows) if len(kept) else ())), cursors)
 
     def draw_seed(self) -> int:
         """What is stored is random in the same way on every build."""
         return 0
 
 
-def empty_chunk(dataset: Dataset | IterableDataset) -> Chunk | None:
+def empty_chunk(dataset: Indexed | Stream) -> Chunk | None:
     """No rows, but the fields, where they are known without running a user's code."""
-    specimen = dataset._specimen()
+    specimen = dataset.specimen()
     return None if specimen is None else Chunk(0, specimen.index, *flatten(specimen))
 
 
 def chunks(
-    dataset: Dataset | IterableDataset,
+    dataset: Indexed | Stream,
     predicate: Any,
     start: int,
     most: int,
@@ -80,20 +80,20 @@ def chunks(
     """The chunks from row `start` on, in order. None has more than `most` rows."""
     output = _ChunkOutput(predicate)
     tasks: Iterable[Task]
-    if isinstance(dataset, Dataset):
+    if isinstance(dataset, Indexed):
         size = min(
             most,
-            max(1, _CHUNK_BYTES // dataset._row_bytes())
-            if dataset._pure
-            else _ITEMS * (4 if dataset._batched else 1),
+            max(1, _CHUNK_BYTES // dataset.row_bytes())
+            if dataset.traits.pure
+            else _ITEMS * (4 if dataset.traits.batched else 1),
         )
         job, length = Job(dataset, [], output), len(dataset)
         spans = (np.arange(at, min(at + size, length)) for at in range(start, length, size))
         tasks = (Task(rows, derive(int(rows[0])), [(0, 0, None)], None, rows) for rows in spans)
     else:
-        source, stages = dataset._stages()
+        source, stages = walk.peel_stages(dataset)
         job = Job(source, stages, output)
-        size = _ITEMS if dataset._specimen() is None else _STREAMED_ROWS
+        size = _ITEMS if dataset.specimen() is None else _STREAMED_ROWS
         streamed = StreamedPlan(source).tasks((0, 0, None), output.draw_seed(), Share(size))
         tasks = itertools.islice(streamed, -(-start // size), None)
     if engine == "ray":
@@ -101,9 +101,9 @@ def chunks(
     elif workers:
         with closing(Pool(workers, 2, None)) as pool:
             pool.load(job, None, 0)
-            yield from (chunk for chunk, _ in run_tasks(pool, tasks))
+            yield from (run.prepared for run in pool.run_tasks(tasks))
     else:
-        yield from (job.run(task)[0] for task in tasks)
+        yield from (job.run(task).prepared for task in tasks)
 
 
 class _RayWorker:
@@ -112,7 +112,7 @@ class _RayWorker:
         self._job: Job = pickle.loads(job)
 
     def run(self, task: bytes) -> Any:
-        return self._job.run(pickle.loads(task))[0]
+        return self._job.run(pickle.loads(task)).prepared
 
 
 def _on_ray(job: Job, tasks: Iterable[Task], workers: int) -> Iterator[Chunk]:

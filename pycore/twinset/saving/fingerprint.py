@@ -105,8 +105,8 @@ class _Walker:
         self._add(where, "mapping")
 
     def _visit_object(self, value: Any, where: tuple[str, ...]) -> None:
-        if hasattr(type(value), "_fingerprint") and not isinstance(value, type):
-            self.visit(value._fingerprint(), where)
+        if hasattr(type(value), "__twinset_fingerprint__") and not isinstance(value, type):
+            self.visit(value.__twinset_fingerprint__(), where)
         elif type(value) is list:
             self._visit_each(value, where)
         elif type(value) in (dict, types.MappingProxyType):

@@ -6,13 +6,15 @@ from contextlib import closing
 from typing import Any
 
 from twinset.errors import StorageError
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Stream
 from twinset.saving.chunking import chunks, empty_chunk
 from twinset.store import folder as folders
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import Draft
 
 
-def save(dataset: Any, path: Any, overwrite: bool) -> StoredDataset:
+def save(dataset: Indexed | Stream, path: Any, overwrite: bool) -> StoredDataset:
     folder = folders.local_path(path)
     with folders.writing(folder):
         if folders.check_ours(folder) is not None and not overwrite:

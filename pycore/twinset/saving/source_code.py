@@ -17,7 +17,7 @@ from typing import Any
 #: What Python puts in every class, and what twinset derives from the rest.
 _CLASS_NOISE = re.compile(
     r"__(dict|weakref|module|doc|firstlineno|static_attributes|annotat\w+|orig_bases|parameters"
-    r"|slotnames|dataclass_\w+|abstractmethods)__|_abc_impl|_defines"
+    r"|slotnames|dataclass_\w+|abstractmethods)__|_abc_impl"
 )
 
 

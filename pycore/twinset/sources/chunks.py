@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from twinset.sources.pieces import Located, Pieces
+from twinset.graph.partition import Located, Partition
 from twinset.sources.scattered import ScatteredChunks, address, row_width
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import as_column, duplicate
@@ -19,7 +19,7 @@ class ChunkedColumn:
     address instead, unless a value is missing. Otherwise each chunk is asked for its rows.
     """
 
-    def __init__(self, field: pa.Field, empty: pa.Array, chunks: Pieces) -> None:
+    def __init__(self, field: pa.Field, empty: pa.Array, chunks: Partition) -> None:
         self._kind, self._empty = kind_of(field), empty
         self._arrays: dict[int, pa.Array] = {}
         self._scattered = ScatteredChunks(empty, self._kind, chunks)

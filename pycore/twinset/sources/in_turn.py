@@ -1,53 +1,39 @@
-"""A map-style dataset as an iterable."""
+"""A map-style dataset as a stream."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.identity import identify
-from twinset.protocol.iterable import BuiltInIterable, Reader
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Reader, State, Stream
 from twinset.values.rows import Rows, no_rows
 
 
-class InTurn(BuiltInIterable):
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
+class InTurn(Stream):
+    label = "stream"
+    inputs: tuple[Indexed, ...]
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _RowReader(self.dataset, int(state or 0))
+    def __init__(self, node: Indexed) -> None:
+        self.attach([node])
 
-    def _length(self) -> int:
-        return len(self.dataset)
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _RowReader(self.inputs[0], state or 0)
 
-    def _identity(self) -> str:
-        return identify(self.dataset)
+    def length(self) -> int:
+        return len(self.inputs[0])
 
-    def _splits_by_rank(self) -> bool:
-        return False
-
-    def _specimen(self) -> Rows | None:
-        return self.dataset._specimen()
-
-    def _inputs(self) -> list[Any]:
-        return [self.dataset]
-
-    def _label(self) -> str:
-        return "stream"
+    def specimen(self) -> Rows | None:
+        return self.inputs[0].specimen()
 
 
 class _RowReader(Reader):
-    stateful = True
-
-    def __init__(self, dataset: Dataset, first: int) -> None:
-        self._dataset, self._next = dataset, first
+    def __init__(self, node: Indexed, first: int) -> None:
+        self._node, self._next = node, first
 
     def read(self, n: int) -> Rows:
-        rows = np.arange(self._next, min(self._next + n, len(self._dataset)))
+        rows = np.arange(self._next, min(self._next + n, len(self._node)))
         self._next += len(rows)
-        return self._dataset._fetch(rows) if len(rows) else no_rows()
+        return self._node.fetch(rows) if len(rows) else no_rows()
 
-    def state(self) -> str:
-        return str(self._next)
+    def state(self) -> State:
+        return self._next

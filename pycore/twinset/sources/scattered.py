@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.sources.pieces import Located, Pieces
+from twinset.graph.partition import Located, Partition
 from twinset.values.arrow import from_arrow, is_number, is_ragged
 from twinset.values.column import PLAIN, Column, Kind, as_column
 from twinset.values.lazy import LazyLists, LazyTake, copy_in_blocks
@@ -33,7 +33,7 @@ _CACHE_LINE, _SHORT_BYTES, _PREFETCHED_ROWS = 64, 512, 1024
 class ScatteredChunks:
     """Those chunks of a column that hold only numbers or lists of numbers, with none missing."""
 
-    def __init__(self, empty: pa.Array, kind: Kind, chunks: Pieces) -> None:
+    def __init__(self, empty: pa.Array, kind: Kind, chunks: Partition) -> None:
         self._empty, self._kind, self._chunks = empty, kind, chunks
         self._arrays: dict[int, pa.Array] = {}
         self._held = np.zeros(len(chunks), bool)
@@ -88,7 +88,7 @@ class ScatteredChunks:
 
     def take(self, located: Located) -> LazyTake | LazyLists | Column | Array:
         """One or more rows of the chunks that are held."""
-        rows, chunks, edges = located.rows, located.pieces, self._chunks.edges
+        rows, chunks, edges = located.rows, located.parts, self._chunks.edges
         if not (located.edges is edges or np.array_equal(located.edges, edges)):
             raise ValueError("The rows were located in the chunks of another column.")
         # As unsigned numbers, negative rows are too large as well.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import sys
 from collections import Counter
@@ -13,10 +12,10 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.verbs import Key
+from twinset.graph.indexed import Source
+from twinset.graph.node import FieldKey, Traits
+from twinset.graph.partition import Located, Partition
 from twinset.sources.chunks import ChunkedColumn, numpy_view
-from twinset.sources.pieces import Located, Pieces
 from twinset.values.arrow import is_ragged, kind_of
 from twinset.values.column import PLAIN, Column
 from twinset.values.lazy import LazyColumns, LazyTake
@@ -25,60 +24,43 @@ from twinset.values.sizes import longest
 from twinset.values.tree import key_of, unknown_field
 
 
-class TableDataset(BuiltIn):
-    """Rows of an Arrow, pandas or polars table, or of a dictionary of columns.
-
-    Items and batches are dictionaries. An Arrow table is shared and not copied.
-
-    >>> ts.TableDataset({"name": ["a", "b"], "size": [1.5, 2.5]})[[1]]
-    {'name': ['b'], 'size': array([2.5])}
-    """
+class Table(Source):
+    label = "table"
+    traits = Traits(constant=True, in_memory=True)
 
     def __init__(self, table: Any) -> None:
         self.table = as_table(table)
         repeated = [name for name, n in Counter(self.table.column_names).items() if n > 1]
         if repeated:
             raise ArgumentError(f"Column names must be unique, but {repeated} repeat.")
-        self._readers: dict[str, Any] = {}
+        self._readers: dict[str, Callable[[Indices], Any]] = {}
         self._names: list[str] = self.table.column_names
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "table": self.table.select(self._names), "_readers": {}}
+        return super().__getstate__() | {"table": self.table.select(self._names), "_readers": {}}
 
-    def _label(self) -> str:
-        return "table"
-
-    def _gather(self, indices: Indices, single: bool) -> Rows:
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
         for name in self._names:
             if name not in self._readers:
                 self._readers[name] = _reader(self.table.field(name), self.table.column(name))
-        return LazyColumns({name: self._readers[name](indices) for name in self._names}, indices)
+        return LazyColumns({name: self._readers[name](rows) for name in self._names}, rows)
 
-    def sizes(self) -> Any:
+    def sizes(self) -> Indices:
         return longest([self.table.column(name) for name in self._names])
 
-    @property
-    def _resident(self) -> bool:
-        return self._pure
-
-    def _project(self, fields: Sequence[Key]) -> Dataset:
-        if self._defines:
-            return self
+    def project(self, fields: Sequence[FieldKey]) -> Source:
         names = dict.fromkeys(self._names)
         for field in fields:
             if key_of(names, field) not in names:
                 raise unknown_field(field, names)
         if not all(isinstance(field, str) for field in fields):
             return self
-        narrow = copy.copy(self)
-        narrow._names = [name for name in names if name in fields]
+        narrow = object.__new__(type(self))
+        vars(narrow).update(vars(self), _names=[name for name in names if name in fields])
         return narrow
-
-    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
-        return self._gather(indices, False).batch(), indices
 
 
 def as_table(table: Any) -> pa.Table:
@@ -125,9 +107,9 @@ def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:
         if (view := numpy_view(array, field)) is not None:
             return functools.partial(LazyTake, view)
     arrays = [chunk for chunk in data.chunks if len(chunk)]
-    pieces = Pieces([len(array) for array in arrays])
+    partition = Partition([len(array) for array in arrays])
     empty = data.chunk(0).slice(0, 0) if data.num_chunks else pa.array([], data.type)
-    chunks = ChunkedColumn(field, empty, pieces)
-    for piece, array in enumerate(arrays):
-        chunks.admit(piece, array)
-    return lambda rows: chunks.take(Located(pieces, rows))
+    chunks = ChunkedColumn(field, empty, partition)
+    for number, array in enumerate(arrays):
+        chunks.admit(number, array)
+    return lambda rows: chunks.take(Located(partition, rows))

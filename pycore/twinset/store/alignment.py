@@ -9,7 +9,7 @@ import math
 
 import pyarrow as pa
 
-from twinset.sources.layout import PAGE_BYTES
+from twinset.graph.layout import PAGE_BYTES
 from twinset.sources.scattered import address, row_width
 
 _KEY = "twinset.padding"

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import StorageError
-from twinset.sources.pieces import Pieces
+from twinset.graph.partition import Partition
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import grid
@@ -90,8 +90,8 @@ class Generation:
         """
         table = self.array("pages")
         counts = [shard["pages"] + 2 for shard in self.content["shards"]]
-        firsts = Pieces(counts).edges
-        starts = Pieces(table[:, 1]).edges[:-1]
+        firsts = Partition(counts).edges
+        starts = Partition(table[:, 1]).edges[:-1]
         return table, starts - np.repeat(starts[firsts[:-1]], counts), firsts
 
     @functools.cached_property
@@ -99,8 +99,8 @@ class Generation:
         return np.flatnonzero(self._sections[0][:, 0])
 
     @functools.cached_property
-    def pages(self) -> Pieces:
-        return Pieces(self._sections[0][self._page_sections, 0])
+    def pages(self) -> Partition:
+        return Partition(self._sections[0][self._page_sections, 0])
 
     @functools.cached_property
     def page_bytes(self) -> Indices:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
+from twinset.graph.layout import Layout
+from twinset.graph.partition import Located
 from twinset.sources.chunks import ChunkedColumn
-from twinset.sources.layout import Layout
-from twinset.sources.pieces import Located
 from twinset.store.generation import Generation
 from twinset.values.join import join_batches
 from twinset.values.lazy import gathered
@@ -108,10 +108,10 @@ class PageCache:
         with self._lock:
             if self.limit is None and len(pages) <= self._capacity:
                 if len(self._batches) < len(pages):
-                    self._admit(located.pieces)
+                    self._admit(located.parts)
                 return {name: self._column(name).take(located) for name in names}
             parts = []
-            while (ready := self._make_ready(located.pieces)) < len(located.rows):
+            while (ready := self._make_ready(located.parts)) < len(located.rows):
                 parts.append(self._gather(names, Located(pages, located.rows[:ready])))
                 located = Located(pages, located.rows[ready:])
             last = self._gather(names, located)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from twinset.protocol.iterable import IterableDataset
+from twinset.graph.stream import Stream
 from twinset.values.arrow import texts_in
 from twinset.values.column import as_column
 from twinset.values.rows import Rows
@@ -18,9 +18,9 @@ _PROBE_ROWS = 64
 _BLOCK_ROWS = 4096
 
 
-def paths_in(source: IterableDataset) -> list[pa.Array]:
+def paths_in(source: Stream) -> list[pa.Array]:
     """All texts of the columns whose first rows name a file. Other sources are not read further."""
-    with closing(source._open(None, None)) as reader:
+    with closing(source.open_outside_loader()) as reader:
         first = _texts(reader.read(_PROBE_ROWS))
         named = [path for path, texts in first.items() if any(map(_is_file, texts.to_pylist()))]
         found = [first[path] for path in named]

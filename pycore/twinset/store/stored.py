@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from twinset.arguments import Indices, many_indices
+from twinset.arguments import Indices
 from twinset.errors import StorageError
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.verbs import Key
+from twinset.graph.indexed import Source
+from twinset.graph.layout import Layout
+from twinset.graph.node import FieldKey, Traits
 from twinset.sources.in_turn import InTurn
-from twinset.sources.layout import Layout
 from twinset.store.generation import Generation
 from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
@@ -23,14 +23,16 @@ from twinset.values.arrow import is_ragged
 from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
-from twinset.values.tree import unknown_field
+from twinset.values.tree import Tree, unknown_field
 
 
-class StoredDataset(BuiltIn):
+class StoredDataset(Source):
     def __init__(self, cache: PageCache, shape: Any) -> None:
         self._cache, self._shape = cache, shape
         self._content = cache.generation.content
         self._names = column_names(shape)
+        self.label = "cache" if "key" in self._content else "file"
+        self.traits = Traits(constant=True, limited=cache.limit is not None)
 
     @classmethod
     def open(cls, folder: Path, limit: int | None = None) -> StoredDataset:
@@ -55,13 +57,10 @@ class StoredDataset(BuiltIn):
         rows.flags.writeable = False
         return rows
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        return LazyColumns(nest(self._shape, self._cache.take(self._names, rows)), rows)
 
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        return LazyColumns(nest(self._shape, self._cache.take(self._names, indices)), indices)
-
-    def sizes(self) -> Any:
+    def sizes(self) -> Indices:
         model = self._cache.generation.model
         ragged = [name for name in self._names if is_ragged(model.field(name).type)]
         if not ragged:
@@ -72,35 +71,27 @@ class StoredDataset(BuiltIn):
         parts = [longest([page.column(name) for name in ragged]) for page in pages]
         return np.concatenate([np.empty(0, np.int64), *parts])
 
-    def prefetch(self, indices: Any) -> None:
-        if self._limited:
-            self._cache.read_ahead(many_indices(indices, len(self)))
+    def read_ahead(self, rows: Indices) -> None:
+        if self.traits.limited:
+            self._cache.read_ahead(rows)
 
-    @property
-    def _prefetches(self) -> bool:
-        return self._limited
-
-    @property
-    def _limited(self) -> bool:
-        return self._cache.limit is not None
-
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         generation = self._cache.generation
-        caches = [self._cache] if self._limited else []
+        caches = [self._cache] if self.traits.limited else []
         return Layout(generation.pages, generation.page_bytes, None, caches)
 
-    def _row_bytes(self) -> int:
+    def row_bytes(self) -> int:
         return max(
             1, sum(int(shard["bytes"]) for shard in self._content["shards"]) // max(1, len(self))
         )
 
-    def _project(self, fields: Sequence[Key]) -> Dataset:
+    def project(self, fields: Sequence[FieldKey]) -> Source:
         by_name = isinstance(self._shape, dict) and all(isinstance(field, str) for field in fields)
         if not by_name or "keys" not in self._shape or "record" in self._shape:
             return self
         return self.with_fields(list(dict.fromkeys(fields)))
 
-    def with_fields(self, keys: Sequence[Key]) -> StoredDataset:
+    def with_fields(self, keys: Sequence[FieldKey]) -> StoredDataset:
         shape = self._shape if isinstance(self._shape, dict) else {}
         parts = dict(zip(shape.get("keys", ()), shape.get("parts", ()), strict=False))
         for key in keys:
@@ -108,16 +99,13 @@ class StoredDataset(BuiltIn):
                 raise unknown_field(key, parts)
         return StoredDataset(self._cache, {"keys": list(keys), "parts": [parts[k] for k in keys]})
 
-    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
+    def sample(self, rows: Indices) -> Tree:
         # A loader's state asks for the same few rows each time, and their pages are not at hand.
-        if not np.array_equal(vars(self).get("_sampled", [None])[0], indices):
+        if not np.array_equal(vars(self).get("_sampled", [None])[0], rows):
             apart = PageCache(self._cache.generation, self._cache.limit)
-            self._sampled = (indices, StoredDataset(apart, self._shape)._fetch(indices).batch())
-        return self._sampled[1], indices
+            self._sampled = (rows, StoredDataset(apart, self._shape).fetch(rows).batch())
+        return self._sampled[1]
 
-    def _fingerprint(self) -> Any:
+    def __twinset_fingerprint__(self) -> Any:
         own = self._content["pages"]["crc"], self._content["model"], self._shape
         return repr(own).encode(), paths_in(InTurn(self))
-
-    def _label(self) -> str:
-        return "cache" if "key" in self._content else "file"

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import DataError
-from twinset.sources.layout import PROBE_ROWS, rows_per_page
+from twinset.graph.layout import PROBE_ROWS, rows_per_page
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder

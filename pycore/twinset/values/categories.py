@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -72,8 +74,18 @@ def _plain(value: object) -> Any:
 
 # numpy takes a scalar's dtype from its first base class.
 class Code(np.int64, _Labelled):
-    __hash__ = np.int64.__hash__
     __repr__, __reduce_ex__ = _Labelled.__repr__, _Labelled.__reduce_ex__
+
+    def __hash__(self) -> int:
+        # A set finds values by hash, and no hash can equal both the code's and the label's. So
+        # `code in {"label"}` would be false. Counting codes and indexing by them stay allowed.
+        caller = sys._getframe(1)
+        if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "CONTAINS_OP":
+            raise DataError(
+                "Cannot look for a category in a set or a dictionary. To compare labels, use a "
+                "list. To compare codes, use `int(x)`."
+            )
+        return hash(int(self))
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if is_tensor(other) else np.equal(self, other)

@@ -17,7 +17,7 @@ from twinset.values.column import PLAIN, Column, as_column, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
 from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
 from twinset.values.strides import Array
-from twinset.values.tree import Path, branches, leaves, rebuild
+from twinset.values.tree import Path, Tree, branches, leaves, rebuild
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Padding:
         return padded if mask is None else (padded, mask)
 
     def _visit(
-        self, node: object, path: Path, index: Indices, as_tensors: bool
+        self, node: Tree, path: Path, index: Indices, as_tensors: bool
     ) -> tuple[object, Padded | None]:
         children = branches(node)
         if children is None:

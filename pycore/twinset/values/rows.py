@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
+from twinset.errors import DataError, Field, Row
 from twinset.values import column
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import check_rows, collate, uncollate
 from twinset.values.join import join_batches
-from twinset.values.tree import Path, map_leaves, rebuild
+from twinset.values.tree import Path, Tree, leaves, map_leaves, rebuild
 
 
 class Rows(ABC):
@@ -41,17 +42,9 @@ class Rows(ABC):
         """Like `batch`, but a field of unequal lengths is a list of arrays and not an error."""
         return self.batch()
 
-    def settled(self) -> Rows:
-        """The same rows, with any work that is only written down done."""
+    def evaluated(self) -> Rows:
+        """The same rows, with any deferred work done, so that it is done only once."""
         return self
-
-    def enqueue(self, queue: list[Rows]) -> None:
-        """Join a queue of rows that will be needed in turn, and may be computed together."""
-        queue.append(self)
-
-    def with_followers(self) -> Rows | None:
-        """The batches of this one's queue as one, if they can be cut apart again unchanged."""
-        return None
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> Rows:
@@ -93,11 +86,18 @@ class Columns(Rows):
         self.index = index
 
     @classmethod
-    def from_user(cls, batch: Any, index: Indices) -> Columns:
+    def owning(cls, batch: Tree, index: Indices) -> Columns:
         """Copy what a user's code returned: it may be a view of the source or a reused buffer."""
         if isinstance(batch, list) and batch and holds_fields(batch, len(index)):
             batch = tuple(batch)
         return cls(map_leaves(_own, batch), index)
+
+    @classmethod
+    def from_user(cls, batch: Tree, index: Indices) -> Columns:
+        """What a `getbatch` or a map of batches returned."""
+        rows = cls.owning(batch, index)
+        check_aligned(rows.tree, index)
+        return rows
 
     def items(self) -> list[Any]:
         return uncollate(self.tree, len(self))
@@ -136,6 +136,31 @@ class Zipped(Rows):
     def take(self, positions: Indices) -> Rows:
         taken = {name: part.take(positions) for name, part in self.parts.items()}
         return Zipped(taken, self.index[positions])
+
+    @classmethod
+    def join(cls, parts: Sequence[Any]) -> Rows:
+        names = parts[0].parts.keys()
+        if any(part.parts.keys() != names for part in parts):
+            return Rows.join(parts)
+        joined = {name: join_rows([part.parts[name] for part in parts]) for name in names}
+        return Zipped(joined, joined_index(parts))
+
+
+def check_aligned(batch: Tree, index: Indices) -> None:
+    """All fields that have rows must have equally many, or their rows no longer belong together."""
+    counts = {column.row_count(leaf): path for path, leaf in leaves(batch)}
+    counts.pop(None, None)
+    if len(counts) > 1:
+        (m, a), (n, b), *_ = counts.items()
+        raise DataError(
+            "In the batch of row {row}, {field} has {m} rows and {other} has {n}. "
+            "Every field needs one value for each row.",
+            row=Row(index[0] if len(index) else 0),
+            field=Field(a),
+            m=m,
+            other=Field(b),
+            n=n,
+        )
 
 
 def no_rows() -> Rows:

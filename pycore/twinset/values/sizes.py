@@ -38,7 +38,7 @@ def no_sizes() -> ArgumentError:
 
 
 def checked_sizes(given: Any, rows: int) -> Indices:
-    sizes = np.asarray(as_column(given() if callable(given) else given).values)
+    sizes = np.asarray(as_column(given).values)
     if sizes.shape != (rows,) or sizes.dtype.kind not in "iuf" or not (sizes >= 0).all():
         raise ArgumentError(f"`sizes` must give a count for each of the {rows} rows.")
     return sizes.astype(np.int64, copy=False)

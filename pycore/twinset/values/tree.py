@@ -78,12 +78,12 @@ def leaves(node: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def unzip(
     function: Callable[[Any, Path], Iterable[Any]], node: Tree, n: int, path: Path = ()
 ) -> Iterable[Tree]:
-    """The `n` trees that result when `function` cuts each leaf into `n` pieces."""
+    """The `n` trees that result when `function` cuts each leaf into `n` parts."""
     children = branches(node)
     if children is None:
         return function(node, path)
-    pieces = [unzip(function, child, n, (*path, key)) for key, child in children.items()]
-    groups = zip(*pieces, strict=True) if pieces else [()] * n
+    parts = [unzip(function, child, n, (*path, key)) for key, child in children.items()]
+    groups = zip(*parts, strict=True) if parts else [()] * n
     if type(node) is tuple:
         return groups
     if type(node) is dict:

@@ -1,46 +1,53 @@
-"""Readers that hold rows, and still have a state without any.
+"""Stream views that hold rows, and still have a state without any.
 
-The source is read in chunks of a fixed size, each with its own random numbers. So a chunk can be
-read again from the source's state before it, and the state is that plus a count.
+The input is read in chunks of a fixed size, each with its own random numbers. So a chunk can be
+read again from the input's state before it, and the state is that plus a count.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
+from twinset.graph.node import Node
+from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import derive
-from twinset.protocol.iterable import IterableDataset, Reader
-from twinset.randomness import Scope, pass_key
-from twinset.values import jsonable
+from twinset.randomness import Scope
 from twinset.values.rows import Rows
+
+#: The number of a chunk, and the input's state before it.
+ChunkStart = tuple[int, State]
+
+
+class Chunked(StreamView):
+    reorders = True
+
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        self.traits = replace(self.traits, keyed=True)
 
 
 class ChunkedReader(Reader):
     def __init__(
-        self, source: IterableDataset, size: int, epoch: int | None, state: str | None
+        self, source: Stream, size: int, epoch: int | None, key: int, state: State
     ) -> None:
-        self.key, self._size = pass_key(), size
-        number, inner, used = jsonable.loads(state or "[0, null, 0]")
+        self.key, self._size, self.ended = key, size, False
+        number, inner, used = state or (0, None, 0)
         self._number: int = number
-        #: How much of the first chunk had been used when the state was saved.
-        self.resume_at: int = used
-        with Scope(derive(self.key, -1)):
-            self._source = source._open(epoch, inner)
-        self.stateful = self._source.stateful
-        self.ended = False
+        #: How much of the oldest chunk that it holds has been used.
+        self.used: int = used
+        with Scope(derive(key, -1)) as scope:
+            super().__init__(source.open(epoch, scope.key, inner))
 
-    def mark(self) -> tuple[int, str | None]:
-        """The number of the next chunk, and the source's state before it."""
-        return self._number, self._source.state()
+    def next_start(self) -> ChunkStart:
+        return self._number, self.inputs[0].state()
 
     def next_chunk(self) -> Rows:
         with Scope(derive(self.key, self._number)):
-            rows = self._source.read(self._size)
+            rows = self.inputs[0].read(self._size)
             self.ended = len(rows) < self._size
             self._number += 1
-            # Work that is only written down is done now, once, and not for each batch.
-            return rows.settled() if len(rows) else rows
+            return rows.evaluated() if len(rows) else rows
 
-    def state_at(self, mark: tuple[int, str | None], used: int) -> str | None:
-        return None if mark[1] is None else jsonable.dumps([*mark, used])
-
-    def close(self) -> None:
-        self._source.close()
+    def state_from(self, start: ChunkStart) -> State:
+        return None if start[1] is None else [*start, self.used]

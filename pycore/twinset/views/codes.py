@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field
-from twinset.protocol.verbs import Key
+from twinset.graph.node import FieldKey
+from twinset.graph.stage import Stage
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, to_arrow
 from twinset.values.column import Column, Kind, as_column, describe
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, field_of, key_of, map_leaves
-from twinset.views.stage import Stage
 
 CODES = Kind(codes=True)
 
@@ -24,13 +24,16 @@ CODES = Kind(codes=True)
 class AsIndex(Stage):
     label = "as_index"
 
-    def __init__(self, field: Key, base: int) -> None:
+    def __init__(self, field: FieldKey, base: int) -> None:
         if isinstance(base, bool) or base not in (0, 1):
             raise ArgumentError(f"`base` must be 0 or 1, not {base!r}.")
         self.field = field
         self.base = base
 
-    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+    def arguments(self) -> Mapping[str, object]:
+        return {"field": self.field, "base": int(self.base)}
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         if not isinstance(self.field, str):
             return None
         return self if self.field in fields else _Unchanged()
@@ -78,7 +81,9 @@ class AsIndex(Stage):
 
 
 class _Unchanged(Stage):
-    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+    label = AsIndex.label
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         return self
 
     def __call__(self, rows: Rows) -> Rows:

@@ -2,150 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.protocol.verbs import Key
-from twinset.sources.foreign import as_dataset
-from twinset.sources.layout import Layout
-from twinset.sources.pieces import Located, Pieces
-from twinset.values import jsonable
-from twinset.values.rows import Rows, join_rows
+from twinset.graph.indexed import Indexed, Route, View, in_asked_order, routes_by
+from twinset.graph.layout import Layout
+from twinset.graph.node import Node
+from twinset.graph.partition import Partition
+from twinset.graph.stream import Reader, State, Stream, StreamView
+from twinset.hashing import derive
+from twinset.values.rows import Columns, Rows, join_rows
+from twinset.views.relay import Relay
+
+#: A member's number in each of the concats that were flattened into one, outermost first.
+Nesting = Sequence[tuple[int, ...]]
 
 
-def concat(datasets: Iterable[Any]) -> Dataset | IterableDataset:
-    """The rows of each dataset in turn. They must have the same fields, types and levels.
+class Union(View):
+    """A view whose rows each come from one of several members, which must be alike."""
 
-    >>> ts.concat([ts.TensorDataset(np.arange(2)), ts.TensorDataset(np.arange(3))])[:]
-    (array([0, 1, 0, 1, 2]),)
-    """
-    members = [as_dataset(dataset) for dataset in datasets]
-    mapped = [member for member in members if isinstance(member, Dataset)]
-    iterables = [member for member in members if isinstance(member, IterableDataset)]
-    if bool(mapped) == bool(iterables):
-        raise ArgumentError("Give at least one dataset, and either all map-style or all iterable.")
-    return Concat(mapped) if mapped else ConcatIterable(iterables)
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        self._fields  # noqa: B018 (members that differ are an error now, and not in some batch)
 
+    @functools.cached_property
+    def _fields(self) -> Rows | None:
+        known = [rows for member in self.inputs if (rows := member.specimen()) is not None]
+        return join_rows(known) if known else None
 
-def check_alike(datasets: Sequence[Dataset]) -> None:
-    """Otherwise members of different types would pass whenever a batch drew on only one."""
-    specimens = [rows for dataset in datasets if (rows := dataset._specimen()) is not None]
-    if specimens:
-        join_rows(specimens)
-
-
-def joint_sample(samples: Sequence[tuple[Any, Indices]]) -> tuple[Any, Indices]:
-    """What `_sample` gives for a view of several datasets."""
-    values = tuple(sample for sample, _ in samples)
-    known = all(value is not None for value in values)
-    return values if known else None, np.concatenate([rows for _, rows in samples])
+    def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
+        fields = None if self.traits.pure else self._fields
+        if isinstance(fields, Columns) and all(isinstance(part, Columns) for part in parts):
+            # A user's batches take the form of the built-in members', whichever a batch draws on.
+            parts = [fields, *parts]
+        return in_asked_order(join_rows(parts), routes)
 
 
-class Concat(BuiltIn):
-    def __init__(self, datasets: Sequence[Dataset]) -> None:
-        self.datasets = datasets
-        self._pieces = Pieces([len(dataset) for dataset in datasets])
-        check_alike(datasets)
+class Concat(Union):
+    label = "concat"
+
+    def __init__(self, *members: Indexed) -> None:
+        self.attach(members)
+
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        self._members = Partition([len(member) for member in self.inputs])
 
     def __len__(self) -> int:
-        return int(self._pieces.edges[-1])
+        return int(self._members.edges[-1])
 
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        groups, restore = Located(self._pieces, indices).groups
-        rows = join_rows([self.datasets[member]._fetch(local, single) for member, local in groups])
-        return rows if restore is None else rows.take(restore)
+    def route(self, rows: Indices) -> list[Route]:
+        numbers = self._members.of(rows) if len(rows) else np.empty(0, np.int64)
+        return routes_by(numbers, rows - self._members.edges[numbers])
 
-    def sizes(self) -> Any:
-        return np.concatenate([dataset._tokens() for dataset in self.datasets])
-
-    def prefetch(self, indices: Any) -> None:
-        for member, local in Located(self._pieces, np.asarray(indices)).groups[0]:
-            if self.datasets[member]._prefetches:
-                self.datasets[member].prefetch(local)
-
-    def _layout(self) -> Layout:
-        return Layout.join([dataset._layout() for dataset in self.datasets])
-
-    def _inputs(self) -> list[Any]:
-        return list(self.datasets)
-
-    def _label(self) -> str:
-        return "concat"
-
-    @property
-    def _gathers_purely(self) -> bool:
-        return all(dataset._pure for dataset in self.datasets)
-
-    @property
-    def _gathers_batches(self) -> bool:
-        return all(dataset._batched for dataset in self.datasets)
-
-    def _project(self, fields: Sequence[Key]) -> Dataset:
-        narrow = [dataset._project(fields) for dataset in self.datasets]
-        # Members that differ in what they can leave unread would no longer fit together.
-        alike = len({type(dataset) for dataset in self.datasets}) == 1 and self._pure
-        try:
-            return Concat(narrow) if alike else self
-        except ValueError:
-            return self
-
-    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
-        groups = Located(self._pieces, indices).groups[0]
-        return joint_sample([self.datasets[member]._sample(local) for member, local in groups])
+    def layout(self) -> Layout:
+        return Layout.join([member.layout() for member in self.inputs])
 
 
-class ConcatIterable(BuiltInIterable):
-    def __init__(self, datasets: Sequence[IterableDataset]) -> None:
-        self.datasets = datasets
+class ConcatStream(StreamView):
+    label = "concat"
+    reorders = True
 
-    def _inputs(self) -> list[Any]:
-        return list(self.datasets)
+    def __init__(self, *members: Stream, nesting: Nesting) -> None:
+        self.nesting = nesting
+        self.attach(members)
 
-    def _label(self) -> str:
-        return "concat"
+    def arguments(self) -> Mapping[str, object]:
+        return {"members": len(self.inputs)}
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _ConcatReader(self.datasets, epoch, state)
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        def leg(number: int) -> tuple[Stream, int]:
+            return self.inputs[number], derive(key, -2, number) if number else key
 
-    def _length(self) -> int | None:
-        lengths = [dataset._length() for dataset in self.datasets]
-        return None if None in lengths else sum(length or 0 for length in lengths)
+        return ConcatReader(Relay(leg, epoch, state), self)
 
-    def _splits_by_rank(self) -> bool | None:
-        return self.datasets[0]._splits_by_rank()
+    def length(self) -> int | None:
+        lengths = [member.length() for member in self.inputs]
+        return None if None in lengths else sum(filter(None, lengths))
 
 
-class _ConcatReader(Reader):
-    """Has a state while the current member has one. Any other member is read again on resume."""
-
-    def __init__(self, members: Sequence[IterableDataset], epoch: int | None, state: Any) -> None:
-        self._members, self._epoch = members, epoch
-        current, inner = jsonable.loads(state or "[0, null]")
-        self._current: int = current
-        self._reader: Reader = members[self._current]._open(epoch, inner)
-
-    @property
-    def stateful(self) -> bool:  # type: ignore[override]
-        return self._reader.stateful
+class ConcatReader(Reader):
+    def __init__(self, relay: Relay, concat: ConcatStream) -> None:
+        self.inputs, self.relay, self.concat = [relay], relay, concat
 
     def read(self, n: int) -> Rows:
-        parts = [self._reader.read(n)]
-        while (lacking := n - sum(map(len, parts))) and self._current + 1 < len(self._members):
-            self._reader.close()
-            self._current += 1
-            self._reader = self._members[self._current]._open(self._epoch, None)
-            parts.append(self._reader.read(lacking))
+        relay = self.relay
+        parts = [relay.read(n)]
+        while (n := n - len(parts[-1])) and relay.number + 1 < len(self.concat.inputs):
+            relay.advance()
+            parts.append(relay.read(n))
         return join_rows([part for part in parts if len(part)] or parts[:1])
-
-    def state(self) -> str | None:
-        inner = self._reader.state()
-        return None if inner is None else jsonable.dumps([self._current, inner])
-
-    def close(self) -> None:
-        self._reader.close()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from twinset.protocol.transform import as_transform
+from twinset.graph.stage import Stage
+from twinset.graph.transform import as_transform
 from twinset.values.rows import Rows
-from twinset.views.stage import Stage
 
 
 class MapItems(Stage):
@@ -16,7 +16,7 @@ class MapItems(Stage):
 
     def __init__(self, function: Any) -> None:
         self.transform = as_transform(function)
-        self.defers = self.transform.defers
+        self.executor = self.transform.executor
 
     def __call__(self, rows: Rows) -> Rows:
         return self.transform.on_items(rows)

@@ -11,15 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.errors import ArgumentError, DataError, Field
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.verbs import Key
+from twinset.graph.node import FieldKey
+from twinset.graph.stage import Stage
 from twinset.values import exact
 from twinset.values.arrow import is_text
 from twinset.values.column import PLAIN, Column, as_column
+from twinset.values.digest import portable_checksum
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, field_of, key_of, leaves, map_leaves
-from twinset.views.filter import Test
-from twinset.views.stage import Stage
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:
@@ -33,21 +32,14 @@ def _gaps(column: Column) -> NDArray[np.bool_]:
     return column.mask()
 
 
-class Complete(Test):
-    def __init__(self, fields: Sequence[Key]) -> None:
-        self.fields = fields
-
-    def over(self, dataset: Dataset) -> Dataset:
-        return dataset._project(self.fields) if self.fields else dataset
-
-    def __call__(self, rows: Rows) -> NDArray[np.bool_]:
-        batch = rows.batch()
-        chosen = tuple(field_of(batch, key) for key in self.fields) or batch
-        complete = np.ones(len(rows), bool)
-        for _, leaf in leaves(chosen):
-            gaps = _gaps(as_column(leaf))
-            complete &= ~gaps.any(axis=tuple(range(1, gaps.ndim)))
-        return complete
+def complete_rows(rows: Rows, fields: Sequence[FieldKey]) -> NDArray[np.bool_]:
+    """Which rows have no gap in `fields`, or with none given, in any field."""
+    batch = rows.batch()
+    complete = np.ones(len(rows), bool)
+    for _, leaf in leaves(tuple(field_of(batch, key) for key in fields) or batch):
+        gaps = _gaps(as_column(leaf))
+        complete &= ~gaps.any(axis=tuple(range(1, gaps.ndim)))
+    return complete
 
 
 class FillMissing(Stage):
@@ -61,7 +53,12 @@ class FillMissing(Stage):
                 raise ArgumentError(f"A fill value must be one value, not {fill!r}.")
         self.value = value
 
-    def narrowed(self, fields: Sequence[Key]) -> Stage | None:
+    def arguments(self) -> Mapping[str, object]:
+        named = isinstance(self.value, Mapping)
+        fills = sorted(self.value.items(), key=lambda pair: str(pair[0])) if named else [self.value]
+        return {"value": portable_checksum(fills)}
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         if not isinstance(self.value, Mapping):
             return self
         if not all(isinstance(key, str) for key in [*fields, *self.value]):

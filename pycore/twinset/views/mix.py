@@ -1,7 +1,7 @@
 """Several datasets, interleaved in exact proportions.
 
-A member with the share p gives its turn number t at the time (t + 1/2) / p. So in every stretch of
-the mix, each member is within a row or so of its share.
+A member with the share p gives its turn number t at the time (t + 1/2) / p. So in any run of
+consecutive rows, each member is within a row or so of its share.
 """
 
 from __future__ import annotations
@@ -12,52 +12,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinset.arguments import Indices, many_indices
+from twinset.arguments import Indices
 from twinset.errors import ArgumentError
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed, Route, routes_by
+from twinset.graph.node import Node
+from twinset.graph.stream import Digest, Reader, State, Stream, StreamView, add_digests
 from twinset.hashing import derive
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.iterable import BuiltInIterable, IterableDataset, Reader
-from twinset.randomness import Scope, pass_key
 from twinset.sources.in_turn import InTurn
-from twinset.values import jsonable
 from twinset.values.rows import Rows, join_rows, no_rows
-from twinset.views.concat import check_alike, joint_sample
-from twinset.views.members import Cycling, named_members, one_for_each
+from twinset.views.concat import Union
+from twinset.views.cycling import Cycling, check_members, one_for_each
+from twinset.views.relay import Relay
+
+Shares = NDArray[np.float64]
 
 _LONGEST = 2**31
 
 
-def mix(
-    datasets: Mapping[str, Any],
-    weights: Mapping[str, float] | Sequence[float] | None = None,
-    temperature: float | None = None,
-    stop: str = "all",
-) -> Dataset | IterableDataset:
-    """Interleave named datasets that have the same fields.
-
-    Shares follow `weights`, or each member's length to the power `1 / temperature`; by default they
-    are equal. With `stop="all"`, an epoch ends once every row has come, and members that run out
-    start again. With `stop="first"`, it ends when one member runs out, and no row comes twice.
-
-    >>> ts.mix({"a": [1, 2, 3, 4], "b": [0]}, weights=[2, 1])[:]
-    array([1, 0, 2, 3, 0, 4])
-    """
-    members = named_members(datasets)
+def mixed(
+    *members: Node, names: Sequence[str], weights: Any, temperature: float | None, stop: str
+) -> Indexed | Stream:
     if stop not in ("all", "first"):
         raise ArgumentError(f'`stop` must be "all" or "first", not {stop!r}.')
-    shares = _shares(members, weights, temperature)
-    members = {name: m for (name, m), share in zip(members.items(), shares, strict=True) if share}
-    mapped = {name: member for name, member in members.items() if isinstance(member, Dataset)}
-    check_alike(list(mapped.values()))
-    if len(mapped) == len(members):
-        return Mix(mapped, shares[shares > 0], stop)
-    iterables = members | {name: InTurn(member) for name, member in mapped.items()}
-    return MixIterable(iterables, shares[shares > 0], stop)
-
-
-def _shares(members: Mapping[str, Any], weights: Any, temperature: Any) -> NDArray[np.float64]:
+    check_members(names, members)
     if temperature is not None:
-        lengths = [len(m) if isinstance(m, Dataset) else m._length() for m in members.values()]
+        lengths = [walk.length(member) for member in members]
         if weights is not None or not temperature > 0 or None in lengths:
             raise ArgumentError(
                 "`temperature` must be positive, and needs lengths and no `weights`."
@@ -65,160 +45,119 @@ def _shares(members: Mapping[str, Any], weights: Any, temperature: Any) -> NDArr
         # Rounded, since the last bit of a power varies by platform and could change the order.
         relative = np.array(lengths, np.float64) / max(length or 0 for length in lengths)
         weights = [float(f"{share:.12g}") for share in relative ** (1 / temperature)]
-    given = [1] * len(members) if weights is None else one_for_each("weights", weights, members)
+    given = [1] * len(members) if weights is None else one_for_each("weights", weights, names)
     shares = np.asarray(given, np.float64)
     if not (np.isfinite(shares).all() and (shares >= 0).all() and shares.any()):
         raise ArgumentError(f"`weights` must be finite, not negative and not all 0, not {given}.")
-    return shares
+    used = {n: m for n, m, share in zip(names, members, shares, strict=True) if share}
+    if all(isinstance(member, Indexed) for member in used.values()):
+        return Mix(used, shares[shares > 0], stop)
+    streams = {name: InTurn(m) if isinstance(m, Indexed) else m for name, m in used.items()}
+    return MixStream(streams, shares[shares > 0], stop)
 
 
-def _schedule(first: Sequence[int], counts: Sequence[int], shares: Any) -> tuple[Indices, Indices]:
+def _schedule(first: Indices, counts: Indices, shares: Shares) -> tuple[Indices, Indices]:
     """The members and the turns, in order, of `counts` turns of each from its `first`."""
     members = np.repeat(np.arange(len(shares)), counts)
-    turns = np.concatenate([np.arange(a, a + n) for a, n in zip(first, counts, strict=True)])
+    turns = np.arange(len(members)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
     order = np.argsort((turns + 0.5) / shares[members], kind="stable")
     return members[order], turns[order]
 
 
-def _interleave(parts: Sequence[Rows], members: Indices) -> Rows:
-    """`parts` has the rows of each member in turn, and `members` says whose turn it is."""
-    restore = np.empty(len(members), np.int64)
-    restore[np.argsort(members, kind="stable")] = np.arange(len(members))
-    return join_rows([part for part in parts if len(part)] or parts[:1]).take(restore)
+class _Mixing(Node):
+    label = "mix"
+    reorders = True
+
+    def __init__(self, members: Mapping[str, Node], shares: Shares, stop: str) -> None:
+        self.names: Sequence[str] = list(members)
+        self.shares, self.stop = shares, stop
+        self.attach(list(members.values()))
+
+    def arguments(self) -> Mapping[str, object]:
+        weights = [float(f"{share:.9g}") for share in self.shares / self.shares.sum()]
+        return {"weights": weights, "stop": self.stop}
 
 
-class Mix(Cycling):
-    def __init__(self, datasets: Mapping[str, Dataset], shares: Any, stop: str) -> None:
-        super().__init__(datasets)
-        lengths = np.array(list(self._lengths.values()))
-        end = (max if stop == "all" else min)(lengths / shares)
-        if end * shares.sum() > _LONGEST:
+class Mix(_Mixing, Cycling, Union):
+    #: How many rows each member gives in an epoch.
+    counts: Indices | None = None
+
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        end = (max if self.stop == "all" else min)(np.array(self.lengths) / self.shares)
+        if end * self.shares.sum() > _LONGEST:
             raise ArgumentError(f"These weights make an epoch of more than {_LONGEST:,} rows.")
-        #: How many rows each member gives in an epoch.
-        self.counts = dict(zip(datasets, np.rint(end * shares).astype(int).tolist(), strict=True))
-        self._members, self._turns = _schedule([0] * len(shares), [*self.counts.values()], shares)
-
-    def _label(self) -> str:
-        return "mix"
+        counts = np.rint(end * self.shares).astype(np.int64)
+        if self.counts is None or not np.array_equal(counts, self.counts):
+            self.counts = counts
+            self._members, self._turns = _schedule(np.zeros_like(counts), counts, self.shares)
 
     def __len__(self) -> int:
         return len(self._members)
 
-    def _each(self, indices: Indices) -> list[tuple[Dataset, Any, Indices]]:
-        members, turns = self._members[indices], self._turns[indices]
-        each = [
-            (member, members == number, self._rows_of(name, turns[members == number]))
-            for number, (name, member) in enumerate(self.datasets.items())
-        ]
-        return [entry for entry in each if len(entry[2])] or each[:1]
-
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        parts = [member._fetch(rows, single) for member, _, rows in self._each(indices)]
-        return _interleave(parts, self._members[indices])
-
-    def prefetch(self, indices: Any) -> None:
-        for member, _, rows in self._each(many_indices(indices, len(self))):
-            if member._prefetches:
-                member.prefetch(rows)
-
-    def sizes(self) -> Any:
-        sizes = np.empty(len(self), np.int64)
-        for member, own, rows in self._each(np.arange(len(self))):
-            sizes[own] = member._tokens()[rows]
-        return sizes
-
-    def _sample(self, indices: Indices) -> tuple[Any, Indices]:
-        return joint_sample([member._sample(rows) for member, _, rows in self._each(indices)])
+    def route(self, rows: Indices) -> list[Route]:
+        routes = routes_by(self._members[rows], self._turns[rows])
+        return [Route(number, at, self.rows_of(number, turns)) for number, at, turns in routes]
 
 
-class MixIterable(BuiltInIterable):
-    def __init__(self, datasets: Mapping[str, Any], shares: Any, stop: str) -> None:
-        self.datasets, self._shares, self._stop = dict(datasets), shares, stop
-
-    def _label(self) -> str:
-        return "mix"
-
-    def _inputs(self) -> list[Any]:
-        return list(self.datasets.values())
-
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _MixReader(self, epoch, state)
-
-
-class _Member:
-    """One member of a mix of iterables, which may start again when it ends."""
-
-    def __init__(self, name: str, source: Any, key: int, epoch: int | None, state: Any) -> None:
-        self._name, self._source, self._key, self._epoch = name, source, key, epoch
-        turns, rounds, inner = state or [0, 0, None]
-        self.turns: int = turns or 0
-        self.rounds: int = rounds or 0
-        self._start(inner)
-
-    def _start(self, state: str | None) -> None:
-        self._scope = Scope(derive(self._key, self.rounds), lasting=True)
-        with self._scope:
-            self.reader: Reader = self._source._open(self._epoch, state)
-
-    def read(self, n: int, again: bool) -> tuple[list[Rows], int | None]:
-        """Up to `n` rows, and how many came before the member first ended, if it did just now."""
-        parts, first_end = [self._read(n)], None
-        while lacking := n - sum(map(len, parts)):
-            if not self.rounds:
-                first_end = n - lacking
-            if not again:
-                break
-            self.reader.close()
-            self.rounds += 1
-            self._start(None)
-            parts.append(self._read(lacking))
-            if not len(parts[-1]):
-                raise ArgumentError(f"The member `{self._name}` has no rows when it starts again.")
-        self.turns += n
-        return parts, first_end
-
-    def _read(self, n: int) -> Rows:
-        if self.reader.stateful:
-            return self.reader.read(n)
-        with self._scope:
-            return self.reader.read(n)
+class MixStream(_Mixing, StreamView):
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _MixReader(self, epoch, key, state)
 
 
 class _MixReader(Reader):
-    def __init__(self, mixed: MixIterable, epoch: int | None, state: str | None) -> None:
-        self._shares, self._again = mixed._shares, mixed._stop == "all"
-        states = jsonable.loads(state) if state else [None] * len(mixed.datasets)
-        key = pass_key()
-        self._members = [
-            _Member(name, source, derive(key, number), epoch, states[number])
-            for number, (name, source) in enumerate(mixed.datasets.items())
-        ]
-        self.stateful = all(member.reader.stateful for member in self._members)
-        self._ended = False
+    """Its state has each member's number of turns and its relay's state, which counts rounds."""
+
+    def __init__(self, mix: MixStream, epoch: int | None, key: int, state: State) -> None:
+        def relay(number: int, inner: State) -> Relay:
+            member, own = mix.inputs[number], derive(key, number)
+            return Relay(lambda rounds: (member, derive(own, rounds)), epoch, inner)
+
+        turns, states = state or ([0] * len(mix.inputs), [None] * len(mix.inputs))
+        self._mix, self._turns, self._ended = mix, np.array(turns, np.int64), False
+        self.inputs = self._relays = [relay(*each) for each in enumerate(states)]
+        self.continuous = any(each.inputs[0].continuous for each in self._relays)
+        # Kept by member, so that a read asks only those that it has moved.
+        self._states = [each.state() for each in self._relays]
+        self._digests = [each.digest() for each in self._relays]
 
     def read(self, n: int) -> Rows:
         if self._ended:
             return no_rows()
-        turns = [member.turns for member in self._members]
-        due = _schedule(turns, [n] * len(turns), self._shares)[0][:n]
+        shares, again = self._mix.shares, self._mix.stop == "all"
+        most = ((n + len(shares)) * shares / shares.sum()).astype(np.int64) + 2
+        due = _schedule(self._turns, most, shares)[0][:n]
         parts: list[Rows] = []
-        ends = []
-        supplied = np.ones(n, bool)
-        for number, member in enumerate(self._members):
-            own = np.flatnonzero(due == number)
-            if len(own):
-                rows, first_end = member.read(len(own), self._again)
-                parts += rows
-                supplied[own[sum(map(len, rows)) :]] = False
-                ends += [] if first_end is None else [int(own[first_end])]
-        mixed = _interleave(parts, due[supplied])
-        self._ended = bool(ends) and (not self._again or all(m.rounds for m in self._members))
-        return mixed.take(np.arange((max if self._again else min)(ends))) if self._ended else mixed
+        places, ends = [], []
+        for number, _, own in routes_by(due, np.arange(n)):
+            first_round = not self._relays[number].number
+            rows = self._take(number, len(own), again)
+            parts += rows
+            places.append(own[: sum(map(len, rows))])
+            if first_round and len(rows[0]) < len(own):
+                ends.append(int(own[len(rows[0])]))
+        order = np.argsort(np.concatenate(places))
+        self._ended = bool(ends) and (not again or all(each.number for each in self._relays))
+        if self._ended:
+            order = order[: max(ends) if again else min(ends)]
+        return join_rows([part for part in parts if len(part)] or parts[:1]).take(order)
 
-    def state(self) -> str | None:
-        states = [[member.turns, member.rounds, member.reader.state()] for member in self._members]
-        return None if any(state[2] is None for state in states) else jsonable.dumps(states)
+    def _take(self, number: int, n: int, again: bool) -> list[Rows]:
+        """Up to `n` rows of a member, in one part for each of its rounds."""
+        relay = self._relays[number]
+        self._turns[number] += n
+        parts = [relay.read(n)]
+        while again and (n := n - len(parts[-1])):
+            relay.advance()
+            parts.append(relay.read(n))
+            if not len(parts[-1]):
+                name = self._mix.names[number]
+                raise ArgumentError(f"The member `{name}` has no rows when it starts again.")
+        self._states[number], self._digests[number] = relay.state(), relay.digest()
+        return parts
 
-    def close(self) -> None:
-        for member in self._members:
-            member.reader.close()
+    def state(self) -> State:
+        return None if None in self._states else [self._turns.tolist(), list(self._states)]
+
+    def digest(self) -> Digest:
+        return add_digests(self._digests)

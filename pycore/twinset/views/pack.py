@@ -3,51 +3,54 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import whole_number
-from twinset.errors import DataError, Field
-from twinset.protocol.iterable import IterableDataset, Reader
-from twinset.values.arrow import kind_of, to_arrow
+from twinset.errors import DataError, Field, Row
+from twinset.graph.stream import Reader, State, Stream
+from twinset.values.arrow import kind_of, to_arrow, widest_type
 from twinset.values.column import PLAIN, Column
 from twinset.values.rows import Columns, Rows, no_rows
 from twinset.values.sizes import list_lengths
 from twinset.values.tree import Path, branches, named_branches, rebuild
-from twinset.views.chunked import ChunkedReader
-from twinset.views.stage import IterableView
+from twinset.views.chunked import Chunked, ChunkedReader, ChunkStart
 
 _CHUNK_ROWS = 256
 
 
-class PackedTokens(IterableView):
+class Pack(Chunked):
     label = "pack"
 
-    def __init__(self, dataset: IterableDataset, length: int, drop_last: bool) -> None:
-        self.dataset, self.length = dataset, whole_number("length", length, 1)
-        self.drop_last = drop_last
+    def __init__(self, node: Stream, length: int, drop_last: bool) -> None:
+        self.tokens, self.drop_last = whole_number("length", length, 1), bool(drop_last)
+        self.attach([node])
 
-    def _specimen(self) -> Rows | None:
-        specimen = super()._specimen()
+    def arguments(self) -> Mapping[str, object]:
+        return {"length": self.tokens, "drop_last": self.drop_last}
+
+    def specimen(self) -> Rows | None:
+        specimen = super().specimen()
         fields = None if specimen is None else branches(specimen.batch())
         lists = {key: array for key, (_, array) in _lists(fields or {})}
         return Columns(lists, np.empty(0, np.int64)) if lists else None
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _PackReader(self, epoch, state)
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _PackReader(self, epoch, key, state)
 
 
 class _PackReader(ChunkedReader):
-    def __init__(self, view: PackedTokens, epoch: int | None, state: str | None) -> None:
-        super().__init__(view.dataset, _CHUNK_ROWS, epoch, state)
-        self._length, self._drop_last = view.length, view.drop_last
-        #: The chunks with tokens left: the mark before each, and the tokens of each list field.
-        self._chunks: deque[tuple[Any, dict[Any, pa.Array]]] = deque()
-        self._used = self.resume_at
-        self._waiting = -self._used
+    def __init__(self, view: Pack, epoch: int | None, key: int, state: State) -> None:
+        super().__init__(view.inputs[0], _CHUNK_ROWS, epoch, key, state)
+        self._length, self._drop_last = view.tokens, view.drop_last
+        #: The chunks with tokens left: the start of each, and the tokens of each list field.
+        self._chunks: deque[tuple[ChunkStart, dict[Any, pa.Array]]] = deque()
+        self._waiting = -self.used
         self._kinds: dict[Any, Any] = {}
+        self._types: dict[Any, pa.DataType] = {}
         self._shape: Any = None
 
     def read(self, n: int) -> Rows:
@@ -59,22 +62,24 @@ class _PackReader(ChunkedReader):
             return no_rows()
         offsets = np.r_[0 : count : self._length, count]
         fields = {key: self._rows_of(key, count, offsets) for key in self._kinds}
-        self._waiting, self._used = self._waiting - count, self._used + count
-        while self._chunks and self._used >= (size := _size(self._chunks[0][1])):
-            self._used -= size
+        self._waiting, self.used = self._waiting - count, self.used + count
+        while self._chunks and self.used >= (size := _size(self._chunks[0][1])):
+            self.used -= size
             self._chunks.popleft()
         batch = fields[None] if self._shape is None else rebuild(self._shape, fields.values())
         return Columns(batch, np.arange(len(offsets) - 1))
 
     def _rows_of(self, key: Any, count: int, offsets: Any) -> Any:
-        tokens = pa.chunked_array([fields[key] for _, fields in self._chunks])
+        tokens = pa.chunked_array(
+            [fields[key].cast(self._types[key]) for _, fields in self._chunks]
+        )
         rows = pa.LargeListArray.from_arrays(
-            offsets, tokens.slice(self._used, count).combine_chunks()
+            offsets, tokens.slice(self.used, count).combine_chunks()
         )
         return rows if self._kinds[key] == PLAIN else Column(rows, None, self._kinds[key])
 
     def _add_chunk(self) -> None:
-        mark = self.mark()
+        start = self.next_start()
         rows = self.next_chunk()
         if not len(rows):
             return
@@ -82,7 +87,7 @@ class _PackReader(ChunkedReader):
         named = named_branches(batch)
         columns = {None: batch} if named is None else dict(named)
         for key in self._kinds or (columns if len(columns) == 1 else ()):
-            # In a language without scalars, rows of one token each look like numbers.
+            # R has no scalars, so rows of one token each look like numbers.
             leaf = columns.get(key)
             if isinstance(leaf, Column) and leaf.kind.untyped and np.ndim(leaf.values) == 1:
                 columns[key] = leaf[:, None]
@@ -97,13 +102,24 @@ class _PackReader(ChunkedReader):
         fields = {key: array.flatten() for key, (_, array) in lists.items()}
         if not _size(fields):
             return
+        for key in (self._types | fields) if self._types else ():
+            both = key in fields and key in self._types
+            if not (both and (widest := widest_type(self._types[key], fields[key].type))):
+                raise DataError(
+                    "From row {row} on, {field} does not hold the tokens that it held before. "
+                    "All rows that are packed need the same lists, of one type.",
+                    row=Row(rows.index[0]),
+                    field=Field(() if key is None else (key,)),
+                )
+            self._types[key] = widest
+        self._types = self._types or {key: tokens.type for key, tokens in fields.items()}
         self._kinds = {key: kind_of(field) for key, (field, _) in lists.items()}
         self._shape = None if named is None else () if type(batch) is tuple else lists.keys()
-        self._chunks.append((mark, fields))
+        self._chunks.append((start, fields))
         self._waiting += _size(fields)
 
-    def state(self) -> str | None:
-        return self.state_at(self._chunks[0][0] if self._chunks else self.mark(), self._used)
+    def state(self) -> State:
+        return self.state_from(self._chunks[0][0] if self._chunks else self.next_start())
 
 
 def _lists(fields: Any) -> Any:

@@ -10,14 +10,15 @@ from numpy.typing import DTypeLike
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field, Verb
-from twinset.protocol.dataset import Dataset
-from twinset.protocol.verbs import Key
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.node import FieldKey
+from twinset.graph.stage import Stage
 from twinset.values import exact
 from twinset.values.column import Column, Kind, as_column, describe
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import field_of, rebuild
-from twinset.views.packed import Packed
-from twinset.views.stage import Stage
+from twinset.views.stacked import Stacked
 
 
 class Select(Stage):
@@ -42,13 +43,14 @@ class Select(Stage):
         if self.dtype.kind not in "biuf":
             raise ArgumentError(f'`dtype` must be a numeric type such as "float64", not {dtype!r}.')
 
-    def view(self, dataset: Dataset) -> Dataset:
-        stacks = any(isinstance(choice, list) and len(choice) > 1 for choice in self.choices)
-        return Packed(dataset, self) if stacks and dataset._resident else super().view(dataset)
+    def arguments(self) -> Mapping[str, object]:
+        return {"fields": self.choices, "dtype": self.dtype.name}
 
-    def over(self, dataset: Dataset) -> Dataset:
+    def view(self, node: Indexed) -> Indexed:
         groups = [choice if isinstance(choice, list) else [choice] for choice in self.choices]
-        return dataset._project([key for group in groups for key in group])
+        narrow, traits = walk.project(node, [key for group in groups for key in group]), node.traits
+        kept = traits.constant and traits.in_memory and not traits.keyed
+        return Stacked(narrow, self) if kept and max(map(len, groups)) > 1 else super().view(narrow)
 
     def __call__(self, rows: Rows) -> Rows:
         batch = rows.batch()
@@ -58,7 +60,7 @@ class Select(Stage):
         ]
         return Columns(rebuild(self.layout, chosen), rows.index)
 
-    def _stack(self, batch: Any, keys: Sequence[Key], index: Indices) -> Any:
+    def _stack(self, batch: Any, keys: Sequence[FieldKey], index: Indices) -> Any:
         columns = [as_column(field_of(batch, key)) for key in keys]
         codes = [column.kind.codes for column in columns]
         if any(codes) and (not all(codes) or self.dtype.kind not in "iu"):
@@ -76,7 +78,7 @@ class Select(Stage):
         masks = [c.mask().reshape(block.shape) for c, block in zip(columns, blocks, strict=True)]
         return Column(matrix, np.concatenate(masks, axis=1), Kind(codes=any(codes)))
 
-    def _block(self, column: Column, key: Key, index: Indices) -> Any:
+    def _block(self, column: Column, key: FieldKey, index: Indices) -> Any:
         values = column.values
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or values.ndim > 2:
             raise DataError(

@@ -1,59 +1,58 @@
-"""Shuffles an iterable, a buffer at a time."""
+"""Shuffles a stream, a buffer at a time."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from twinset.arguments import whole_number
+from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import derive
 from twinset.orders.order import permutation
-from twinset.protocol.iterable import IterableDataset, Reader
 from twinset.values.rows import Rows, join_rows, no_rows
-from twinset.views.chunked import ChunkedReader
-from twinset.views.stage import IterableView
+from twinset.views.chunked import Chunked, ChunkedReader
 
 
-class Shuffled(IterableView):
+class Shuffle(Chunked):
     label = "shuffle"
 
-    def __init__(self, dataset: IterableDataset, buffer: int) -> None:
-        self.dataset, self.buffer = dataset, whole_number("buffer", buffer, 1)
+    def __init__(self, node: Stream, buffer: int) -> None:
+        self.buffer = whole_number("buffer", buffer, 1)
+        self.attach([node])
 
-    def _open(self, epoch: int | None, state: str | None) -> Reader:
-        return _ShuffledReader(self.dataset, self.buffer, epoch, state)
+    def arguments(self) -> Mapping[str, object]:
+        return {"buffer": self.buffer}
 
-    def _identity(self) -> str:
-        return f"{super()._identity()} shuffled by {self.buffer}".strip()
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        reader = _ShuffleReader(self.inputs[0], self.buffer, epoch, key, state)
+        reader.refill()
+        return reader
 
-    def _length(self) -> int | None:
-        return self.dataset._length()
+    def length(self) -> int | None:
+        return self.inputs[0].length()
 
 
-class _ShuffledReader(ChunkedReader):
-    def __init__(
-        self, source: IterableDataset, size: int, epoch: int | None, state: str | None
-    ) -> None:
-        super().__init__(source, size, epoch, state)
-        self._refill()
-        self._used = self.resume_at
-
-    def _refill(self) -> None:
-        self._mark = self.mark()
+class _ShuffleReader(ChunkedReader):
+    def refill(self) -> None:
+        self._start = self.next_start()
+        # The old buffer goes first, so that two are never held.
         self._buffer: Rows = no_rows()
-        self._buffer, self._used = self.next_chunk(), 0
+        self._buffer = self.next_chunk()
         size = len(self._buffer)
-        self._order = permutation(size, derive(self.key, self._mark[0], 1))(np.arange(size))
+        self._order = permutation(size, derive(self.key, self._start[0], 1))(np.arange(size))
 
     def read(self, n: int) -> Rows:
         parts = []
-        while n and (self._used < len(self._order) or not self.ended):
-            if self._used == len(self._order):
-                self._refill()
+        while n and (self.used < len(self._order) or not self.ended):
+            if self.used == len(self._order):
+                self.refill()
+                self.used = 0
                 continue
-            chosen = self._order[self._used : self._used + n]
+            chosen = self._order[self.used : self.used + n]
             parts.append(self._buffer.take(chosen))
-            self._used, n = self._used + len(chosen), n - len(chosen)
+            self.used, n = self.used + len(chosen), n - len(chosen)
         return join_rows(parts) if parts else no_rows()
 
-    def state(self) -> str | None:
-        return self.state_at(self._mark, self._used)
+    def state(self) -> State:
+        return self.state_from(self._start)

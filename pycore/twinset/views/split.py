@@ -1,46 +1,96 @@
-"""Random, disjoint parts of a dataset."""
+"""Random, disjoint parts of a dataset.
+
+A zip or a mix repeats its members' rows, so its parts are made from the parts of its members.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from twinset.arguments import Indices, checked_seed
 from twinset.errors import ArgumentError
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed, View
 from twinset.hashing import derive
 from twinset.orders.order import RandomOrder
 from twinset.orders.samplers import StratifiedSampler
-from twinset.protocol.dataset import Dataset
 from twinset.values.join import join_batches
-from twinset.views.filter import in_blocks
+from twinset.views.select import Select
 from twinset.views.subset import Subset
 
 #: Keeps a split's permutation apart from that of any epoch with the same seed.
-_SPLIT_STREAM = -1
+_SPLIT_KEY = -1
 
 
-def split(dataset: Dataset, fractions: Any, seed: int | None, stratify: Any) -> Any:
-    named = isinstance(fractions, Mapping)
-    shares = list(fractions.values() if named else fractions)
-    parts = [Subset(dataset, rows) for rows in split_rows(dataset, shares, seed, stratify)]
-    return dict(zip(fractions, parts, strict=True)) if named else parts
+@dataclass(frozen=True)
+class Split:
+    fractions: Sequence[float]
+    seed: int
+    #: The class of each row, if the parts are to keep their proportions.
+    classes: Indices | None
+
+    @classmethod
+    def of(
+        cls, node: Indexed, fractions: Sequence[float], seed: int | None, stratify: Any
+    ) -> Split:
+        seed = int(np.random.randint(2**48, dtype=np.int64)) if seed is None else checked_seed(seed)
+        _sizes(fractions, len(node))
+        if node.traits.repeats and not np.isclose(sum(fractions), 1):
+            raise ArgumentError("A zip or a mix is split member by member, so give fractions.")
+        if isinstance(stratify, str | int):
+            field = Select((stratify,), {}, None).view(node)
+            blocks = [rows.batch()[0] for rows in walk.scan(field)]
+            stratify = join_batches(blocks) if blocks else None
+        if stratify is None:
+            return cls(fractions, seed, None)
+        sampler = StratifiedSampler(stratify)
+        sampler.length(len(node))
+        return cls(fractions, seed, sampler.classes)
+
+    def part(self, node: Indexed, number: int) -> Indexed:
+        if not node.traits.repeats or isinstance(node, Subset) or not isinstance(node, View):
+            return Subset(node, np.flatnonzero(self.assignment(node) == number))
+        each = zip(self._for_inputs(node), node.inputs, strict=True)
+        return node.with_inputs([split.part(member, number) for split, member in each])
+
+    def assignment(self, node: Indexed) -> Indices:
+        """The number of each row's part."""
+        length = len(node)
+        parts = np.full(length, -1)
+        if not node.traits.repeats:
+            order = RandomOrder() if self.classes is None else StratifiedSampler(self.classes)
+            rows = order.epoch(length, derive(self.seed, _SPLIT_KEY))(np.arange(length))
+            parts[rows] = np.arange(len(self.fractions)).repeat(_sizes(self.fractions, length))
+            return parts
+        if not isinstance(node, View):
+            raise _inseparable()
+        splits = self._for_inputs(node)
+        for number, positions, rows in node.route(np.arange(length)):
+            theirs = splits[number].assignment(node.inputs[number])[rows]
+            if ((parts[positions] >= 0) & (parts[positions] != theirs)).any():
+                raise _inseparable()
+            parts[positions] = theirs
+        return parts
+
+    def _for_inputs(self, view: View) -> list[Split]:
+        """All use one seed, so that a dataset that is a member twice is split in one way."""
+        if self.classes is None:
+            return [self] * len(view.inputs)
+        classes = [np.full(len(member), -1) for member in view.inputs]
+        for number, positions, rows in view.route(np.arange(len(view))):
+            classes[number][rows] = self.classes[positions]
+        return [replace(self, classes=each) for each in classes]
 
 
-def split_rows(
-    dataset: Dataset, fractions: Sequence[float], seed: int | None, stratify: Any
-) -> list[Indices]:
-    """The rows of `dataset` in each part."""
-    length = len(dataset)
-    sizes = _sizes(fractions, length)
-    seed = int(np.random.randint(2**48, dtype=np.int64)) if seed is None else checked_seed(seed)
-    if isinstance(stratify, str | int):
-        blocks = [rows.batch()[0] for rows in in_blocks(dataset.select(stratify))]
-        stratify = join_batches(blocks) if blocks else None
-    order = RandomOrder() if stratify is None else StratifiedSampler(stratify)
-    rows = order.epoch(length, derive(seed, _SPLIT_STREAM))(np.arange(order.length(length)))
-    return [np.sort(part) for part in np.split(rows, np.cumsum(sizes)[:-1])]
+def _inseparable() -> ArgumentError:
+    return ArgumentError(
+        "The parts would share rows of a zip's or a mix's member. Split that first, and then "
+        "choose rows from each part."
+    )
 
 
 def _sizes(fractions: Sequence[float], length: int) -> Indices:

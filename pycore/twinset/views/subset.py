@@ -2,78 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from twinset.arguments import Indices
-from twinset.protocol.dataset import BuiltIn, Dataset
-from twinset.protocol.verbs import Key
-from twinset.sources.layout import Layout
-from twinset.values.rows import Rows
-from twinset.views.stage import Stage
+from twinset.arguments import Indices, check_in_range
+from twinset.graph.indexed import ALL, Indexed, Route, View
+from twinset.graph.layout import Layout
+from twinset.graph.node import Node
+from twinset.hashing import checksum
 
 
-class Subset(BuiltIn):
-    """The rows `indices` of `dataset`. A subset of a subset refers straight to the first source."""
+class Subset(View):
+    """The rows `indices` of a node. A subset of a subset refers straight to the first source."""
 
-    #: After `filter_by_size`, the source's rows that were too long.
-    dropped: Indices
+    label = "subset"
 
-    def __init__(self, dataset: Dataset, indices: Indices) -> None:
-        self.dataset: Dataset = dataset.dataset if type(dataset) is Subset else dataset
-        self.indices: Indices = dataset.indices[indices] if type(dataset) is Subset else indices
+    def __init__(self, node: Indexed, indices: Indices) -> None:
+        check_in_range(indices, len(node))
+        self.indices: Indices = node.indices[indices] if isinstance(node, Subset) else indices
         self.indices.flags.writeable = False
+        self.attach(node.inputs if isinstance(node, Subset) else [node])
+
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        # Its rows stay the same in every epoch, also those of a mix.
+        self.traits = replace(self.traits, keyed=False)
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    def _gather(self, indices: Indices, single: bool) -> Rows:
-        return self.dataset._fetch(self.indices.take(indices), single)
+    def route(self, rows: Indices) -> list[Route]:
+        return [Route(0, ALL, self.indices.take(rows))]
 
-    @property
-    def _gathers_purely(self) -> bool:
-        return self.dataset._pure
+    def layout(self) -> Layout:
+        return self.inputs[0].layout().subset(self.indices)
 
-    @property
-    def _gathers_batches(self) -> bool:
-        return self.dataset._batched
+    def arguments(self) -> Mapping[str, object]:
+        return {"indices": self._checksum}
 
-    @property
-    def _defers(self) -> bool:
-        return self.dataset._defers
+    @functools.cached_property
+    def _checksum(self) -> str:
+        return checksum(self.indices)
 
-    def sizes(self) -> Any:
-        return self.dataset._tokens()[self.indices]
 
-    def prefetch(self, indices: Any) -> None:
-        if self.dataset._prefetches:
-            self.dataset.prefetch(self.indices[indices])
-
-    def _collater(self) -> Any:
-        return self.dataset._collater()
-
-    def _layout(self) -> Layout:
-        return self.dataset._layout().subset(self.indices)
-
-    def _stages(self) -> tuple[Dataset, list[Stage]]:
-        source, stages = self.dataset._stages()
-        return (Subset(source, self.indices), stages) if stages else (self, [])
-
-    def _inputs(self) -> list[Any]:
-        return [self.dataset]
-
-    def _label(self) -> str:
-        return "subset"
-
-    def _row_bytes(self) -> int:
-        return self.dataset._row_bytes()
-
-    def _project(self, fields: Sequence[Key]) -> Dataset:
-        return Subset(self.dataset._project(fields), self.indices)
-
-    def _then(self, stage: Stage) -> Dataset:
-        # Keeping the subset outermost lets later subsets compose with it.
-        return Subset(self.dataset._then(stage), self.indices)
-
-    def _sample(self, indices: Indices) -> tuple[object, Indices]:
-        return self.dataset._sample(self.indices[indices])
+def first_rows(node: Indexed, rows: Indices) -> Indices:
+    """These rows of `node`, as rows of the first source that is not itself a subset."""
+    return node.indices[rows] if isinstance(node, Subset) else rows

@@ -3,52 +3,50 @@
 from __future__ import annotations
 
 import html
-from typing import Any
 
 import numpy as np
 
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.node import Node
 from twinset.randomness import Scope
-from twinset.values.column import as_column, describe, is_array
+from twinset.values.column import Leaf, as_column, describe, is_array
+from twinset.values.rows import Rows
 from twinset.values.tree import leaves
 
 _MOST_FIELDS = 20
 
 
-def summarise(dataset: Any, base: int = 0, name: str | None = None) -> str:
-    length = len(dataset) if hasattr(dataset, "_fetch") else dataset._length()
-    chain = _chain(dataset)
+def summarise(node: Node, base: int = 0, name: str | None = None) -> str:
+    length = walk.length(node)
     rows = "an unknown number of" if length is None else f"{length:,}"
-    lines = [f"<{name or dataset._label()}: {rows} row{'' if length == 1 else 's'}>"]
+    lines = [f"<{name or node.label}: {rows} row{'' if length == 1 else 's'}>"]
     try:
-        lines += _fields(_specimen(dataset, length), base)
+        with Scope(0):
+            # A user's iterable is left unread, since reading may use it up.
+            specimen = walk.specimen(node)
+            if specimen is None and length and isinstance(node, Indexed):
+                specimen = node.fetch(np.zeros(1, np.int64))
+            lines += _fields(specimen, base)
     except Exception as error:
         lines.append(f"Fields: unknown, since the first row raises {type(error).__name__}")
-    if dataset._inputs():
+    if (chain := _chain(node)) != node.label:
         lines.append(f"Views: {chain}")
     return "\n".join(lines)
-
-
-def _specimen(dataset: Any, length: int | None) -> Any:
-    """A batch that shows the fields. A user's iterable is left unread, since that may use it up."""
-    with Scope(0):
-        rows = dataset._specimen()
-        if rows is None and length and hasattr(dataset, "_fetch"):
-            rows = dataset._fetch(np.zeros(1, np.int64))
-        return None if rows is None else [rows.batch()]
 
 
 def as_html(text: str) -> str:
     return f"<pre>{html.escape(text)}</pre>"
 
 
-def _chain(dataset: Any) -> str:
-    inputs = [_chain(each) for each in dataset._inputs()]
+def _chain(node: Node) -> str:
+    inputs = [_chain(each) for each in node.inputs]
     if len(inputs) > 1:
-        return f"{dataset._label()}({', '.join(inputs)})"
-    return " -> ".join([*inputs, dataset._label()])
+        return f"{node.label}({', '.join(inputs)})"
+    return inputs[0] if inputs and node.owner is not None else " -> ".join([*inputs, node.label])
 
 
-def _fields(specimen: list[Any] | None, base: int) -> list[str]:
+def _fields(specimen: Rows | None, base: int) -> list[str]:
     if specimen is None:
         return ["Fields: set by code that runs when rows are read"]
     fields = [
@@ -56,7 +54,7 @@ def _fields(specimen: list[Any] | None, base: int) -> list[str]:
             ".".join(str(key + base if isinstance(key, int) else key) for key in path) or "value",
             _type(leaf),
         )
-        for path, leaf in leaves(specimen[0])
+        for path, leaf in leaves(specimen.batch())
     ]
     width = max((len(name) for name, _ in fields[:_MOST_FIELDS]), default=0)
     lines = [f"  {name:<{width}}  {kind}" for name, kind in fields[:_MOST_FIELDS]]
@@ -64,7 +62,7 @@ def _fields(specimen: list[Any] | None, base: int) -> list[str]:
     return ["Fields:", *lines, *([f"  and {more} more"] if more > 0 else [])]
 
 
-def _type(leaf: Any) -> str:
+def _type(leaf: Leaf) -> str:
     column = as_column(leaf)
     levels = column.kind.levels
     if not (is_array(leaf) or isinstance(leaf, list)):

@@ -1,4 +1,4 @@
-"""Rows that lie in several pieces, one after another."""
+"""Rows that lie in several parts, one after another."""
 
 from __future__ import annotations
 
@@ -11,24 +11,24 @@ import numpy as np
 from twinset.arguments import Indices
 
 
-class Pieces:
-    """Finds the piece that holds each row."""
+class Partition:
+    """Finds the part that holds each row."""
 
     def __init__(self, lengths: Sequence[int] | Indices) -> None:
-        #: Where each piece starts, and where the last one ends.
+        #: Where each part starts, and where the last one ends.
         self.edges: Indices = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
 
     def __reduce__(self) -> Any:
-        return Pieces, (np.diff(self.edges),)
+        return Partition, (np.diff(self.edges),)
 
     @functools.cached_property
     def _guesses(self) -> tuple[int, Indices | None]:
-        """The piece at every 2^shift-th row, which is several times faster than a search.
+        """The part at every 2^shift-th row, which is several times faster than a search.
 
-        There is no need for it if the pieces start just there.
+        There is no need for it if the parts start just there.
         """
         shift = (-(-int(self.edges[-1]) // max(1, len(self))) - 1).bit_length()
         if np.array_equal(self.edges[:-1], np.arange(len(self)) << shift):
@@ -40,31 +40,31 @@ class Pieces:
         shift, guesses = self._guesses
         if guesses is None:
             return rows >> shift
-        pieces = guesses.take(rows >> shift)
-        late = np.flatnonzero(rows >= self.edges[1:].take(pieces))
-        pieces[late] += 1
-        late = late[rows[late] >= self.edges[pieces[late] + 1]]
-        pieces[late] = np.searchsorted(self.edges, rows[late], side="right") - 1
-        return pieces
+        parts = guesses.take(rows >> shift)
+        late = np.flatnonzero(rows >= self.edges[1:].take(parts))
+        parts[late] += 1
+        late = late[rows[late] >= self.edges[parts[late] + 1]]
+        parts[late] = np.searchsorted(self.edges, rows[late], side="right") - 1
+        return parts
 
 
 class Located:
-    """Some rows, with the piece of each."""
+    """Some rows, with the part of each."""
 
-    def __init__(self, pieces: Pieces, rows: Indices) -> None:
-        self.rows, self.pieces, self.edges = rows, pieces.of(rows), pieces.edges
+    def __init__(self, partition: Partition, rows: Indices) -> None:
+        self.rows, self.parts, self.edges = rows, partition.of(rows), partition.edges
 
     @functools.cached_property
     def groups(self) -> tuple[list[tuple[int, Indices]], Indices | None]:
-        """The rows to read from each piece, and the order that puts them back as asked."""
-        pieces = self.pieces
-        if not len(pieces):
+        """The rows to read from each part, and the order that puts them back as asked."""
+        parts = self.parts
+        if not len(parts):
             return [(0, self.rows)], None
-        local = self.rows - self.edges[pieces]
-        if (pieces == pieces[0]).all():
-            return [(int(pieces[0]), local)], None
-        order = np.argsort(pieces, kind="stable")
-        used, starts = np.unique(pieces[order], return_index=True)
+        local = self.rows - self.edges[parts]
+        if (parts == parts[0]).all():
+            return [(int(parts[0]), local)], None
+        order = np.argsort(parts, kind="stable")
+        used, starts = np.unique(parts[order], return_index=True)
         restore = np.empty_like(order)
         restore[order] = np.arange(len(order))
         return list(zip(used.tolist(), np.split(local[order], starts[1:]), strict=True)), restore

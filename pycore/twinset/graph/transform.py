@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,8 @@ from twinset.values.tree import map_leaves
 class Transform(ABC):
     """A user's function. A bridge subclasses this to run a function of another language."""
 
-    #: Whether it only writes down work, which is done when the rows are needed.
-    defers = False
+    #: As in `Traits`.
+    executor: Callable[..., Iterator[Any]] | None = None
 
     @abstractmethod
     def on_items(self, rows: Rows) -> Rows:
@@ -75,30 +74,6 @@ def as_transform(function: Any) -> Transform:
     if not callable(function):
         raise ArgumentError(f"Expected a function, not {type(function).__name__}.")
     return PythonTransform(function)
-
-
-class _SelfCollated(Rows):
-    """Rows whose batch is what their dataset's own function makes of their items."""
-
-    def __init__(self, collate: Callable[[list[Any]], Any], rows: Rows) -> None:
-        self._collate, self._rows, self.index = collate, rows, rows.index
-
-    def items(self) -> list[Any]:
-        return self._rows.items()
-
-    def batch(self) -> Any:
-        items = presented_items(self._rows)
-        seed_globals()
-        return Columns.from_user(self._collate(items), self.index).batch()
-
-    def take(self, positions: Any) -> Rows:
-        return _SelfCollated(self._collate, self._rows.take(positions))
-
-
-def own_collation(dataset: Any) -> Callable[[Rows], Rows] | None:
-    """What applies a dataset's `collater` method, if it has one."""
-    collater = getattr(dataset, "collater", None)
-    return None if collater is None else functools.partial(_SelfCollated, collater)
 
 
 def presented_items(rows: Rows) -> list[Any]:

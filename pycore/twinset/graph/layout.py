@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.sources.pieces import Pieces
+from twinset.graph.partition import Partition
 
 #: A page is the unit of reading and of checking. It holds a power of two of rows, up to this size.
 PAGE_BYTES = 2**17
@@ -25,7 +25,7 @@ def rows_per_page(row_bytes: float) -> int:
 @dataclass(frozen=True)
 class Layout:
     #: The pages, over the rows in storage order.
-    pages: Pieces
+    pages: Partition
     page_bytes: Indices
     #: The dataset's row at each place in storage order. None if they are the same.
     rows: Indices | None = None
@@ -39,7 +39,7 @@ class Layout:
         """Pages of `size` rows, by default as many as a saved dataset's would have."""
         size = size or max(rows_per_page(row_bytes), -(-rows // _MOST_PAGES))
         lengths = np.diff(np.r_[0:rows:size, rows])
-        return cls(Pieces(lengths), lengths * row_bytes)
+        return cls(Partition(lengths), lengths * row_bytes)
 
     def subset(self, indices: Indices) -> Layout:
         places = indices if self.rows is None else np.argsort(self.rows)[indices]
@@ -47,7 +47,7 @@ class Layout:
         used = counts > 0
         rows = np.argsort(places, kind="stable")
         return replace(
-            self, pages=Pieces(counts[used]), page_bytes=self.page_bytes[used], rows=rows
+            self, pages=Partition(counts[used]), page_bytes=self.page_bytes[used], rows=rows
         )
 
     @classmethod
@@ -55,12 +55,12 @@ class Layout:
         rows = None
         if any(part.rows is not None for part in parts):
             totals = [int(part.pages.edges[-1]) for part in parts]
-            spans = zip(parts, Pieces(totals).edges, totals, strict=False)
+            spans = zip(parts, Partition(totals).edges, totals, strict=False)
             rows = np.concatenate(
                 [at + (np.arange(n) if p.rows is None else p.rows) for p, at, n in spans]
             )
         return cls(
-            Pieces(np.concatenate([np.diff(part.pages.edges) for part in parts])),
+            Partition(np.concatenate([np.diff(part.pages.edges) for part in parts])),
             np.concatenate([part.page_bytes for part in parts]),
             rows,
             [cache for part in parts for cache in part.caches],
@@ -70,7 +70,7 @@ class Layout:
     def as_one_page(self, rows: int) -> Layout:
         """For `rows` rows that may each need any of the pages."""
         whole = np.array([self.page_bytes.sum()])
-        return Layout(Pieces([rows]), whole, None, self.caches, len(self.pages))
+        return Layout(Partition([rows]), whole, None, self.caches, len(self.pages))
 
     def pages_in_sequence(self) -> int:
         """The most pages that are begun and not finished, when the rows are read in turn."""

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from twinset.arguments import is_single, one_index
+from twinset.sources.hooks import derived, is_derived
 
 Method = Callable[[Any, Any], Any]
 
@@ -18,14 +19,18 @@ Method = Callable[[Any, Any], Any]
 _running: ContextVar[Any] = ContextVar("twinset_running", default=None)
 
 
-def derived(method: Any) -> Any:
-    """Mark a method as supplied by twinset, so that it does not count as a definition."""
-    method.twinset_derived = True
-    return method
+def defined(dataset: object) -> frozenset[str]:
+    """The methods to read with, at the most derived level that has any of a user's."""
+    for level in map(vars, (dataset, *type(dataset).__mro__)):
+        # `complete` replaces a class's `__getitem__`, so a user's was assigned after that.
+        for names in (["__getitem__"], ["getitem", "getbatch"]):
+            if found := [name for name in names if name in level and not is_derived(level[name])]:
+                return frozenset(found)
+    return frozenset()
 
 
-def settle(cls: Any, root: Any) -> None:
-    """Set `cls._defines` to a set of "getitem" and "getbatch", and fill in what is missing."""
+def complete(cls: Any, root: Any) -> None:
+    """Give a new class the methods that follow from those it defines."""
     for level in cls.__mro__:
         item = _defined(level, "getitem") or _defined(level, "__getitem__")
         batch = _defined(level, "getbatch")
@@ -35,7 +40,6 @@ def settle(cls: Any, root: Any) -> None:
         return
     if level is not cls and issubclass(level, root):
         return
-    cls._defines = frozenset(n for n, method in (("getitem", item), ("getbatch", batch)) if method)
     subscript = _defined(level, "__getitem__")
     if item and batch:
         cls.getitem, cls.getbatch = item, batch
@@ -49,7 +53,7 @@ def settle(cls: Any, root: Any) -> None:
 
 def _defined(level: type, name: str) -> Method | None:
     method: Method | None = vars(level).get(name)
-    return None if getattr(method, "twinset_derived", False) else method
+    return None if is_derived(method) else method
 
 
 def _promote(cls: Any, root: Any, name: str, method: Method, other: str) -> None:

@@ -1,0 +1,1 @@
+"""The nodes behind every dataset, and what follows from how they are connected."""

@@ -1,0 +1,152 @@
+"""Nodes whose rows can be read in any order: sources, and views of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from twinset.arguments import Indices
+from twinset.errors import DataError
+from twinset.graph.layout import Layout
+from twinset.graph.node import FieldKey, Node
+from twinset.hashing import derive
+from twinset.values.column import byte_count
+from twinset.values.rows import Rows, join_rows
+from twinset.values.sizes import no_sizes
+from twinset.values.tree import Tree, leaves
+
+ALL = slice(None)
+_GUESSED_ROW_BYTES = 512
+
+
+class Indexed(Node, ABC):
+    inputs: tuple[Indexed, ...] = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        """Read rows that are in range. `single` prefers `getitem` where a user defines both."""
+
+    def specimen(self) -> Rows | None:
+        """No rows, but their fields, if those are known without running a user's code."""
+        return self.fetch(np.empty(0, np.int64)) if self.traits.pure else None
+
+    def row_bytes(self) -> int:
+        """About how large a row is."""
+        if not self.traits.pure:
+            return _GUESSED_ROW_BYTES
+        if self.traits.limited and self.inputs:
+            return max(each.row_bytes() for each in self.inputs)
+        probe = np.arange(min(len(self), 4))
+        try:
+            batch = self.fetch(probe).batch()
+        except DataError:
+            return 2**20
+        return max(1, sum(byte_count(leaf) for _, leaf in leaves(batch)) // max(1, len(probe)))
+
+    def layout(self) -> Layout:
+        """How the rows lie in storage. Unless a view knows better, any row may need any page."""
+        if self.traits.limited:
+            return Layout.join([each.layout() for each in self.inputs]).as_one_page(len(self))
+        return Layout.even(len(self), self.row_bytes())
+
+    def arranged(self, key: int | None) -> Self:
+        """This node as the shuffled epoch with `key` sees it, or with None as it is."""
+        if key is None or not self.traits.keyed:
+            return self
+        keys = [derive(key, -2, number) for number in range(len(self.inputs))]
+        pairs = zip(self.inputs, keys if keys[1:] else [key], strict=True)
+        return self.with_inputs([each.arranged(own) for each, own in pairs])
+
+
+class Source(Indexed):
+    """Gives its length and `fetch`. The other methods are optional."""
+
+    #: The source with all of its fields, if this one leaves some unread.
+    whole: Source | None = None
+
+    def sizes(self) -> Indices:
+        """Each row's length in tokens."""
+        raise no_sizes()
+
+    def read_ahead(self, rows: Indices) -> None:
+        """For a `limited` source: these rows will soon be read."""
+
+    def project(self, fields: Sequence[FieldKey]) -> Source:
+        """The same rows with at least `fields`."""
+        return self
+
+    def sample(self, rows: Indices) -> Tree | None:
+        """The values by which a saved state knows the data. None if only a user's code has them."""
+        return self.fetch(rows).batch() if self.traits.pure else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"whole": None}
+
+
+class Route(NamedTuple):
+    """A view's rows at `positions`, among those asked for, need `rows` of the input `number`."""
+
+    number: int
+    positions: Indices | slice
+    rows: Indices
+
+
+class View(Indexed):
+    """Gives its length and `route`, and `combine` unless each row is a row of one input."""
+
+    transparent = True
+    #: Whether its inputs' items become fields of its own, as in a zip.
+    nests = False
+
+    @abstractmethod
+    def route(self, rows: Indices) -> list[Route]:
+        """Which rows of which inputs make up `rows`. There is at least one route."""
+
+    def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
+        """The rows that were asked for, from what each route gave."""
+        return in_asked_order(join_rows(parts), routes)
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        routes = self.route(rows)
+        parts = [self.inputs[route.number].fetch(route.rows, single) for route in routes]
+        return self.combine(parts, routes, rows)
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:
+        """This view for inputs that have only `fields`, or None if it needs more."""
+        return self if self.transparent else None
+
+
+class RowWise(View):
+    """A view whose every row comes from the same row of its one input."""
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def route(self, rows: Indices) -> list[Route]:
+        return [Route(0, ALL, rows)]
+
+    def layout(self) -> Layout:
+        return self.inputs[0].layout()
+
+
+def routes_by(numbers: Indices, rows: Indices) -> list[Route]:
+    """The routes to `rows[i]` of the input `numbers[i]`, for each i."""
+    if not len(numbers) or (numbers == numbers[0]).all():
+        return [Route(int(numbers[0]) if len(numbers) else 0, ALL, rows)]
+    order = np.argsort(numbers, kind="stable")
+    used, starts = np.unique(numbers[order], return_index=True)
+    groups = zip(used.tolist(), np.split(order, starts[1:]), strict=True)
+    return [Route(number, positions, rows[positions]) for number, positions in groups]
+
+
+def in_asked_order(joined: Rows, routes: Sequence[Route]) -> Rows:
+    """`joined` has the rows of each route in turn."""
+    if len(routes) == 1:
+        return joined
+    return joined.take(np.argsort(np.concatenate([np.asarray(r.positions) for r in routes])))

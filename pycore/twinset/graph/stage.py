@@ -1,0 +1,108 @@
+"""Steps that change each row on its own, and the two views that apply one."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from twinset.arguments import Indices
+from twinset.graph.indexed import Indexed, RowWise
+from twinset.graph.node import FieldKey, Node
+from twinset.graph.stream import Reader, State, Stream, StreamView
+from twinset.hashing import derive
+from twinset.randomness import Scope, active_scope
+from twinset.values.rows import Rows
+
+
+class Stage(ABC):
+    """A step from rows to as many rows. `pure`, `batched` and `executor` are as in `Traits`."""
+
+    label = ""
+    pure = True
+    batched = True
+    executor: Callable[..., Iterator[Any]] | None = None
+
+    @abstractmethod
+    def __call__(self, rows: Rows) -> Rows: ...
+
+    def arguments(self) -> Mapping[str, object]:
+        return {}
+
+    def view(self, node: Indexed) -> Indexed:
+        return StagedView(node, self)
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
+        """This stage for a batch of only `fields`, or None if it needs more."""
+        return None
+
+
+class Staged(Node):
+    transparent = False
+
+    def __init__(self, node: Node, stage: Stage) -> None:
+        self.stage, self.label = stage, stage.label
+        self.attach([node])
+
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        below, stage = self.traits, self.stage
+        self.traits = replace(
+            below,
+            pure=below.pure and stage.pure,
+            batched=stage.batched,
+            constant=below.constant and stage.pure,
+            executor=stage.executor if stage.executor == below.executor else None,
+        )
+
+    def arguments(self) -> Mapping[str, object]:
+        return self.stage.arguments()
+
+
+class StagedView(Staged, RowWise):
+    def attach(self, inputs: Sequence[Node]) -> None:
+        super().attach(inputs)
+        # An unknown field or a wrong type shows now, rather than at the first batch.
+        self.specimen()
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        return self.stage(self.inputs[0].fetch(rows, single and not self.stage.batched))
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:
+        view, stage = copy.copy(self), self.stage.narrowed(fields)
+        view.stage = stage or self.stage
+        return None if stage is None else view
+
+
+class StagedStream(Staged, StreamView):
+    inputs: tuple[Stream, ...]
+
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _StagedReader(self.inputs[0].open(epoch, key, state), self.stage, self.own_key(key))
+
+    def own_key(self, key: int) -> int | None:
+        return None if self.stage.pure else derive(key, -3, self.traits.depth)
+
+    def length(self) -> int | None:
+        return self.inputs[0].length()
+
+    def specimen(self) -> Rows | None:
+        specimen = super().specimen() if self.stage.pure else None
+        return None if specimen is None else self.stage(specimen)
+
+
+class _StagedReader(Reader):
+    def __init__(self, source: Reader, stage: Stage, key: int | None) -> None:
+        super().__init__(source)
+        self._stage, self._key, self._count = stage, key, 0
+
+    def read(self, n: int) -> Rows:
+        rows = self.inputs[0].read(n)
+        self._count += len(rows)
+        if len(rows) and self._key is not None and getattr(active_scope(), "lasting", False):
+            # Otherwise its draws would change those of the iterator, and so the order.
+            with Scope(derive(self._key, self._count)):
+                return self._stage(rows)
+        return self._stage(rows) if len(rows) else rows

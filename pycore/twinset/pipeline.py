@@ -1,0 +1,79 @@
+"""A loader's plan and job for one graph, and the choice of where its tasks run."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from twinset.fetch.background import in_background
+from twinset.fetch.job import Job
+from twinset.fetch.pool import Pool
+from twinset.fetch.preparing import Output, Run
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Stream
+from twinset.plan.indexed import IndexedPlan
+from twinset.plan.share import Share
+from twinset.plan.streamed import StreamedPlan
+from twinset.plan.task import Cursor, Plan, Task
+
+#: Where a pass starts, with which seed, and for which rank.
+Start = tuple[Cursor, int, Share]
+
+
+class Pipeline:
+    def __init__(
+        self,
+        node: Indexed | Stream,
+        plan_for: Callable[[Indexed | Stream], Plan],
+        output: Output,
+        has_workers: bool,
+    ) -> None:
+        # Only one process may read a stream, or files within a limit on memory.
+        alone = isinstance(node, Stream) or (has_workers and node.traits.limited)
+        source, stages = walk.peel_stages(node) if alone else (node, [])
+        self.node, self.job = node, Job(source, stages, output)
+        self.plan = plan_for(node if isinstance(node, Indexed) else source)
+        self._peeked: tuple[Start, Iterator[Task]] | None = None
+
+    def reserve_memory(self) -> None:
+        if isinstance(self.node, Indexed) and self.node.traits.limited:
+            layout = self.node.layout()
+            for cache in layout.caches:
+                cache.reserve(layout, self.plan.pages_needed(layout), self.plan.name)
+
+    def run_here(self, start: Start, merge: bool, peeking: bool) -> tuple[Iterator[Run], bool]:
+        """The runs from `start` on, and whether any may hold several batches."""
+        plan, traits, output = self.plan, self.node.traits, self.job.output
+        if merge and isinstance(plan, IndexedPlan) and output.collate is None:
+            if traits.executor is not None:
+                return traits.executor(self.job, plan.tasks(*start)), True
+            if traits.pure and not output.single:
+                runs = map(self.job.run, plan.tasks(*start, merge=True))
+                # A dataset's own `prefetch` is a user's code too, so it stays on this thread.
+                return runs if traits.prefetches else in_background(runs), True
+        return map(self.job.run, self._tasks(start, peeking)), False
+
+    def run_in(self, pool: Pool, start: Start, peeking: bool) -> Iterator[Run]:
+        job = self.job
+        if type(self.plan) is StreamedPlan and not self.plan.needs_peers(start[2]):
+            return pool.run_stream(*start, bool(job.stages) or job.output.collate is not None)
+        tasks = self._tasks(start, peeking)
+        if isinstance(job.source, Indexed) and job.source.traits.limited and job.source.traits.pure:
+            tasks = (replace(task, rows=job.fetch(task), upcoming=None) for task in tasks)
+        return pool.run_tasks(tasks)
+
+    def forget_peek(self) -> None:
+        self._peeked = None
+
+    def _tasks(self, start: Start, peeking: bool) -> Iterator[Task]:
+        peeked, self._peeked = self._peeked, None
+        tasks = peeked[1] if peeked and peeked[0] == start else self.plan.tasks(*start)
+        if not peeking or not isinstance(self.plan, StreamedPlan):
+            return tasks
+        # Some iterables can be read only once, so what a peek reads is kept for the next pass.
+        first = list(itertools.islice(tasks, 1))
+        self._peeked = (start, itertools.chain(first, tasks))
+        return iter(copy.deepcopy(first))

@@ -1,0 +1,109 @@
+"""Datasets from files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from twinset.dataset import Dataset, DatasetView
+from twinset.files.choose import choose
+from twinset.files.features import Features
+from twinset.files.format import MAX_RECORD_BYTES
+from twinset.files.paths import find
+from twinset.files.read import open_files, open_saved
+from twinset.files.stream import FileStream
+from twinset.iterable import IterableDataset, IterableView
+from twinset.recipe import Recipe
+from twinset.sources.in_turn import InTurn
+from twinset.store.page_cache import limit_in_bytes
+
+
+def read(
+    path: Any,
+    os_cache: bool = True,
+    memory_limit: int | str | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    format: str | None = None,
+    filesystem: Any = None,
+    **options: Any,
+) -> Dataset:
+    """Open a saved dataset, a cache, or Parquet, Arrow, CSV, JSON Lines, text or .npy files.
+
+    `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
+    `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
+    itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
+    file leaves open: `types`, `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
+    `empty_rows`, `encoding` and `max_record_bytes`.
+
+    >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
+    >>> ts.read(tmp / "a.csv")[:]
+    {'name': ['x'], 'size': array([1.5])}
+    """
+    limit = limit_in_bytes(os_cache, memory_limit)
+    node = open_saved(path, filesystem, columns, limit) or open_files(
+        *choose(path, format, filesystem, {"columns": columns, **options}), limit
+    )
+    return DatasetView(Recipe.fixed(node))
+
+
+def stream(
+    paths: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    format: str | None = None,
+    filesystem: Any = None,
+    **options: Any,
+) -> IterableDataset:
+    """Read files row by row, in constant memory. The arguments are as in `read`.
+
+    A loader's state finds its row again by seeking. A compressed text file is decompressed up to
+    there, but not parsed.
+
+    >>> _ = (tmp / "a.jsonl").write_text('{"ids": [1, 2]}\\n{"ids": [3]}\\n')
+    >>> list(ts.stream(tmp / "a.jsonl"))
+    [{'ids': array([1, 2])}, {'ids': array([3])}]
+    """
+    saved = open_saved(paths, filesystem, columns, None)
+    if saved is not None:
+        return IterableView(Recipe.fixed(InTurn(saved)))
+    node = FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
+    return IterableView(Recipe.fixed(node))
+
+
+def read_features(
+    path: Any,
+    subset: str | None = None,
+    os_cache: bool = True,
+    memory_limit: int | str | None = None,
+) -> Dataset:
+    """Open a `torch.save`d list of features, or a text file of base64-encoded pickles of them.
+
+    Items are named tuples of input_ids, input_mask, segment_ids and the record's index. With
+    `subset="train"`, is_selected, start_position, end_position and is_impossible follow. Nothing
+    that the file names is imported or called.
+
+    >>> import base64, pickle
+    >>> feature = {"input_ids": [101, 7], "input_mask": [1, 1], "segment_ids": [0, 1]}
+    >>> _ = (tmp / "features").write_bytes(base64.b64encode(pickle.dumps(feature)))
+    >>> ts.read_features(tmp / "features")[0].input_ids
+    array([101,   7])
+    """
+    limit = limit_in_bytes(os_cache, memory_limit)
+    node = open_files(find(path, None, any_suffix=True), Features(subset, fixed=True), limit)
+    return DatasetView(Recipe.fixed(node))
+
+
+def stream_features(
+    paths: Any, subset: str | None = None, *, max_record_bytes: int = MAX_RECORD_BYTES
+) -> IterableDataset:
+    """The items of `read_features`, in turn. A `torch.save`d list can only be loaded whole.
+
+    >>> import torch
+    >>> torch.save([{"input_ids": [5], "input_mask": [1], "segment_ids": [0]}], tmp / "features.pt")
+    >>> [int(item.index) for item in ts.stream_features(tmp / "features.pt")]
+    [0]
+    """
+    format = Features(subset, fixed=False)
+    format.options.max_record_bytes = max_record_bytes
+    return IterableView(Recipe.fixed(FileStream(find(paths, None, any_suffix=True), format)))

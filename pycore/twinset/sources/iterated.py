@@ -1,0 +1,182 @@
+"""A user's Python iterable as a stream."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from typing import Any
+
+import numpy as np
+
+from twinset.errors import DataError, blame_row
+from twinset.graph.node import Hooks, Traits
+from twinset.graph.stream import Digest, Reader, State, Stream
+from twinset.randomness import seed_globals
+from twinset.sources.hooks import is_derived
+from twinset.values import jsonable
+from twinset.values.column import duplicate
+from twinset.values.digest import items_checksum
+from twinset.values.rows import Items, Rows, no_rows
+from twinset.values.tree import Tree, branches, map_leaves
+
+_END = object()
+#: By its id, the state in which an unfinished pass found a dataset that keeps its own position.
+_pass_starts: dict[int, list[State]] = {}
+
+
+class Iterated(Stream):
+    traits = Traits(pure=False, batched=False)
+    #: What earlier passes have shown: their iterator, if it cannot rewind, and that there are rows.
+    _spent: object = None
+    _had_rows = False
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.label = owner, type(owner).__name__
+        self.hooks = Hooks(splits_by_rank=getattr(owner, "splits_by_rank", None))
+
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return IteratorReader(self, self.owner, epoch, state)
+
+    def length(self) -> int | None:
+        try:
+            return len(self.owner)
+        except (TypeError, NotImplementedError):
+            return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_spent": None, "_had_rows": False}
+
+    def note_iterator(self, iterator: object) -> None:
+        if iterator is self._spent:
+            raise self._used_up()
+        # An iterator that is written in Python may rewind in its `__iter__`.
+        rewinds = hasattr(getattr(type(iterator), "__iter__", None), "__code__")
+        held = iterator is self.owner or any(iterator is v for v in _fields(self.owner))
+        self._spent = iterator if held and not rewinds else None
+
+    def note_end(self, rows: int) -> None:
+        if self._had_rows and not rows:
+            raise self._used_up()
+        self._had_rows = bool(rows)
+
+    def _used_up(self) -> DataError:
+        return DataError(
+            "This {name} can be read only once, and an earlier pass has done so. Give an iterable "
+            "that starts again for each pass, such as a list or a class that makes a new iterator.",
+            name=self.label,
+        )
+
+
+def _fields(owner: object) -> list[object]:
+    return list(getattr(owner, "__dict__", {}).values())
+
+
+class IteratorReader(Reader):
+    """Resumes by the iterator's or the iterable's own state, if either has one."""
+
+    language = "python"
+
+    def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
+        seed_globals()
+        self._stream = stream
+        self._unfinished = [] if epoch is None else _rewind(iterable)
+        if epoch is not None:
+            offer_epoch(iterable, epoch)
+        where, count, saved, *ended = state or (None, 0, None)
+        # At its end, a dataset may have gone back to the state in which the next pass starts.
+        self._ended = any(ended)
+        self.count: int = count
+        if where == "dataset":
+            iterable.load_state_dict(jsonable.decode(saved))
+        self.iterator = iter(iterable)
+        stream.note_iterator(self.iterator)
+        if where == "iterator":
+            self.iterator.load_state_dict(jsonable.decode(saved))
+        holders = {"iterator": self.iterator, "dataset": iterable}
+        self._holder = next(((k, v) for k, v in holders.items() if _has_own_state(v)), None)
+        self._closes = self.iterator is not iterable
+        self.continuous = self._holder is None
+        #: Whether a saved state will need `checksum`, which follows the items.
+        self.checks = self.continuous and epoch is not None
+        self.checksum = 0
+
+    def read(self, n: int) -> Rows:
+        rows = no_rows() if self._ended else self.take(n)
+        self.count += len(rows)
+        if len(rows) < n:
+            self._ended = True
+            self._unfinished.clear()
+            self._stream.note_end(self.count)
+        return rows
+
+    def take(self, n: int) -> Rows:
+        seed_globals()
+        items: list[Tree] = []
+        try:
+            # Not a for loop, which would call `__iter__` again and so rewind some iterators.
+            while len(items) < n and (item := next(self.iterator, _END)) is not _END:
+                items.append(_snapshot(item))
+        except Exception as error:
+            blame_row(error, self.count + len(items))
+            raise
+        if self.checks:
+            self.checksum = items_checksum(items, self.checksum)
+        return Items(items, self.count + np.arange(len(items)), from_user=True)
+
+    def state(self) -> State:
+        if self._holder is None:
+            return None
+        where, holder = self._holder
+        return [where, self.count, jsonable.encode(holder.state_dict()), self._ended]
+
+    def digest(self) -> Digest:
+        return {self.language: self.checksum + self.count} if self.checks else {}
+
+    def close(self) -> None:
+        if self._closes and hasattr(self.iterator, "close"):
+            self.iterator.close()
+
+
+def offer_epoch(target: Any, epoch: int) -> None:
+    """Call `set_epoch`, unless the `epoch` attribute shows that the user has done so.
+
+    The last epoch offered is kept under the reserved name, so that it travels with a copy.
+    """
+    fields = getattr(target, "__dict__", {})
+    ours = fields.get("__twinset__", 0)
+    if hasattr(target, "set_epoch") and getattr(target, "epoch", ours) in (ours, None):
+        target.set_epoch(epoch)
+        with contextlib.suppress(TypeError):
+            fields["__twinset__"] = getattr(target, "epoch", 0)
+
+
+def _rewind(iterable: Any) -> list[State]:
+    """Put a dataset that keeps its own position back to where an unfinished pass found it.
+
+    Returns the record of the new pass, which the reader clears when it reaches the end.
+    """
+    if not (_has_own_state(iterable) and hasattr(iterable, "__weakref__")):
+        return []
+    if id(iterable) not in _pass_starts:
+        weakref.finalize(iterable, _pass_starts.pop, id(iterable))
+    if start := _pass_starts.get(id(iterable)):
+        iterable.load_state_dict(jsonable.decode(start[0]))
+    record = _pass_starts[id(iterable)] = [jsonable.encode(iterable.state_dict())]
+    return record
+
+
+def _snapshot(item: Tree) -> Tree:
+    """The loader reads ahead, and an iterator may refill one buffer for every item."""
+    kind = type(item)
+    if kind is int or kind is float or kind is str:
+        return item
+    if kind is dict:
+        return {name: _snapshot(value) for name, value in item.items()}
+    if kind is tuple:
+        return tuple(map(_snapshot, item))
+    return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
+
+
+def _has_own_state(holder: object) -> bool:
+    method = getattr(holder, "state_dict", None)
+    return method is not None and not is_derived(method) and hasattr(holder, "load_state_dict")

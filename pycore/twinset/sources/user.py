@@ -1,0 +1,76 @@
+"""Map-style datasets whose rows a user's Python code computes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from twinset.arguments import Indices
+from twinset.errors import ArgumentError
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed, Source
+from twinset.graph.node import Traits
+from twinset.graph.transform import call_each
+from twinset.randomness import seed_globals
+from twinset.sources.hooks import hooks_of
+from twinset.values.rows import Columns, Items, Rows
+from twinset.values.tree import Tree
+
+
+class ForeignSource(Source):
+    """Anything with `__len__` and `__getitem__`, such as a list or torch's datasets."""
+
+    def __init__(self, owner: Any, batched: bool = False) -> None:
+        self.owner, self.label, self.hooks = owner, type(owner).__name__, hooks_of(owner)
+        self.traits = Traits(False, batched, prefetches=self.hooks.prefetch is not None)
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        numbers = rows.tolist()
+        if single or not _reads_many(type(self.owner)):
+            return Items(call_each(self.owner.__getitem__, numbers, numbers), rows, from_user=True)
+        seed_globals()
+        items = self.owner.__getitems__(numbers)
+        if not isinstance(items, list | tuple) or len(items) != len(rows):
+            raise ArgumentError("`__getitems__` must return a list with one item for each index.")
+        return Items(list(items), rows, from_user=True)
+
+    def sample(self, rows: Indices) -> Tree | None:
+        plain = type(self.owner) in (list, tuple, range, np.ndarray, np.memmap)
+        return tuple(self.owner[row] for row in rows.tolist()) if plain else None
+
+
+def _reads_many(cls: type) -> bool:
+    """Whether `__getitems__` exists and no more derived `__getitem__` would be bypassed."""
+    for level in cls.__mro__:
+        if "__getitems__" in vars(level) or "__getitem__" in vars(level):
+            return vars(level).get("__getitems__") is not None
+    return False
+
+
+class UserSource(ForeignSource):
+    """A subclass of `Dataset` that `defines` methods. `base` is the built-in that they override."""
+
+    def __init__(self, owner: Any, defines: Collection[str], base: Indexed | None) -> None:
+        super().__init__(owner, "getbatch" in defines)
+        self.defines, self.base = defines, base
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        if not self.defines:
+            raise ArgumentError(f"{self.label} must define `getitem` or `getbatch`.")
+        if "getbatch" in self.defines and not (single and len(self.defines) > 1):
+            seed_globals()
+            return Columns.from_user(self.owner.getbatch(rows.copy()), rows)
+        method = self.owner.getitem if "getitem" in self.defines else self.owner.__getitem__
+        numbers = rows.tolist()
+        return Items(call_each(method, numbers, numbers), rows, from_user=True)
+
+    def sizes(self) -> Indices:
+        return super().sizes() if self.base is None else walk.sizes(self.base)
+
+    def sample(self, rows: Indices) -> Tree | None:
+        return self.base.sample(rows) if isinstance(self.base, Source) else None

@@ -1,0 +1,76 @@
+"""Whether a Python class for `py_dataset()` runs in this process or, for PyTorch, in a child."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import pickle
+from pathlib import Path
+from typing import Any
+
+from twinset_r import python_classes
+from twinset_r.conditions import NeedsOwnProcess
+from twinset_r.python_classes import PythonClass
+from twinset_r.remote import RemoteClass, RemoteInstance, restore_remotely
+
+
+class FoundClass:
+    """A class that moves to a process of its own as soon as it turns out to need PyTorch."""
+
+    def __init__(self, source: str, name: str, process: bool | None) -> None:
+        self._source, self._name, self._may_move = source, name, process is None
+        self._class: Any = None
+        if process or (process is None and _names_torch(source)):
+            self._move()
+        else:
+            self._attempt(lambda: setattr(self, "_class", PythonClass(source, name)))
+
+    def _move(self) -> None:
+        self._class = RemoteClass(self._source, self._name)
+
+    def _attempt(self, action: Any) -> Any:
+        try:
+            return action()
+        except NeedsOwnProcess:
+            if not self._may_move:
+                raise
+            self._move()
+            return None
+
+    def about(self) -> Any:
+        return self._class.about()
+
+    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
+        made = self._attempt(lambda: self._class.create(arguments, dict(named)))
+        return self._class.create(arguments, named) if made is None else made
+
+
+def _names_torch(source: str) -> bool:
+    """Whether the code imports torch anywhere, even inside a method that has yet to run."""
+    path: str | None = source
+    if not source.endswith(".py"):
+        top = importlib.util.find_spec(source) if "." not in source and source != "torch" else None
+        path = top.origin if top else None
+    if path is None or not path.endswith(".py"):
+        return False
+    modules = []
+    for node in ast.walk(ast.parse(Path(path).read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            modules.append(node.module or "")
+    return any(module.split(".")[0] == "torch" for module in modules)
+
+
+def act(instance: object, action: str, *arguments: Any) -> Any:
+    if isinstance(instance, RemoteInstance):
+        return instance.act(action, *arguments)
+    return python_classes.act(instance, action, *arguments)
+
+
+def restore(data: bytes) -> Any:
+    """Unpickle an object that an R object was serialised with."""
+    try:
+        return pickle.loads(data)
+    except NeedsOwnProcess:
+        return restore_remotely(data)
