@@ -340,15 +340,13 @@ def mix(members, shares, stop):
 
 
 def mix_streamed(members, shares, stop):
-    """A stream is found to have run out only when its next turn comes."""
+    """With "first", a stream is found to have run out only when its next turn comes."""
     for member in members.values():
         if not (member.rows and member.counted) or (member.one_shot and stop == "all"):
             raise UnspecifiedError
-    turns, ended = [], set()
+    turns, end = [], max(len(member.rows) / shares[name] for name, member in members.items())
     for name, turn in _turns(shares):
-        if turn == len(members[name].rows):
-            ended.add(name)
-        if len(ended) == (len(members) if stop == "all" else 1):
+        if (turn + 0.5) / shares[name] > end if stop == "all" else turn == len(members[name].rows):
             return as_stream(_interleaved(members, turns))
         turns.append((name, turn))
 

@@ -2,7 +2,8 @@
 
 That version recognised data by less, and nested the positions of streams as JSON text. Its concat
 gave no key to its members: it did not arrange them, and a stream took the key of whichever read
-happened to open it. A map drew from the random numbers of the iterator before it.
+happened to open it. A map drew from the random numbers of the iterator before it, and a
+mix of streams ended a few repeated rows later.
 """
 
 from __future__ import annotations
@@ -105,11 +106,8 @@ def _converted(text: str, node: Node) -> State:
         return None if inner is None else [number, inner, {}]
     if isinstance(node, MixStream):
         saved = zip(json.loads(text), node.inputs, strict=True)
-        states = [
-            (turns, [rounds, _converted(inner, m), {}]) for (turns, rounds, inner), m in saved
-        ]
-        known = all(state[1] is not None for _, state in states)
-        return list(map(list, zip(*states, strict=True))) if known else None
+        states = [[turns, [n, _converted(inner, m), {}], False] for (turns, n, inner), m in saved]
+        return None if any(state[1][1] is None for state in states) else states
     if isinstance(node, Chunked):
         number, text, used = json.loads(text)
         inner = _converted(text, node.inputs[0])
@@ -120,14 +118,20 @@ def _converted(text: str, node: Node) -> State:
 
 def with_old_keys(node: Node) -> Any:
     """The graph for the rest of the epoch in which a state of version 1 was saved."""
-    if not any(isinstance(each, Concat | ConcatStream | StagedStream) for each in walk.nodes(node)):
+    if not any(
+        isinstance(each, Concat | ConcatStream | StagedStream | MixStream)
+        for each in walk.nodes(node)
+    ):
         return node
     inputs = list(map(with_old_keys, node.inputs))
     if isinstance(node, StagedStream):
         return _OldStagedStream(inputs[0], node.stage)
     if isinstance(node, ConcatStream):
         return _OldConcatStream(*inputs, nesting=node.nesting)
-    return _OldConcat(*inputs) if isinstance(node, Concat) else node.with_inputs(inputs)
+    view = _OldConcat(*inputs) if isinstance(node, Concat) else node.with_inputs(inputs)
+    if isinstance(view, MixStream):
+        view.ends_exactly = False
+    return view
 
 
 class _OldStagedStream(StagedStream):

@@ -16,7 +16,7 @@ from twinset.sources.hooks import is_derived
 from twinset.values import jsonable
 from twinset.values.column import duplicate
 from twinset.values.digest import items_checksum
-from twinset.values.rows import Items, Rows, no_rows
+from twinset.values.rows import Items, Rows
 from twinset.values.tree import Tree, branches, map_leaves
 
 _END = object()
@@ -82,9 +82,7 @@ class IteratorReader(Reader):
         self._unfinished = [] if epoch is None else _rewind(iterable)
         if epoch is not None:
             offer_epoch(iterable, epoch)
-        where, count, saved, *ended = state or (None, 0, None)
-        # At its end, a dataset may have gone back to the state in which the next pass starts.
-        self._ended = any(ended)
+        where, count, saved = state or (None, 0, None)
         self.count: int = count
         if where == "dataset":
             iterable.load_state_dict(jsonable.decode(saved))
@@ -101,10 +99,9 @@ class IteratorReader(Reader):
         self.checksum = 0
 
     def read(self, n: int) -> Rows:
-        rows = no_rows() if self._ended else self.take(n)
+        rows = self.take(n)
         self.count += len(rows)
         if len(rows) < n:
-            self._ended = True
             self._unfinished.clear()
             self._stream.note_end(self.count)
         return rows
@@ -127,7 +124,7 @@ class IteratorReader(Reader):
         if self._holder is None:
             return None
         where, holder = self._holder
-        return [where, self.count, jsonable.encode(holder.state_dict()), self._ended]
+        return [where, self.count, jsonable.encode(holder.state_dict())]
 
     def digest(self) -> Digest:
         return {self.language: self.checksum + self.count} if self.checks else {}

@@ -19,6 +19,7 @@ from twinset.graph.indexed import Indexed, Route, routes_by
 from twinset.graph.node import Node
 from twinset.graph.stream import Digest, Reader, State, Stream, StreamView, add_digests
 from twinset.hashing import derive
+from twinset.randomness import Scope
 from twinset.sources.in_turn import InTurn
 from twinset.values.rows import Rows, join_rows, no_rows
 from twinset.views.concat import Union
@@ -101,63 +102,96 @@ class Mix(_Mixing, Cycling, Union):
 
 
 class MixStream(_Mixing, StreamView):
+    #: Whether `stop="all"` ends at the same time as for map-style members, not half a turn later.
+    ends_exactly = True
+
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         return _MixReader(self, epoch, key, state)
 
 
+class _Member:
+    """A member's rounds. It can look one row ahead, which its state does not count."""
+
+    def __init__(self, name: str, stream: Stream, epoch: int | None, key: int, state: State):
+        self._name, self._key, self._ahead = name, key, no_rows()
+        turns, inner, looked = state or (0, None, False)
+        self.turns: int = turns
+        self.relay = Relay(lambda rounds: (stream, derive(key, rounds)), epoch, inner)
+        self._remember()
+        if looked:
+            self.has_more()
+
+    def _remember(self) -> None:
+        self._inner, self.digest = self.relay.state(), self.relay.digest()
+
+    def state(self) -> State:
+        return None if self._inner is None else [self.turns, self._inner, bool(self._ahead)]
+
+    def has_more(self) -> bool:
+        """Whether its first round has another row."""
+        if not (self.relay.number or self._ahead):
+            with Scope(derive(self._key, -1, self.turns)):
+                self._ahead = self.relay.read(1)
+        return bool(self._ahead)
+
+    def take(self, n: int, again: bool) -> list[Rows]:
+        """Up to `n` rows, in one part for each round."""
+        self.turns += n
+        ahead, self._ahead = self._ahead, no_rows()
+        rows = self.relay.read(n - len(ahead)) if n > len(ahead) else no_rows()
+        parts = [join_rows([ahead, rows]) if ahead and rows else ahead or rows]
+        while again and (n := n - len(parts[-1])):
+            self.relay.advance()
+            parts.append(self.relay.read(n))
+            if not parts[-1]:
+                raise ArgumentError(f"The member `{self._name}` has no rows when it starts again.")
+        self._remember()
+        return parts
+
+
 class _MixReader(Reader):
-    """Its state has each member's number of turns and its relay's state, which counts rounds."""
-
     def __init__(self, mix: MixStream, epoch: int | None, key: int, state: State) -> None:
-        def relay(number: int, inner: State) -> Relay:
-            member, own = mix.inputs[number], derive(key, number)
-            return Relay(lambda rounds: (member, derive(own, rounds)), epoch, inner)
-
-        turns, states = state or ([0] * len(mix.inputs), [None] * len(mix.inputs))
-        self._mix, self._turns, self._ended = mix, np.array(turns, np.int64), False
-        self.inputs = self._relays = [relay(*each) for each in enumerate(states)]
-        self.continuous = any(each.inputs[0].continuous for each in self._relays)
-        # Kept by member, so that a read asks only those that it has moved.
-        self._states = [each.state() for each in self._relays]
-        self._digests = [each.digest() for each in self._relays]
+        self._mix, self._ended = mix, False
+        self._members = [
+            _Member(name, mix.inputs[n], epoch, derive(key, n), state and state[n])
+            for n, name in enumerate(mix.names)
+        ]
+        self.inputs = [member.relay for member in self._members]
+        self.continuous = any(relay.inputs[0].continuous for relay in self.inputs)
 
     def read(self, n: int) -> Rows:
         if self._ended:
             return no_rows()
-        shares, again = self._mix.shares, self._mix.stop == "all"
+        members, shares, again = self._members, self._mix.shares, self._mix.stop == "all"
         most = ((n + len(shares)) * shares / shares.sum()).astype(np.int64) + 2
-        due = _schedule(self._turns, most, shares)[0][:n]
+        due, turns = (x[:n] for x in _schedule(np.array([m.turns for m in members]), most, shares))
+        # For each member that is in its first round, how many rows that round has given.
+        given = {number: m.turns for number, m in enumerate(members) if not m.relay.number}
         parts: list[Rows] = []
         places, ends = [], []
         for number, _, own in routes_by(due, np.arange(n)):
-            first_round = not self._relays[number].number
-            rows = self._take(number, len(own), again)
-            parts += rows
+            rows = members[number].take(len(own), again)
+            parts += filter(None, rows)
             places.append(own[: sum(map(len, rows))])
-            if first_round and len(rows[0]) < len(own):
-                ends.append(int(own[len(rows[0])]))
-        order = np.argsort(np.concatenate(places))
-        self._ended = bool(ends) and (not again or all(each.number for each in self._relays))
-        if self._ended:
-            order = order[: max(ends) if again else min(ends)]
-        return join_rows([part for part in parts if len(part)] or parts[:1]).take(order)
-
-    def _take(self, number: int, n: int, again: bool) -> list[Rows]:
-        """Up to `n` rows of a member, in one part for each of its rounds."""
-        relay = self._relays[number]
-        self._turns[number] += n
-        parts = [relay.read(n)]
-        while again and (n := n - len(parts[-1])):
-            relay.advance()
-            parts.append(relay.read(n))
-            if not len(parts[-1]):
-                name = self._mix.names[number]
-                raise ArgumentError(f"The member `{name}` has no rows when it starts again.")
-        self._states[number], self._digests[number] = relay.state(), relay.digest()
-        return parts
+            if number in given:
+                given[number] += len(rows[0])
+                ends += own[len(rows[0]) :][:1].tolist()
+        kept = n
+        if not again:
+            kept = min(ends, default=n)
+        elif self._mix.ends_exactly:
+            last = max(count / shares[number] for number, count in given.items())
+            needed = int(((turns + 0.5) / shares[due] <= last).sum())
+            kept = n if needed == n or any(members[m].has_more() for m in given) else needed
+        elif len(ends) == len(given):
+            kept = max(ends)
+        self._ended = kept < n
+        order = np.argsort(np.concatenate(places))[:kept]
+        return join_rows(parts).take(order) if len(order) else no_rows()
 
     def state(self) -> State:
-        return None if None in self._states else [self._turns.tolist(), list(self._states)]
+        states = [member.state() for member in self._members]
+        return None if None in states else states
 
     def digest(self) -> Digest:
-        return add_digests(self._digests)
+        return add_digests(member.digest for member in self._members)

@@ -63,7 +63,8 @@ class _PackReader(ChunkedReader):
         offsets = np.r_[0 : count : self._length, count]
         fields = {key: self._rows_of(key, count, offsets) for key in self._kinds}
         self._waiting, self.used = self._waiting - count, self.used + count
-        while self._chunks and self.used >= (size := _size(self._chunks[0][1])):
+        # The last chunk stays, since the input's state after its end would not resume.
+        while len(self._chunks) > 1 and self.used >= (size := _size(self._chunks[0][1])):
             self.used -= size
             self._chunks.popleft()
         batch = fields[None] if self._shape is None else rebuild(self._shape, fields.values())
