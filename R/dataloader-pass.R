@@ -116,16 +116,23 @@ pull_run <- function(handle, from, first = FALSE, wait = FALSE) {
   pulled
 }
 
-# The core compares the batches of a pass. It hears of those that R computes only
-# when their fields differ from the last one's.
+# Gives the value of a batch that R has finished, with its fields in the order of
+# the pass's first. The core compares the fields, whenever they are new.
 new_schema_check <- function(loader, handle) {
-  last <- NULL
+  last <- order <- NULL
   checks <- is.null(loader$batch_sampler)
   function(finished) {
-    if (checks && !identical(finished$fields, last)) {
+    value <- finished$value
+    if (!checks || is.null(finished$fields)) {
+      return(value)
+    }
+    if (!identical(finished$fields, last)) {
       core_call("check", handle(), finished$fields, finished$row)
       last <<- finished$fields
     }
+    order <<- order %||% if (is.list(value)) names(value)
+    same <- identical(names(value), order) || !rlang::is_dictionaryish(value)
+    if (same || is.null(order)) value else value[order]
   }
 }
 
@@ -135,18 +142,16 @@ queued <- function(run) {
 }
 
 # The function that makes a batch from an entry of the queue, if one is needed.
-finisher <- function(loader, form, check = identity) {
+finisher <- function(loader, form, check = function(x) x$value) {
   if (form != "work") {
     return(NULL)
   }
   output <- loader$output
   single <- is.null(loader$batch_size) && is.null(loader$batch_sampler)
   function(work) {
-    finished <- with_rng(
+    check(with_rng(
       work[[2L]], finish_rows(evaluate_rows(work[[1L]]), output, single)
-    )
-    check(finished)
-    finished$value
+    ))
   }
 }
 

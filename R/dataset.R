@@ -91,7 +91,9 @@ length.twinset_dataset <- function(x) {
 `[.twinset_dataset` <- function(x, i) {
   rows <- if (missing(i)) seq_len(known_length(x)) else rows_of(x, i)
   if (reads_batches(x)) {
-    return(check_aligned(x$.getbatch(rows), rows))
+    batch <- x$.getbatch(rows)
+    # As in R torch, one row may come without its dimension.
+    return(if (length(rows) == 1L) batch else check_aligned(batch, rows))
   }
   single <- length(rows) == 1L && !missing(i) && !is.logical(i) && i[[1L]] > 0
   fetched <- fetch_rows(x, rows, FALSE)

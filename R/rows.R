@@ -99,7 +99,10 @@ items_of <- function(rows) {
 # The core can `check` a batch that it gets by itself.
 batch_of <- function(rows, check = TRUE) {
   if (!is.null(rows$members)) {
-    lapply(rows$members, batch_of)
+    batches <- lapply(rows$members, batch_of)
+    own <- vapply(rows$members, function(member) is.null(member$by), NA)
+    check_aligned(batches[own], rows$index)
+    batches
   } else if (!is.null(rows$by)) {
     rows$by(rows$items)
   } else if (has_items(rows)) {

@@ -25,7 +25,8 @@ check_aligned <- function(batch, index) {
       abort_data(
         paste(
           "In the batch of row {row}, {field} has {m} rows and {other} has {n}.",
-          "Every field needs one value for each row."
+          "Every field needs one value for each row.",
+          if (length(index) == 1L) "Index with `drop = FALSE`."
         ),
         row = c(index, 1L)[[1L]], field = first[[1L]], m = first[[2L]],
         other = column[[1L]], n = rows
@@ -53,15 +54,20 @@ batch_schema <- function(batch, n) {
   })
 }
 
+class_sorts <- c(
+  factor = "codes", twinset_codes = "codes",
+  Date = "dates", POSIXct = "times", difftime = "durations"
+)
+
 column_sort <- function(x) {
   if (is.list(x)) {
     if (length(x)) column_sort(.subset2(x, 1L))
   } else if (is.character(x)) {
     "text"
-  } else if (inherits(x, c("Date", "POSIXct", "difftime"))) {
-    "times"
+  } else if (inherits(x, names(class_sorts))) {
+    class_sorts[[intersect(class(x), names(class_sorts))[[1L]]]]
   } else if (is_tensor(x) || (is.atomic(x) && !is_unknown(x))) {
-    "numbers"
+    if (is.logical(x)) "logicals" else "numbers"
   }
 }
 

@@ -79,6 +79,22 @@ plain_view_class <- function(iterable) {
   the[[key]]
 }
 
+view_settings <- c(
+  "dataset", "datasets", "indices", "dropped", "set_epoch",
+  "buffer", "length", "drop_last", "weights", "temperature", "stop", "eval_key"
+)
+
+# Whether a dataset that `x` is made from has a field `name` with another value.
+changes_below <- function(x, name, value) {
+  if (inherits(x, "twinset_view")) {
+    x <- recipe_of(x)
+  }
+  if (is_any_dataset(x)) {
+    return(name %in% names(x) && !identical(x[[name]], value))
+  }
+  rlang::is_bare_list(x) && any(vapply(x, changes_below, NA, name, value))
+}
+
 # A subset follows its fields, which the user may set as in R torch.
 recipe_of <- function(view) {
   view$.recipe %||% list("subset", view$dataset, view$.rows)
@@ -87,7 +103,8 @@ recipe_of <- function(view) {
 #' @export
 `$<-.twinset_view` <- function(x, name, value) { # nolint: object_name.
   of_subset <- !is.null(x$.rows) && name %in% c("dataset", "indices")
-  if (!(of_subset || startsWith(name, ".") || name %in% hook_names)) {
+  settable <- of_subset || startsWith(name, ".") || name %in% hook_names
+  if (!settable && (name %in% view_settings || changes_below(x, name, value))) {
     abort_argument(c(
       "Setting {.field {name}} on a view would not change its rows.",
       i = "Set it on the dataset that the view was made from, or make another."

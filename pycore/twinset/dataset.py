@@ -28,7 +28,7 @@ from twinset.verbs import Verbs
 from twinset.view import PublicView, public_class, subset_of, view
 from twinset.views.cycling import one_for_each
 from twinset.views.hooked import Resized, hooked
-from twinset.views.split import Split
+from twinset.views.split import Split, by_member, part
 from twinset.views.subset import Subset, first_rows
 from twinset.views.zip import Zip
 
@@ -126,8 +126,8 @@ class Dataset(Verbs["Dataset"]):
         named, node = isinstance(fractions, Mapping), current_node(self)
         shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
         split, numbers = Split.of(node, shares, seed, stratify), range(len(shares))
-        if node.traits.repeats and not isinstance(node, Subset):
-            parts = [view(split.part, self, number=number) for number in numbers]
+        if by_member(node):
+            parts = [view(part, self, choice=split.choice(node, number)) for number in numbers]
         else:
             assigned = split.assignment(node)
             parts = [subset_of(self, np.flatnonzero(assigned == number)) for number in numbers]
@@ -214,10 +214,11 @@ class BuiltIn(Dataset):
     """The base of twinset's own datasets. A user's subclass may override any public method."""
 
     def __len__(self) -> int:
+        recipe = vars(self)["__twinset__"]
         # Within a batch nothing may change, and a user's `getitem` may ask for every row.
-        if active_scope() is None and not built_in_node(self).traits.constant:
+        if active_scope() is None and recipe.has_grown():
             recheck()
-        return len(built_in_node(self))
+        return len(recipe.node())
 
     @derived
     def getitem(self, index: int) -> Tree:

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from twinset.graph.indexed import Indexed
+from twinset.graph import walk
+from twinset.graph.indexed import Indexed, Source
 from twinset.graph.stream import Stream
 from twinset.sources.foreign import node_of
 
@@ -36,6 +37,7 @@ class Recipe:
     _checked = -1
     _seen: object = None
     _node: Any = None
+    _lengths: list[tuple[Source, int]] | None = None
 
     def __init__(self, make: Callable[..., Indexed | Stream], /, *inputs: Any, **options: Any):
         self.make, self.inputs, self.options = make, inputs, options
@@ -53,10 +55,20 @@ class Recipe:
             seen = [(node, len(node) if isinstance(node, Indexed) else None) for node in nodes]
             if not nodes or seen != self._seen:
                 made = self.make(*nodes, **self.options)
-                self._node = made if nodes or made != self._node else self._node
+                if nodes or made != self._node:
+                    self._node, self._lengths = made, None
                 self._seen = seen
             self._checked = now
         return self._node
+
+    def has_grown(self) -> bool:
+        """Whether a user's source may have another length. Much quicker than a recheck."""
+        node = self.node()
+        if self._lengths is None:
+            users = (n for n in walk.nodes(node) if isinstance(n, Source) and not n.traits.pure)
+            self._lengths = [(source, len(source)) for source in users]
+            return bool(self._lengths)
+        return any(len(source) != length for source, length in self._lengths)
 
     def __getstate__(self) -> dict[str, object]:
         return {"make": self.make, "inputs": self.inputs, "options": self.options}

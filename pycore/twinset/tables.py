@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from twinset.dataset import BuiltIn
 from twinset.errors import ArgumentError, StateError
-from twinset.recipe import Recipe, built_in_node, recheck, set_recipe
+from twinset.recipe import Recipe, built_in_node, set_recipe
 from twinset.sources.arrays import Arrays, as_array
 from twinset.sources.table import Table
 from twinset.values.column import duplicate
@@ -33,10 +33,7 @@ class TensorDataset(BuiltIn):
     @property
     def tensors(self) -> Tree:
         """The arrays, as a tuple or a dictionary."""
-        arrays = vars(self)["__twinset__"].options["arrays"]
-        if isinstance(arrays, dict):
-            recheck()  # The caller may be about to replace an entry.
-        return arrays
+        return vars(self)["__twinset__"].options["arrays"]
 
     @tensors.setter
     def tensors(self, given: Tree) -> None:

@@ -80,7 +80,7 @@ class PublicView:
 
     def __setattr__(self, name: str, value: object) -> None:
         settable = name in _HOOKS or getattr(getattr(type(self), name, None), "fset", None)
-        if not settable and name not in vars(self) and self.__has_below(name):
+        if not settable and name not in vars(self) and self.__changes_below(name, value):
             raise ArgumentError(
                 "Setting `{name}` on a view would not change its rows. Set it on the dataset that "
                 "the view was made from, or make another view.",
@@ -89,8 +89,11 @@ class PublicView:
         super().__setattr__(name, value)
         recheck()
 
-    def __has_below(self, name: str) -> bool:
+    def __changes_below(self, name: str, value: object) -> bool:
         if name in _FIXED or hasattr(type(self), name) or name in vars(self)["__twinset__"].options:
             return True
         nodes = walk.nodes(built_in_node(self))
-        return any(name in node.arguments() or hasattr(node.owner, name) for node in nodes)
+        return any(
+            name in node.arguments() or getattr(node.owner, name, value) is not value
+            for node in nodes
+        )

@@ -34,7 +34,7 @@ from twinset.values.tree import map_leaves
 from twinset.view import subset_of
 from twinset.views.filter import passing_rows
 from twinset.views.missing import complete_rows
-from twinset.views.split import Split
+from twinset.views.split import Split, by_member
 from twinset.views.subset import Subset
 from twinset.views.zip import Zip
 from twinset_r import from_r, placement
@@ -182,7 +182,7 @@ def passing(session: Session, dataset: Any, verb: str, arguments: Any) -> Any:
 def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> Any:
     """The rows of each part, or None if the parts are made member by member, by `part`."""
     node, shares = _node(dataset), np.atleast_1d(fractions).tolist()
-    if node.traits.repeats and not isinstance(node, Subset):
+    if by_member(node):
         return None
     assigned = Split.of(node, shares, int(seed), stratify).assignment(node)
     return [positions(np.flatnonzero(assigned == number)) for number in range(len(shares))]
@@ -215,7 +215,8 @@ def about(session: Session, source: Any) -> Any:
 
 @operation
 def length(session: Session, source: Any) -> Any:
-    return walk.length(_node(source))
+    dataset = as_dataset(source)
+    return len(dataset) if isinstance(dataset, Dataset) else walk.length(node_of(dataset))
 
 
 @operation

@@ -110,6 +110,14 @@ class _Server:
     def length(self, key: int) -> int | None:
         return walk.length(node_of(self._datasets[key]))
 
+    def steps(self, key: int) -> list[object]:
+        return [step for node in walk.nodes(node_of(self._datasets[key])) for step in node.steps()]
+
+    def sample(self, key: int, rows: Indices) -> Tree | None:
+        routed = walk.routed(node_of(self._datasets[key]), rows)  # type: ignore[arg-type]
+        samples = tuple((source.whole or source).sample(own) for source, own in routed)
+        return None if any(each is None for each in samples) else _without_torch(samples)
+
     def on_node(self, key: int, seed: int | None, order: int | None, job: str, *given: Any) -> Any:
         node: Any = node_of(self._datasets[key])
         if self._arranged[0] != (node, order):
@@ -324,6 +332,9 @@ class _RemoteNode(Node):
     def __reduce__(self) -> Any:
         return _node_of, (self.owner,)
 
+    def steps(self) -> Any:
+        return self.owner._ask("steps")
+
 
 class _RemoteSource(_RemoteNode, Source):
     _order: int | None = None
@@ -337,6 +348,9 @@ class _RemoteSource(_RemoteNode, Source):
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         fetched: Rows = self._ask("fetch", rows, single)
         return fetched
+
+    def sample(self, rows: Indices) -> Tree | None:
+        return self.owner._ask("sample", rows)
 
     def sizes(self) -> Indices:
         return np.asarray(self._ask("sizes"))

@@ -300,3 +300,38 @@ def test_a_category_is_not_looked_for_by_hash():
         table.filter(lambda row: row["c"] in {"x"})
     assert table.filter(lambda row: row["c"] in ["y"]).indices.tolist() == [1]
     assert [{0: "no", 1: "yes"}[row["c"]] for row in table] == ["no", "yes"]
+
+
+def test_all_batches_of_a_concat_have_their_fields_in_one_order():
+    joined = ts.concat([ts.TensorDataset(x=[1], y=[2]), ts.TensorDataset(y=[4], x=[3])])
+    assert [list(batch) for batch in load(joined, 1)] == [["x", "y"]] * 2
+
+
+def test_a_zips_members_have_equally_many_rows():
+    zipped = ts.round_robin_zip({"a": numbers(4).map_batches(lambda b: b[0][1:]), "b": numbers(4)})
+    with pytest.raises(ts.DataError, match="`a` has 2 rows and field `b` has 3"):
+        list(load(zipped))
+
+
+def test_the_parts_of_a_mix_stay_when_a_member_grows():
+    rows = list(range(40))
+    held = ts.mix({"a": rows}).split([0.8, 0.2], seed=1)[1]
+    before = held[:].tolist()
+    rows += range(40, 80)
+    assert held[:].tolist() == before
+
+
+def test_a_state_knows_the_order_of_many_members():
+    members = [ts.TensorDataset(np.full(3, n)) for n in range(200)]
+    state = load(ts.concat(members)).state_dict()
+    members[2], members[3] = members[3], members[2]
+    with pytest.raises(ts.StateError, match="members"):
+        load(ts.concat(members)).load_state_dict(state)
+
+
+@pytest.mark.parametrize("make", [lambda: iter([(1,)] * 9), lambda: Stored().rows, Stored])
+def test_another_loader_finds_an_iterator_used_up(make):
+    source = make()
+    list(load(source))
+    with pytest.raises(ts.DataError, match="only once"):
+        list(load(source))

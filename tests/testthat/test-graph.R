@@ -20,6 +20,8 @@ test_that("what cannot take effect is refused", {
   expect_error(view$shift <- 0L, class = "twinset_argument_error")
   expect_error(view$dataset$shift <- 0L, class = "twinset_argument_error")
   expect_error(view[["indices"]] <- 1L, class = "twinset_argument_error")
+  view$note <- "my own"
+  expect_identical(view$note, "my own")
 })
 
 test_that("new rows and hooks reach the views of a dataset", {
@@ -57,6 +59,7 @@ test_that("batches that differ in fields, types or labels are an error", {
   differing <- list(
     "`b` is absent" = function(i) c(list(a = i), if (i > 2) list(b = i)),
     "`a` is numbers .* text" = function(i) list(a = if (i > 2) "x" else 1),
+    "numbers .* codes" = function(i) list(a = if (i > 2) factor("q") else i),
     "labelled [(]p[)]" = function(i) list(a = factor(if (i > 2) "q" else "p"))
   )
   for (cause in names(differing)) {
@@ -117,4 +120,14 @@ test_that("only a method that cannot tell runs with a plain `self`", {
   }
   masked <- dataset("masked", plain, .getitem = function(i) self$x[i, ])
   expect_identical(arrays(masked(), 100)$peek(), -x)
+})
+
+test_that("all batches have their fields and named columns in one order", {
+  turning <- items_from(function(i) list(x = i, y = -i)[if (i > 2) 2:1 else 1:2])
+  expect_named(coro::collect(arrays(turning, 2))[[2]], c("x", "y"))
+  joined <- dataset_concat(
+    tensor_dataset(x = cbind(a = 1, b = 2)),
+    tensor_dataset(x = cbind(b = 4, a = 3))
+  )
+  expect_identical(coro::collect(arrays(joined, 1))[[2]]$x, cbind(a = 3, b = 4))
 })

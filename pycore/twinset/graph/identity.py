@@ -24,12 +24,16 @@ _LONGEST_TEXT = 120
 def identity(node: Node) -> dict[str, str]:
     """The entries `data`, `steps` and `views` of a state, as docs/formats.md describes them."""
     steps, views = [], defaultdict(list)
-    for each in walk.nodes(node):
-        arguments = ", ".join(f"{k}={json.dumps(v)}" for k, v in each.arguments().items())
-        if each.reorders:
-            steps.append(f"{each.label}({arguments})")
+    for label, reorders, given in (each for below in walk.nodes(node) for each in below.steps()):
+        arguments = ", ".join(f"{name}={json.dumps(value)}" for name, value in given.items())
+        if reorders:
+            steps.append(f"{label}({arguments})")
         elif arguments:
-            views[each.label].append(arguments)
+            views[label].append(arguments)
+    sources = [each.whole or each for each in walk.nodes(node) if isinstance(each, Source)]
+    if len(sources) > 1 and all(source.traits.pure for source in sources):
+        # The sampled rows may miss most of them.
+        views["members"] = [source.first_row() for source in sources]
     listed = ", ".join(steps) or "none"
     return {
         "data": _data(node),

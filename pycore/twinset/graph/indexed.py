@@ -14,6 +14,7 @@ from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Node
 from twinset.hashing import derive
 from twinset.values.column import byte_count
+from twinset.values.digest import portable_checksum
 from twinset.values.rows import Rows, join_rows
 from twinset.values.sizes import no_sizes
 from twinset.values.tree import Tree, leaves
@@ -69,6 +70,7 @@ class Source(Indexed):
 
     #: The source with all of its fields, if this one leaves some unread.
     whole: Source | None = None
+    _first_row: str | None = None
 
     def sizes(self) -> Indices:
         """Each row's length in tokens."""
@@ -85,8 +87,15 @@ class Source(Indexed):
         """The values by which a saved state knows the data. None if only a user's code has them."""
         return self.fetch(rows).batch() if self.traits.pure else None
 
+    def first_row(self) -> str:
+        """A checksum of the length and the first row."""
+        if self._first_row is None or not self.traits.constant:
+            first = self.fetch(np.arange(min(1, len(self)))).batch()
+            self._first_row = f"{len(self)} {portable_checksum(first)}"
+        return self._first_row
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"whole": None}
+        return super().__getstate__() | {"whole": None, "_first_row": None}
 
 
 class Route(NamedTuple):

@@ -119,6 +119,10 @@ class Node:
         """What a saved state must have been made with, spelled alike in every language."""
         return {}
 
+    def steps(self) -> list[tuple[str, bool, Mapping[str, object]]]:
+        """`label`, `reorders` and the arguments of each view that this node stands for."""
+        return [(self.label, self.reorders, self.arguments())]
+
     def __bool__(self) -> bool:
         return True
 

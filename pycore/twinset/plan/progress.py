@@ -97,7 +97,7 @@ def _compare_data(state: Mapping[str, Any], here: Mapping[str, str]) -> None:
         for side in (state, here)
     )
     for label in saved.keys() & current.keys():
-        _compare(f"checksum of the arguments of `{label}`", saved[label], current[label])
+        _compare(f"checksum of its `{label}`", saved[label], current[label])
 
 
 def _number(state: Mapping[str, Any], name: str) -> int:

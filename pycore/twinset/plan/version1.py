@@ -26,7 +26,7 @@ from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
 from twinset.plan.task import Mark
 from twinset.randomness import active_scope
-from twinset.sources.user import ForeignSource
+from twinset.sources.user import UserSource
 from twinset.values.arrow import is_ragged, is_text
 from twinset.values.column import as_column
 from twinset.values.tree import Tree, leaves
@@ -42,7 +42,10 @@ def data_checksum(node: Node) -> str:
         return f"stream {_stream_text(node)}".strip()
     assert isinstance(node, Indexed)
     pairs = list(sampled(node))
-    samples = tuple(None if type(s) is ForeignSource else s.sample(rows) for s, rows in pairs)
+    samples = tuple(
+        None if s.owner is not None and not isinstance(s, UserSource) else s.sample(rows)
+        for s, rows in pairs
+    )
     if any(sample is None for sample in samples):
         return f"rows {checksum(np.concatenate([rows for _, rows in pairs]))}"
     return f"values {_digest(samples)}"

@@ -25,8 +25,12 @@ class Arrays(Source):
     label = "arrays"
 
     def __init__(self, arrays: Tree) -> None:
-        self.arrays = map_leaves(as_array, arrays)
-        (first_path, first), *others = each = list(leaves(self.arrays))
+        (first_path, first), *others = each = list(
+            leaves(converted := map_leaves(as_array, arrays))
+        )
+        # The user's own dictionary is kept where possible, so that a new entry shows at once.
+        same = all(a is b for (_, a), (_, b) in zip(each, leaves(arrays), strict=True))
+        self.arrays, self._each = arrays if same else converted, each
         for path, array in others:
             if len(array) != len(first):
                 raise ArgumentError(
@@ -47,7 +51,7 @@ class Arrays(Source):
         return isinstance(other, Arrays) and self._outline() == other._outline()
 
     def _outline(self) -> object:
-        return self._rows, self.traits, [(path, id(array)) for path, array in leaves(self.arrays)]
+        return self._rows, self.traits, [(path, id(array)) for path, array in self._each]
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         return LazyColumns.of(map_leaves(_fastest, self.arrays), rows)

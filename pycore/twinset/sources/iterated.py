@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,25 @@ from twinset.values.rows import Items, Rows
 from twinset.values.tree import Tree, branches, map_leaves
 
 _END = object()
-#: By its id, the state in which an unfinished pass found a dataset that keeps its own position.
-_pass_starts: dict[int, list[State]] = {}
+
+
+@dataclass
+class _History:
+    """What earlier passes over an iterable have shown."""
+
+    had_rows: bool = False
+    #: The id of their iterator, if it cannot start again, and what keeps that id from being reused.
+    spent: int | None = None
+    kept: object = None
+    #: If it keeps its own position: the state in which an unfinished pass found it.
+    start: list[State] = field(default_factory=list)
+
+
+_histories: dict[int, _History] = {}
 
 
 class Iterated(Stream):
     traits = Traits(pure=False, batched=False)
-    #: What earlier passes have shown: their iterator, if it cannot rewind, and that there are rows.
-    _spent: object = None
-    _had_rows = False
 
     def __init__(self, owner: Any) -> None:
         self.owner, self.label = owner, type(owner).__name__
@@ -44,20 +56,34 @@ class Iterated(Stream):
             return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_spent": None, "_had_rows": False}
+        return super().__getstate__() | {"_history": None}
+
+    @property
+    def history(self) -> _History:
+        """Kept for as long as the iterable lives or, if Python cannot tell that, as this node."""
+        with contextlib.suppress(TypeError):
+            if id(self.owner) not in _histories:
+                weakref.finalize(self.owner, _histories.pop, id(self.owner))
+            return _histories.setdefault(id(self.owner), _History())
+        history = vars(self)["_history"] = vars(self).get("_history") or _History()
+        return history
+
+    @property
+    def is_one_shot(self) -> bool:
+        return isinstance(self.owner, Iterator) and not _may_rewind(self.owner)
 
     def note_iterator(self, iterator: object) -> None:
-        if iterator is self._spent:
+        fields = getattr(self.owner, "__dict__", {}).values()
+        held = not _may_rewind(iterator) and any(iterator is v for v in (self.owner, *fields))
+        if held and self.history.spent == id(iterator):
             raise self._used_up()
-        # An iterator that is written in Python may rewind in its `__iter__`.
-        rewinds = hasattr(getattr(type(iterator), "__iter__", None), "__code__")
-        held = iterator is self.owner or any(iterator is v for v in _fields(self.owner))
-        self._spent = iterator if held and not rewinds else None
+        self.history.spent = id(iterator) if held else None
+        self.history.kept = iterator if held and iterator is not self.owner else None
 
     def note_end(self, rows: int) -> None:
-        if self._had_rows and not rows:
+        if not rows and (self.history.had_rows or self.is_one_shot):
             raise self._used_up()
-        self._had_rows = bool(rows)
+        self.history.had_rows = bool(rows)
 
     def _used_up(self) -> DataError:
         return DataError(
@@ -67,8 +93,9 @@ class Iterated(Stream):
         )
 
 
-def _fields(owner: object) -> list[object]:
-    return list(getattr(owner, "__dict__", {}).values())
+def _may_rewind(iterator: object) -> bool:
+    """An iterator that is written in Python may start again in its `__iter__`."""
+    return hasattr(getattr(type(iterator), "__iter__", None), "__code__")
 
 
 class IteratorReader(Reader):
@@ -79,7 +106,7 @@ class IteratorReader(Reader):
     def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
         seed_globals()
         self._stream = stream
-        self._unfinished = [] if epoch is None else _rewind(iterable)
+        self._unfinished = [] if epoch is None else _rewind(iterable, stream.history)
         if epoch is not None:
             offer_epoch(iterable, epoch)
         where, count, saved = state or (None, 0, None)
@@ -147,19 +174,16 @@ def offer_epoch(target: Any, epoch: int) -> None:
             fields["__twinset__"] = getattr(target, "epoch", 0)
 
 
-def _rewind(iterable: Any) -> list[State]:
+def _rewind(iterable: Any, history: _History) -> list[State]:
     """Put a dataset that keeps its own position back to where an unfinished pass found it.
 
     Returns the record of the new pass, which the reader clears when it reaches the end.
     """
-    if not (_has_own_state(iterable) and hasattr(iterable, "__weakref__")):
-        return []
-    if id(iterable) not in _pass_starts:
-        weakref.finalize(iterable, _pass_starts.pop, id(iterable))
-    if start := _pass_starts.get(id(iterable)):
-        iterable.load_state_dict(jsonable.decode(start[0]))
-    record = _pass_starts[id(iterable)] = [jsonable.encode(iterable.state_dict())]
-    return record
+    if _has_own_state(iterable):
+        if history.start:
+            iterable.load_state_dict(jsonable.decode(history.start[0]))
+        history.start = [jsonable.encode(iterable.state_dict())]
+    return history.start
 
 
 def _snapshot(item: Tree) -> Tree:

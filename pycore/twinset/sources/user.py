@@ -73,4 +73,5 @@ class UserSource(ForeignSource):
         return super().sizes() if self.base is None else walk.sizes(self.base)
 
     def sample(self, rows: Indices) -> Tree | None:
-        return self.base.sample(rows) if isinstance(self.base, Source) else None
+        base = self.base
+        return base.sample(rows) if isinstance(base, Source) and len(base) == len(self) else None

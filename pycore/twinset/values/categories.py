@@ -47,6 +47,9 @@ class _Labelled:
         out = named.get("out")
         if out:
             named["out"] = tuple(map(_plain, out))
+        if ufunc in (np.less, np.less_equal, np.greater, np.greater_equal):
+            for number in (value for value in args if isinstance(value, numbers.Real)):
+                self._code_of(number)
         convert = self._code_of if ufunc in (np.equal, np.not_equal) else _plain
         result = getattr(ufunc, method)(*map(convert, args), **named)
         return out[0] if out and len(out) == 1 else result
@@ -92,6 +95,18 @@ class Code(np.int64, _Labelled):
 
     def __ne__(self, other: Any) -> Any:
         return NotImplemented if is_tensor(other) else np.not_equal(self, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return np.less(self, other)
+
+    def __le__(self, other: Any) -> Any:
+        return np.less_equal(self, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return np.greater(self, other)
+
+    def __ge__(self, other: Any) -> Any:
+        return np.greater_equal(self, other)
 
 
 class Codes(_Labelled, np.ndarray):  # type: ignore[misc]

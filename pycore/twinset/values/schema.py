@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-import datetime
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from twinset.errors import DataError, Field, Row
-from twinset.values.arrow import is_number, is_text
+from twinset.values.arrow import innermost, is_number, is_text
 from twinset.values.column import Column, Kind, is_tensor
 from twinset.values.tree import Path, Tree, leaves
 
-_NUMPY_SORTS = dict.fromkeys("biufc", "numbers") | dict.fromkeys("UT", "text")
-_NUMPY_SORTS |= dict.fromkeys("mM", "times")
+#: By the kind of a numpy type. Integers and floats may meet, as they may within a batch.
+_SORTS = dict.fromkeys("iufc", "numbers") | dict.fromkeys("UT", "text")
+_SORTS |= {"b": "logicals", "m": "durations", "M": "times"}
+_ARROW_SORTS = [
+    *[(is_text, "text"), (pa.types.is_boolean, "logicals"), (is_number, "numbers")],
+    *[(pa.types.is_date, "dates"), (pa.types.is_timestamp, "times")],
+]
+_PYTHON_SORTS = [(str, "text"), (bool, "logicals"), (int, "numbers"), (float, "numbers")]
 
 
 class Schema(NamedTuple):
@@ -77,18 +82,16 @@ def _labels(kind: Kind) -> tuple[object, ...] | None:
 
 def _sort(values: object) -> str | None:
     if isinstance(values, Column):
-        return None if values.missing is not None and values.missing.all() else _sort(values.values)
-    if isinstance(values, np.ndarray | np.generic):
-        return _NUMPY_SORTS.get(values.dtype.kind) if values.size else None
+        if values.missing is not None and values.missing.all():
+            return None
+        return "codes" if values.kind.codes else _sort(values.values)
     if isinstance(values, list):
         return next(filter(None, map(_sort, values[:8])), None)
     if isinstance(values, pa.Array):
-        inner = values.type
-        while hasattr(inner, "value_type"):
-            inner = inner.value_type
-        if is_text(inner) or is_number(inner):
-            return "text" if is_text(inner) else "numbers"
-        return "times" if pa.types.is_temporal(inner) else None
-    if isinstance(values, str | datetime.date | datetime.timedelta):
-        return "text" if isinstance(values, str) else "times"
-    return "numbers" if isinstance(values, int | float) or is_tensor(values) else None
+        inner = innermost(values.type)
+        return next((sort for test, sort in _ARROW_SORTS if test(inner)), None)
+    if isinstance(values, np.ndarray | np.generic) and values.size:
+        return "dates" if values.dtype == "M8[D]" else _SORTS.get(values.dtype.kind)
+    if is_tensor(values):
+        return None if "bool" in str(getattr(values, "dtype", "")) else "numbers"
+    return next((sort for cls, sort in _PYTHON_SORTS if isinstance(values, cls)), None)

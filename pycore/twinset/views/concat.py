@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,7 +13,9 @@ from twinset.graph.node import Node
 from twinset.graph.partition import Partition
 from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import derive
+from twinset.values.column import as_column
 from twinset.values.rows import Columns, Rows, join_rows
+from twinset.values.tree import map_leaves
 from twinset.views.relay import Relay
 
 #: A member's number in each of the concats that were flattened into one, outermost first.
@@ -26,19 +27,22 @@ class Union(View):
 
     def attach(self, inputs: Sequence[Node]) -> None:
         super().attach(inputs)
-        self._fields  # noqa: B018 (members that differ are an error now, and not in some batch)
-
-    @functools.cached_property
-    def _fields(self) -> Rows | None:
+        # Members that differ are an error now, and not in some batch.
         known = [rows for member in self.inputs if (rows := member.specimen()) is not None]
-        return join_rows(known) if known else None
+        fields = join_rows(known) if known else None
+        alike = self.traits.pure and len({_form(rows) for rows in known}) == 1
+        #: No rows, in the form and the order of fields that all batches are given.
+        self._fields = None if alike else fields
 
     def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
-        fields = None if self.traits.pure else self._fields
+        fields = self._fields
         if isinstance(fields, Columns) and all(isinstance(part, Columns) for part in parts):
-            # A user's batches take the form of the built-in members', whichever a batch draws on.
             parts = [fields, *parts]
         return in_asked_order(join_rows(parts), routes)
+
+
+def _form(specimen: Rows) -> str:
+    return repr(map_leaves(lambda leaf, _: as_column(leaf).kind, specimen.batch()))
 
 
 class Concat(Union):

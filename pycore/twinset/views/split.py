@@ -26,6 +26,22 @@ from twinset.views.subset import Subset
 _SPLIT_KEY = -1
 
 
+#: The rows of a node that are in a part or, for a node that is split by member, each input's.
+Choice = Indices | list["Choice"]
+
+
+def by_member(node: Indexed) -> bool:
+    """A subset and a user's hooks refer to rows by number, so they need their input whole."""
+    numbered = isinstance(node, Subset) or node.hooks.sizes or node.hooks.prefetch
+    return node.traits.repeats and isinstance(node, View) and not numbered
+
+
+def part(node: Indexed, choice: Choice) -> Indexed:
+    if not isinstance(choice, list):
+        return Subset(node, choice)
+    return node.with_inputs([part(*each) for each in zip(node.inputs, choice, strict=True)])
+
+
 @dataclass(frozen=True)
 class Split:
     fractions: Sequence[float]
@@ -51,11 +67,12 @@ class Split:
         sampler.length(len(node))
         return cls(fractions, seed, sampler.classes)
 
-    def part(self, node: Indexed, number: int) -> Indexed:
-        if not node.traits.repeats or isinstance(node, Subset) or not isinstance(node, View):
-            return Subset(node, np.flatnonzero(self.assignment(node) == number))
+    def choice(self, node: Indexed, number: int) -> Choice:
+        if not by_member(node):
+            return np.flatnonzero(self.assignment(node) == number)
+        assert isinstance(node, View)
         each = zip(self._for_inputs(node), node.inputs, strict=True)
-        return node.with_inputs([split.part(member, number) for split, member in each])
+        return [split.choice(member, number) for split, member in each]
 
     def assignment(self, node: Indexed) -> Indices:
         """The number of each row's part."""

@@ -12,7 +12,7 @@ from twinset.errors import ArgumentError
 from twinset.graph import walk
 from twinset.graph.indexed import ALL, Indexed, Route
 from twinset.graph.node import Node
-from twinset.values.rows import Rows, zip_rows
+from twinset.values.rows import Columns, Rows, check_aligned, zip_rows
 from twinset.views.cycling import Cycling
 from twinset.views.subset import Subset
 
@@ -48,6 +48,12 @@ class Zip(Cycling):
         return [Route(n, ALL, self.rows_of(n, rows)) for n in range(len(self.inputs))]
 
     def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
+        if not self.traits.pure:
+            batches = {
+                n: p.tree for n, p in zip(self.names, parts, strict=True) if type(p) is Columns
+            }
+            others = {name: rows for name in self.names if name not in batches}
+            check_aligned(batches | others, rows)
         each = zip(self.names, self._collaters, parts, strict=True)
         named = {name: collate(part) if collate else part for name, collate, part in each}
         return zip_rows(named, rows) if self.eval_key is None else named[self.eval_key]
