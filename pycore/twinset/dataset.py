@@ -93,7 +93,8 @@ class Dataset(Verbs["Dataset"]):
                 for_tensor(leaf, path, rows.index) if isinstance(leaf, Column) and untyped else leaf
             )
 
-        batch = map_leaves(typed, rows.batch()) if node.traits.batched else None
+        batched = node.traits.batched and not rows.has_own_items
+        batch = map_leaves(typed, rows.batch()) if batched else None
         items = rows.items() if batch is None else Columns(batch, rows.index).items()
         return presented_items(Items([map_leaves(typed, item) for item in items], rows.index))
 

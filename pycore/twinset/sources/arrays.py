@@ -98,4 +98,5 @@ def _fastest(array: Any, path: Path) -> Any:
         return array
     torch = sys.modules["torch"]
     plain = array.is_cpu and array.layout == torch.strided and not array.requires_grad
-    return column.as_column(array) if plain and array.dtype != torch.bfloat16 else array
+    narrow = array.is_floating_point() and array.itemsize < 4 and array.dtype != torch.float16
+    return column.as_column(array) if plain and not narrow else array

@@ -98,7 +98,8 @@ def as_column(leaf: Leaf) -> Column:
         return leaf
     if is_tensor(leaf):
         tensor = leaf.detach().cpu()
-        if tensor.dtype == sys.modules["torch"].bfloat16:
+        # numpy has no bfloat16 and no float8, and float32 holds both.
+        if tensor.dtype == sys.modules["torch"].bfloat16 or str(tensor.dtype)[6:12] == "float8":
             tensor = tensor.float()
         return Column(tensor.numpy(), None, TORCH)
     if isinstance(leaf, np.ma.MaskedArray):

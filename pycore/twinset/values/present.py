@@ -81,10 +81,17 @@ def present(tree: Tree, index: Indices | None, path: Path = ()) -> Tree:
         if leaf.kind.levels is not None:
             return labelled(shown, leaf.kind.levels)
         if leaf.kind == TORCH and "torch" in sys.modules:
-            return sys.modules["torch"].as_tensor(shown, device="cpu")
+            return _as_tensors(shown)
         return shown
 
     return map_leaves(show, tree, path)
+
+
+def _as_tensors(shown: Tree) -> Tree:
+    """Rows of unequal length are a list of tensors."""
+    if isinstance(shown, list):
+        return [None if part is None else _as_tensors(part) for part in shown]
+    return sys.modules["torch"].as_tensor(shown, device="cpu")
 
 
 def call_keeping_kinds(function: Callable[[Tree], Tree], tree: Tree, index: Indices) -> Tree:

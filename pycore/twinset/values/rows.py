@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,9 @@ class Rows(ABC):
     """Some rows of a dataset. `index` numbers them as their source does, for messages."""
 
     index: Indices
+    #: For rows that come as a batch: whether their items hold more than it shows, as when a
+    #: stored array was a list.
+    has_own_items = False
 
     def __len__(self) -> int:
         return len(self.index)
@@ -41,6 +46,10 @@ class Rows(ABC):
     def ragged_batch(self) -> Any:
         """Like `batch`, but a field of unequal lengths is a list of arrays and not an error."""
         return self.batch()
+
+    def foreign_forms(self) -> list[str] | None:
+        """For items that R made: what it needs, besides their values, to restore each."""
+        return None
 
     def evaluated(self) -> Rows:
         """The same rows, with any deferred work done, so that it is done only once."""
@@ -114,7 +123,42 @@ class Columns(Rows):
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> Rows:
-        return Columns(join_batches([part.tree for part in parts]), joined_index(parts))
+        joined = Columns(join_batches([part.tree for part in parts]), joined_index(parts))
+        if any(part.has_own_items for part in parts):
+            forms = [form for part in parts for form in part.foreign_forms() or [""] * len(part)]
+            return Itemised(joined, lambda: [x for part in parts for x in part.items()], forms)
+        return joined
+
+
+class Itemised(Columns):
+    """A batch whose items come from `make_items`."""
+
+    has_own_items = True
+
+    def __init__(
+        self, rows: Columns, make_items: Callable[[], list[Tree]], forms: list[str]
+    ) -> None:
+        super().__init__(rows.tree, rows.index)
+        self._make_items, self._forms = make_items, forms
+
+    def foreign_forms(self) -> list[str] | None:
+        return self._forms if any(self._forms) else None
+
+    def items(self) -> list[Tree]:
+        return self._make_items()
+
+    def take(self, positions: Indices) -> Rows:
+        taken: Any = Columns(self.tree, self.index).take(positions)
+        forms = column.take(self._forms, positions)
+        return Itemised(taken, lambda: copy.deepcopy(column.take(self._all, positions)), forms)
+
+    @functools.cached_property
+    def _all(self) -> list[Tree]:
+        """Streams take a few rows at a time from one buffer."""
+        return self._make_items()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Itemised, (Columns(self.tree, self.index), self.items().copy, self._forms)
 
 
 class Zipped(Rows):
