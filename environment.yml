@@ -13,6 +13,9 @@ dependencies:
   - pandas
   - polars
   - pytorch=*=cpu_generic*
+  - torchvision
+  - pillow
+  - tokenizers
   - rpy2
   - tqdm
   - lightning

@@ -67,6 +67,7 @@ stream_features <- function(paths, subset = NULL, ...) {
 #' `dataset_cache()` loads the folder if it was built from the same data and
 #' code. Otherwise it computes every item once, keeps those that pass `filter`,
 #' and says what changed. The field `indices` has the source rows that it kept.
+#' A load computes up to 8 items again, to check that they are the same.
 #'
 #' @inheritParams read_dataset
 #' @param dataset A dataset.

@@ -3,7 +3,7 @@
 
 fingerprint <- function(x) {
   found <- find_dependencies(x, lenient = TRUE)
-  packages <- unique(c(found$packages, found$namespaces))
+  packages <- unique(c(character(), found$packages, found$namespaces))
   versions <- lapply(rlang::set_names(sort(packages)), function(name) {
     installed <- name != "twinset" && nzchar(system.file(package = name))
     if (installed) unlist(packageVersion(name))
@@ -61,10 +61,7 @@ stable_form <- function(x, seen) {
 
 stable_code <- function(f, seen) {
   code <- rlang::zap_srcref(call("function", formals(f), body(f)))
-  # In code that builds paths, a bare word may be a folder.
-  paths <- c("file.path", "list.files", "dir", "path", "here")
-  slot <- if (any(all.names(body(f)) %in% paths)) "texts" else "constants"
-  seen[[slot]] <- c(seen[[slot]], text_constants(code))
+  seen$constants <- c(seen$constants, text_constants(code))
   deparse(code, control = c("keepNA", "keepInteger", "digits17"))
 }
 

@@ -60,6 +60,7 @@ operations <- list(
       answer <- switch(want,
         items = items_of(rows),
         batch = batch_of(rows, check = FALSE),
+        forms = forms_of_rows(rows),
         verdicts = verdicts_on(rows, ...),
         as_they_are = {
           itemised <- is.null(rows$batch) && is.null(rows$by)
@@ -99,6 +100,8 @@ operations <- list(
     NULL
   },
   fingerprint = function(x) fingerprint(x),
+  watch = function() start_watching(),
+  touched = function() stop_watching(),
   message = function(text) message(text),
   seed = function(seed) set.seed(seed),
   draw_seed = function(output) draw_seed(output),

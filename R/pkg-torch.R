@@ -227,6 +227,18 @@ copy_tensor <- function(x) x$detach()$clone()$requires_grad_(x$requires_grad)
 
 tensor_like <- function(x, model) torch::torch_tensor(x, dtype = model$dtype)
 
+# Without R torch, a stored tensor is an array.
+restore_tensor <- function(x, type) {
+  if (!isNamespaceLoaded("torch") || !type %in% c(numpy_types, "BFloat16")) {
+    return(x)
+  }
+  dtype <- torch_type(type)
+  if (is_tensor(x)) {
+    return(x$to(dtype = dtype))
+  }
+  torch::torch_tensor(x, dtype = dtype, device = the$cpu)
+}
+
 can_pin <- function() torch::cuda_is_available()
 
 pin_tensors <- function(x) {

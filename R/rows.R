@@ -8,6 +8,7 @@ evaluate_rows <- function(expression) {
     fetch = fetch_rows(first, expression[[3L]], expression[[4L]]),
     items = list(items = first, index = expression[[3L]]),
     batch = list(batch = first, index = expression[[3L]]),
+    formed = c(evaluate_rows(first), list(forms = expression[[3L]])),
     held = first,
     serialized = unserialize_value(first),
     finished = unserialize_value(first),
@@ -43,6 +44,7 @@ apply_to_rows <- function(op, rows, f) {
 take_from <- function(rows, chosen) {
   n <- length(rows$index)
   rows$index <- rows$index[chosen]
+  rows$forms$of <- rows$forms$of[chosen]
   if (has_items(rows)) {
     rows$items <- rows$items[chosen]
   } else if (is.null(rows$members)) {
@@ -93,7 +95,8 @@ items_of <- function(rows) {
   if (!is.null(rows$members)) {
     return(.mapply(list, lapply(rows$members, items_of), NULL))
   }
-  rows$items %||% split_batch(rows$batch, length(rows$index))
+  items <- rows$items %||% split_batch(rows$batch, length(rows$index))
+  if (length(rows$forms)) restore_items(items, rows$forms) else items
 }
 
 # The core can `check` a batch that it gets by itself.

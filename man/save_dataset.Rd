@@ -52,6 +52,7 @@ Python's \code{read()} open.
 \code{dataset_cache()} loads the folder if it was built from the same data and
 code. Otherwise it computes every item once, keeps those that pass \code{filter},
 and says what changed. The field \code{indices} has the source rows that it kept.
+A load computes up to 8 items again, to check that they are the same.
 }
 \examples{
 save_dataset(table_dataset(iris), tempfile())

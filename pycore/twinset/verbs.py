@@ -99,9 +99,10 @@ class Verbs(Generic[Same]):
     ) -> Any:
         """Load the items that pass `filter` from the folder `path`, computing them first if needed.
 
-        The cache is built again when the data, the code or a value that it uses has changed. `key`
-        stands for whatever cannot be fingerprinted, such as a database. `engine="ray"` computes the
-        items on Ray. `os_cache` and `memory_limit` are as in `read`.
+        The cache is built again when the data, the code or anything that the build read has
+        changed. To check that, a load computes up to 8 rows. `key` stands for whatever cannot be
+        fingerprinted, such as a database. `engine="ray"` computes the items on Ray. `os_cache` and
+        `memory_limit` are as in `read`.
 
         >>> numbers = ts.TensorDataset(x=np.arange(5))
         >>> numbers.cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from twinset.arguments import Indices
 from twinset.randomness import active_scope
 from twinset.values.rows import Items, Rows, Zipped, check_aligned, joined_index
@@ -52,9 +54,17 @@ class InR(Rows):
             parts = {name: cls.of(part, session) for name, part in rows.parts.items()}
             members = {name: part.expression for name, part in parts.items()}
             return cls(session, ("zip", members, positions(rows.index)), rows.index, parts)
+        expression: tuple[object, ...]
         if not isinstance(rows, Items | InR):
             convert = Converter(session, rows.index, marked=True)
             expression = ("batch", convert.batch(rows.batch()), positions(rows.index))
+            if forms := rows.foreign_forms():
+                texts, numbers = np.unique(np.array(forms, object), return_inverse=True)
+                expression = (
+                    "formed",
+                    expression,
+                    {"texts": list(texts), "of": positions(numbers)},
+                )
         else:
             pairs = zip(rows.items(), rows.index[:, None], strict=True)
             items = [Converter(session, row, marked=True).value(item) for item, row in pairs]
@@ -66,6 +76,10 @@ class InR(Rows):
 
     def items(self) -> list[Any]:
         return [from_r.item(item) for item in self.ask("items").data]
+
+    def foreign_forms(self) -> list[str] | None:
+        forms = self.ask("forms")
+        return None if forms is None else list(forms.data)
 
     def batch(self) -> Tree:
         return batch_from(self.ask("batch"), self.index)

@@ -20,7 +20,6 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.combining import as_dataset
-from twinset.errors import ArgumentError
 from twinset.fetch import pickling, process, worker
 from twinset.fetch.process import POLL_SECONDS, is_child
 from twinset.graph import walk
@@ -29,7 +28,8 @@ from twinset.graph.node import Collater, Hooks, Node, Traits
 from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.randomness import Scope, active_scope
 from twinset.recipe import current_node
-from twinset.saving.fingerprint import Unhashable, fingerprint
+from twinset.saving.fingerprint import Fingerprint, Unhashable
+from twinset.saving.watching import Touch, Watch, enlist
 from twinset.sources.foreign import node_of
 from twinset.sources.hooks import PythonCollater
 from twinset.values.column import as_column, is_tensor
@@ -95,14 +95,17 @@ class _Server:
         return repr(pickling.revision(self._objects[key])[0])
 
     def fingerprint(self, key: int) -> Any:
-        try:
-            parts = fingerprint({"dataset": self._objects[key]}, Path(), has_key=False)
-        except ArgumentError:
-            known = fingerprint({"dataset": self._objects[key]}, Path(), has_key=True)
-            return Unhashable("a Python object with a part that has no fingerprint"), repr(
-                known
-            ).encode()
-        return repr(parts).encode()
+        found = Fingerprint({"dataset": self._objects[key]}, Path(), has_key=True)
+        unknown = Unhashable("a Python object with a part that has no fingerprint")
+        files = [file for source in found.sources for file in source]
+        return found.key.encode(), files, unknown if found.needs_key else None
+
+    def watch(self) -> None:
+        self._watch = Watch().__enter__()
+
+    def touched(self) -> set[Touch]:
+        self._watch.__exit__(None)
+        return self._watch.touched
 
     def act(self, key: int, action: str, *arguments: Any) -> Any:
         return _without_torch(python_classes.act(self._objects[key], action, *arguments))
@@ -185,6 +188,8 @@ class _Connection:
         threading.Thread(target=self._trade, name="twinset-remote", daemon=True).start()
 
     def ask(self, method: str, *arguments: Any) -> Any:
+        if method != "touched":
+            enlist(self, lambda: self.ask("watch"), lambda: self.ask("touched"))
         released = [self.released.popleft() for _ in range(len(self.released))]
         request = pickling.dumps_whole(("serve", released, os.getcwd(), method, *arguments))
         answers: SimpleQueue[Any] = SimpleQueue()

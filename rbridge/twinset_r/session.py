@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import ctypes
 import itertools
+import os
 import sys
 import threading
 import warnings
@@ -21,6 +22,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from twinset.saving.watching import Touch, enlist
 from twinset.values.lazy import gathered
 from twinset_r import conditions, from_r, wire
 from twinset_r.filling import Filling
@@ -66,11 +68,20 @@ class Session(ABC):
     def call(self, op: str, *arguments: Any) -> Any:
         """Run one of the operations in `R/operations.R`. Returns a `Vector` or None."""
         with self._lock:
+            if op != "touched":
+                enlist(self, self._watch, self._touched)
             self.calls += 1
             status, payload = self._open(self.exchange(self._seal(op, arguments, ())))
         if status == "error":
             raise conditions.raised_by_r(payload, self)
         return payload
+
+    def _watch(self) -> None:
+        self.call("watch")
+
+    def _touched(self) -> Iterable[Touch]:
+        kinds, names = (list(part.data) for part in self.call("touched").data)
+        return zip(kinds, map(os.fsdecode, names), strict=True)
 
     def value(self, op: str, *arguments: Any) -> Any:
         """Like `call`, with the result as an ordinary Python value."""

@@ -1,4 +1,5 @@
 import dataclasses
+import decimal
 import gc
 import json
 import re
@@ -13,7 +14,7 @@ import pytest
 
 import kinds
 import twinset as ts
-from contract import check_map_style, load, numbers, plain, rows_in
+from contract import check_map_style, load, numbers, rows_in
 
 SCRIPT = """
 import json, os, resource, signal, sys, time
@@ -28,7 +29,8 @@ class Lines(ts.Dataset):
     def getitem(self, index):
         os.write(2, b"<item>")
         time.sleep(float(os.getenv("PAUSE", 0)))
-        if str(index) == os.getenv("DIE_AT"):
+        if index == 50 and os.access(f"die-at-{index}", os.F_OK):
+            os.remove(f"die-at-{index}")
             os.kill(os.getpid(), signal.SIGKILL)
         return index, open(self.path).read()
 
@@ -73,12 +75,12 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-def test_a_load_runs_no_code_whatever_the_workers_or_the_folder(job):
+def test_a_load_computes_few_rows_whatever_the_workers_or_the_folder(job):
     built, log = finish(job(WORKERS=2))
     assert built == [[0, 2, 4, 6, 8], [0, 2, 4, 6, 8], "one"]
-    assert (log.count("<item>"), log.count("<filter>")) == (100, 100)
+    assert (log.count("<item>"), log.count("<filter>")) == (108, 108)
     shutil.move("cache", "moved")
-    assert finish(job("moved")) == (built, "")
+    assert finish(job("moved")) == (built, "<item><filter>" * 8)
 
 
 def test_it_rebuilds_and_says_why(job, tmp_path):
@@ -101,16 +103,30 @@ def test_it_rebuilds_and_says_why(job, tmp_path):
 def test_of_two_builders_one_builds(job):
     results, logs = zip(*map(finish, [job(ALL=1, PAUSE=0.01), job(ALL=1, PAUSE=0.01)]), strict=True)
     assert results[0][1] == results[1][1] == list(range(100))
-    assert "".join(logs).count("<item>") == 100
+    assert "".join(logs).count("<item>") == 100 + 2 * 8
 
 
 def test_a_killed_build_serves_nothing_and_resumes(job):
-    assert finish(job(ALL=1, DIE_AT=50))[0] is None
+    Path("die-at-50").touch()
+    assert finish(job(ALL=1))[0] is None
     with pytest.raises(ts.DataError, match="no finished dataset"):
         ts.read("cache")
     result, log = finish(job(ALL=1))
     assert result[:2] == [list(range(100))] * 2
-    assert 50 <= log.count("<item>") < 70
+    assert 50 <= log.count("<item>") < 80
+
+
+def test_a_failed_build_is_not_resumed_after_a_change(tmp_path, monkeypatch):
+    def item(row):
+        if row == 12 and decimal.getcontext().prec == 5:
+            raise KeyError(row)
+        return decimal.getcontext().prec
+
+    dataset = ts.as_dataset(range(16)).map(item)
+    with decimal.localcontext(prec=5), pytest.raises(KeyError):
+        dataset.cache(tmp_path)
+    with decimal.localcontext(prec=6):
+        assert list(dataset.cache(tmp_path)) == [6] * 16
 
 
 def test_a_disk_that_takes_no_more_is_a_clear_error(job):
@@ -181,10 +197,11 @@ class Note:
         self.text = text
 
 
-def test_objects_are_stored_as_their_fields(tmp_path):
+def test_objects_are_read_as_their_fields(tmp_path):
     rows = ts.as_dataset(range(9))
     cached = rows.map(lambda row: Example([row] * row, Note(str(row)))).cache(tmp_path)
-    assert plain(cached[2]) == {"ids": [2, 2], "extra": {"text": "2"}}
+    assert (type(cached[2]), cached[2].extra.text) == (Example, "2")
+    assert ts.read(tmp_path)[2] == {"ids": [2, 2], "extra": {"text": "2"}}
     with pytest.raises(ts.DataError, match=r"`extra.text` holds a set in row 3"):
         rows.map(lambda row: Example([], Note({1} if row >= 3 else ""))).cache(tmp_path)
 
@@ -207,6 +224,22 @@ for engine in ("ray", "processes"):
     ]
     assert len(shards[0]) > 1
     assert shards[0] == shards[1]
+
+
+@pytest.mark.slow
+def test_ray_reports_the_files_that_it_read(tmp_path):
+    pytest.importorskip("ray")
+    script = """
+import sys, pathlib, ray, twinset as ts
+ray.init(num_cpus=1, include_dashboard=False, _node_ip_address="127.0.0.1")
+stem = sys.argv[1] + "/row"
+rows = ts.as_dataset(range(99)).map(lambda row: open(stem + str(row)).read() if row == 50 else "")
+for text in ("one", "two"):
+    pathlib.Path(stem + "50").write_text(text)
+    assert rows.cache(sys.argv[1] + "/cache", engine="ray")[50] == text
+"""
+    command = ["env", "RAY_USAGE_STATS_ENABLED=0", sys.executable, "-c", script, tmp_path]
+    subprocess.run(command, check=True, timeout=240)
 
 
 @pytest.mark.parametrize(
@@ -252,5 +285,5 @@ def test_empty_and_nested_lists(tmp_path):
     ]
     cached = ts.as_dataset(items).cache(tmp_path / "a")
     saved = ts.as_dataset(items).save(tmp_path / "b")
-    assert [plain(item) for item in cached] == [plain(item) for item in saved] == items
-    assert cached[1]["ids"].dtype == np.int64
+    assert list(cached) == list(saved) == items
+    assert cached[[1]]["ids"][0].dtype == np.int64

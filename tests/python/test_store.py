@@ -1,4 +1,5 @@
 import datetime
+import errno
 import gc
 import json
 import pickle
@@ -97,6 +98,31 @@ def test_saving_destroys_nothing(tmp_path):
         numbers(3).save(tmp_path, overwrite=True)
 
 
+def test_stray_files_are_ignored(tmp_path):
+    numbers(3).save(tmp_path)
+    for name in ("desktop.ini", "Thumbs.db", "._manifest.json", ".__manifest.json", ".DS_Store"):
+        (tmp_path / name).touch()
+    assert len(numbers(4).save(tmp_path, overwrite=True)) == 4
+
+
+@pytest.mark.linux
+def test_a_mount_without_locks_can_be_read(tmp_path, monkeypatch):
+    def flock(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    numbers(3).cache(tmp_path)
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert len(ts.read(tmp_path)) == len(numbers(3).cache(tmp_path)) == 3
+    with pytest.raises(ts.StorageError, match=r"Cannot lock.*another disk"):
+        numbers(4).cache(tmp_path)
+
+
+def test_only_what_needs_it_has_the_new_format_version(tmp_path):
+    for version, dataset in ((1, ts.TableDataset(mixed_table())), (2, ts.as_dataset([[1]]))):
+        dataset.save(tmp_path, overwrite=True)
+        assert json.loads((tmp_path / "_manifest.json").read_text())["version"] == version
+
+
 def test_damage_is_a_clear_error(tmp_path, os_cache):
     numbers(50_000).save(tmp_path / "whole")
 
@@ -116,7 +142,7 @@ def test_damage_is_a_clear_error(tmp_path, os_cache):
         (damaged("_pages*", flip(140)), "altered"),
         (damaged("*.json", lambda data: data.replace(b"50000", b"50001")), "altered"),
         (
-            damaged("*.json", lambda data: json.dumps(json.loads(data) | {"version": 2}).encode()),
+            damaged("*.json", lambda data: json.dumps(json.loads(data) | {"version": 3}).encode()),
             "Upgrade",
         ),
     ]:

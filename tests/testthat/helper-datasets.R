@@ -60,3 +60,7 @@ skip_without <- function(package) {
     testthat::skip(paste(package, "is not installed"))
   }
 }
+
+local_folder <- function(env = parent.frame()) {
+  withr::local_tempdir(.local_envir = env)
+}

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
+import hashlib
 import importlib
 import itertools
 import pickle
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, DataError
 from twinset.fetch import pickling, process
 from twinset.fetch.job import Job
 from twinset.fetch.pool import Pool
@@ -23,18 +26,26 @@ from twinset.fetch.preparing import Output, Run
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
-from twinset.graph.transform import as_transform
+from twinset.graph.transform import Transform, as_transform
 from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
-from twinset.store.shape import flatten
+from twinset.saving.watching import Touch, Watch
+from twinset.store.forms import Classes
+from twinset.store.shape import Flat, flatten
 from twinset.values.rows import Rows
+from twinset.values.tree import Tree
+
+Predicate: TypeAlias = Callable[[Tree], object] | Transform | None
 
 _CHUNK_BYTES = 2**22
 #: A user's items may be of any size, so few are held at once.
 _ITEMS = 64
 _STREAMED_ROWS = 1024
+MOST_PROBED = 8
+#: A stream is read one step ahead, so this computes twice as many rows.
+_PROBED_IN_STREAM = MOST_PROBED // 2
 
 
 @dataclass
@@ -42,68 +53,144 @@ class Chunk:
     #: How many rows it covers, and the positions among them of those that were kept.
     covers: int
     kept: Indices
-    shape: Any = None
-    batch: pa.RecordBatch | None = None
+    flat: Flat | None = None
+    #: What computing it touched, and the digest of its first rows if those may be probed.
+    touched: set[Touch] = field(default_factory=set)
+    digest: str | None = None
 
 
 class _ChunkOutput(Output):
-    def __init__(self, predicate: Any) -> None:
+    def __init__(self, predicate: Predicate, probed: int) -> None:
         self._predicate = None if predicate is None else as_transform(predicate)
+        self._probed = probed
+        self.classes: Classes = {}
 
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         rows, covers = rows.evaluated(), len(rows)
         kept = np.arange(covers)
         if self._predicate is not None:
             kept = np.flatnonzero(self._predicate.keeps(rows))
-            rows = rows.take(kept)
-        return Run(Chunk(covers, kept, *(flatten(rows) if len(kept) else ())), cursors)
+        chunk = Chunk(covers, kept)
+        if len(kept):
+            chunk.flat = flatten(rows if len(kept) == covers else rows.take(kept))
+        if cursors:
+            first = rows.take(np.arange(min(covers, self._probed)))
+            chunk.digest = self._digest(first, kept[kept < self._probed])
+        return Run(chunk, cursors)
+
+    def _digest(self, rows: Rows, kept: Indices) -> str:
+        digest = hashlib.sha256(kept.tobytes())
+        # A row that the filter drops need not be storable.
+        with contextlib.suppress(DataError):
+            flat = flatten(rows, self.classes)
+            digest.update(ascii((flat.shape, flat.forms)).encode())
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), flat.batch.schema) as writer:
+                writer.write_batch(flat.batch)
+            digest.update(sink.getvalue())
+        return digest.hexdigest()[:24]
 
     def draw_seed(self) -> int:
         """What is stored is random in the same way on every build."""
         return 0
 
 
-def empty_chunk(dataset: Indexed | Stream) -> Chunk | None:
-    """No rows, but the fields, where they are known without running a user's code."""
+class _WatchedJob(Job):
+    def run(self, task: Task) -> Run:
+        with Watch() as watch:
+            run = super().run(task)
+        run.prepared.touched = watch.touched
+        return run
+
+
+def no_rows(dataset: Indexed | Stream) -> Flat | None:
+    """The fields, where they are known without running a user's code."""
     specimen = dataset.specimen()
-    return None if specimen is None else Chunk(0, specimen.index, *flatten(specimen))
+    return None if specimen is None else flatten(specimen)
 
 
-def chunks(
-    dataset: Indexed | Stream,
-    predicate: Any,
-    start: int,
-    most: int,
-    workers: int,
-    engine: str,
-) -> Generator[Chunk]:
-    """The chunks from row `start` on, in order. None has more than `most` rows."""
-    output = _ChunkOutput(predicate)
-    tasks: Iterable[Task]
-    if isinstance(dataset, Indexed):
-        size = min(
-            most,
+class Chunks:
+    """A dataset's rows that pass `predicate`, in chunks of at most `most` rows.
+
+    With `watched`, each chunk says what it touched, and a few have the digest that a probe needs.
+    """
+
+    def __init__(
+        self, dataset: Indexed | Stream, predicate: Predicate, most: int, watched: bool
+    ) -> None:
+        self._indexed = isinstance(dataset, Indexed)
+        self.watched = watched and not (dataset.traits.pure and predicate is None)
+        #: How many rows a probe computes, from the start of a chunk.
+        self.probed = 1 if self._indexed else _PROBED_IN_STREAM
+        self._output = _ChunkOutput(predicate, self.probed)
+        source, stages = (dataset, []) if self._indexed else walk.peel_stages(dataset)
+        self._job = (_WatchedJob if self.watched else Job)(source, stages, self._output)
+        self._dataset, self._most = dataset, most
+        #: What reading a stream, which happens here, has touched since the last chunk.
+        self.unclaimed: set[Touch] = set()
+
+    @property
+    def classes(self) -> Classes:
+        """The users' classes in the rows that were probed."""
+        return self._output.classes
+
+    @functools.cached_property
+    def size(self) -> int:
+        dataset = self._dataset
+        if not isinstance(dataset, Indexed):
+            return _ITEMS if dataset.specimen() is None else _STREAMED_ROWS
+        return min(
+            self._most,
             max(1, _CHUNK_BYTES // dataset.row_bytes())
             if dataset.traits.pure
             else _ITEMS * (4 if dataset.traits.batched else 1),
         )
-        job, length = Job(dataset, [], output), len(dataset)
-        spans = (np.arange(at, min(at + size, length)) for at in range(start, length, size))
-        tasks = (Task(rows, derive(int(rows[0])), [(0, 0, None)], None, rows) for rows in spans)
-    else:
-        source, stages = walk.peel_stages(dataset)
-        job = Job(source, stages, output)
-        size = _ITEMS if dataset.specimen() is None else _STREAMED_ROWS
-        streamed = StreamedPlan(source).tasks((0, 0, None), output.draw_seed(), Share(size))
-        tasks = itertools.islice(streamed, -(-start // size), None)
-    if engine == "ray":
-        yield from _on_ray(job, tasks, workers)
-    elif workers:
-        with closing(Pool(workers, 2, None)) as pool:
-            pool.load(job, None, 0)
-            yield from (run.prepared for run in pool.run_tasks(tasks))
-    else:
-        yield from (job.run(task).prepared for task in tasks)
+
+    def each(self, start: int = 0, workers: int = 0, engine: str = "processes") -> Generator[Chunk]:
+        """The chunks from row `start` on, in order."""
+        with contextlib.ExitStack() as stack:
+            tasks = stack.enter_context(closing(self._tasks(start, self.size, probing=False)))
+            if engine == "ray":
+                computed: Iterable[Chunk] = stack.enter_context(
+                    closing(_on_ray(self._job, tasks, workers))
+                )
+            elif workers:
+                pool = stack.enter_context(closing(Pool(workers, 2, None)))
+                pool.load(self._job, None, 0)
+                computed = (run.prepared for run in pool.run_tasks(tasks))
+            else:
+                computed = (self._job.run(task).prepared for task in tasks)
+            yield from map(self._with_reads, computed)
+
+    def again(self, start: int, rows: int) -> Chunk:
+        """The first `rows` of the chunk at `start`, computed here with the same random numbers."""
+        with closing(self._tasks(start, rows, probing=True)) as tasks:
+            return self._with_reads(self._job.run(next(tasks)).prepared)
+
+    def _with_reads(self, chunk: Chunk) -> Chunk:
+        chunk.touched |= self.unclaimed
+        self.unclaimed = set()
+        return chunk
+
+    def _tasks(self, start: int, size: int, probing: bool) -> Generator[Task]:
+        """A task has a cursor if its chunk needs a digest."""
+        source, cursor = self._job.source, (0, 0, None)
+        if isinstance(source, Indexed):
+            length = len(source)
+            apart = size * -(-length // (size * MOST_PROBED))
+            for at in range(start, length, size):
+                rows = np.arange(at, min(at + size, length))
+                wanted = probing or (self.watched and at % apart == 0)
+                yield Task(rows, derive(at), [cursor] * wanted, None, rows)
+            return
+        with closing(StreamedPlan(source).tasks(cursor, 0, Share(size))) as tasks:
+            for at in itertools.count(0, size):
+                with Watch() if self.watched else contextlib.nullcontext(Watch()) as watch:
+                    task = next(tasks, None)
+                self.unclaimed |= watch.touched
+                if task is None:
+                    return
+                if at >= start:
+                    yield replace(task, cursors=[cursor] * (self.watched and not at))
 
 
 class _RayWorker:
@@ -115,7 +202,7 @@ class _RayWorker:
         return self._job.run(pickle.loads(task)).prepared
 
 
-def _on_ray(job: Job, tasks: Iterable[Task], workers: int) -> Iterator[Chunk]:
+def _on_ray(job: Job, tasks: Iterable[Task], workers: int) -> Generator[Chunk]:
     """Actors compute the chunks and this process writes them, so no shared disk is needed."""
     try:
         ray = importlib.import_module("ray")

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import copyreg
+import dis
 import functools
 import hashlib
-import importlib.metadata
 import importlib.util
 import io
+import itertools
+import json
 import os
 import random
 import re
 import sys
 import threading
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ from twinset.errors import ArgumentError
 from twinset.fetch.pickling import mapped_region
 from twinset.saving import source_code
 from twinset.saving.file_stamps import FileStamps, TooManyFilesError
+from twinset.store.forms import Classes, class_name
+from twinset.store.path_columns import NamedFiles, files_among
 from twinset.values.arrow import texts_in
 from twinset.values.column import as_column, is_tensor
 
@@ -34,14 +38,20 @@ _NAMED_KEYS = 32
 #: A larger mapping holds data, and not an object's settings.
 _MOST_FIELDS = 256
 _PATH_CALLS = frozenset({"Path", "glob", "join", "joinpath", "listdir", "open", "scandir", "walk"})
+_OPAQUE = "the state of a "
 _NO_DATA = (type(threading.Lock()), type(threading.RLock()))
 
 
-def fingerprint(roots: Mapping[str, Any], cache: Path, has_key: bool) -> dict[str, str]:
-    walker = _Walker(cache, has_key)
-    for name, value in roots.items():
-        walker.visit(value, (name,))
-    return {name: digest.hexdigest()[:24] for name, digest in walker.digests.items()}
+def is_opaque(part: str) -> bool:
+    """Whether a part is an object's state as plain bytes, which may change as it is used."""
+    return part.startswith(_OPAQUE)
+
+
+def file_of(part: str) -> str | None:
+    """The path that a part stands for, "" if it stands for many, and None if for no file."""
+    if not part.startswith("the file"):
+        return None
+    return "" if part.startswith("the files that") else part.removeprefix("the file ")
 
 
 class Unhashable:
@@ -51,19 +61,29 @@ class Unhashable:
         self.what = what
 
 
-class _Walker:
-    def __init__(self, cache: Path, has_key: bool) -> None:
+class Fingerprint:
+    """`parts` has the digests by name, and `key` is the digest of them all."""
+
+    def __init__(self, roots: Mapping[str, object], cache: Path, has_key: bool) -> None:
         self._cache, self._has_key = cache, has_key
-        self.digests: dict[str, Any] = {}
+        self._digests: dict[str, Any] = {}
         #: Holding what was seen keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._files = FileStamps(cache)
+        #: Whether some part was left to the user's `key`.
+        self.needs_key = False
+        #: The classes that it came across, and the sources whose rows may name files.
+        self.classes: Classes = {}
+        self.sources: list[NamedFiles] = []
+        for name, value in roots.items():
+            self.visit(value, (name,))
+        self.parts = {name: digest.hexdigest()[:24] for name, digest in self._digests.items()}
+        self.key = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
+        self._seen.clear()
 
     def _add(self, where: tuple[str, ...], *parts: Any) -> None:
-        name = (
-            where[0] if where[0].startswith("the file") else f"`{'.'.join(where[:_NAMED_DEPTH])}`"
-        )
-        digest = self.digests.setdefault(name, hashlib.sha256())
+        name = where[0] if where[0].startswith("the ") else f"`{'.'.join(where[:_NAMED_DEPTH])}`"
+        digest = self._digests.setdefault(name, hashlib.sha256())
         for part in parts:
             data = memoryview(
                 part.encode(errors="surrogatepass") if isinstance(part, str) else part
@@ -107,12 +127,14 @@ class _Walker:
     def _visit_object(self, value: Any, where: tuple[str, ...]) -> None:
         if hasattr(type(value), "__twinset_fingerprint__") and not isinstance(value, type):
             self.visit(value.__twinset_fingerprint__(), where)
+        elif isinstance(value, NamedFiles):
+            self.sources.append(value)
         elif type(value) is list:
             self._visit_each(value, where)
         elif type(value) in (dict, types.MappingProxyType):
             self._visit_named(value, where)
         elif isinstance(value, set | frozenset):
-            apart = [repr(fingerprint({"": each}, self._cache, self._has_key)) for each in value]
+            apart = [Fingerprint({"": each}, self._cache, self._has_key).key for each in value]
             self._add(where, *sorted(apart))
         elif isinstance(value, np.ndarray) or is_tensor(value):
             self._visit_array(value, where)
@@ -155,12 +177,12 @@ class _Walker:
         else:
             self.visit(type(value), where)
             for part in reduced[:5]:
-                self.visit(
-                    list(part)
-                    if isinstance(part, Iterator)
-                    else _without_cached(part, type(value)),
-                    where,
-                )
+                if isinstance(part, bytes):
+                    self._add((_OPAQUE + type(value).__name__,), part)
+                elif isinstance(part, Iterator):
+                    self.visit(list(part), where)
+                else:
+                    self.visit(_without_cached(part, type(value)), where)
 
     def _refuse(self, where: tuple[str, ...], why: str) -> None:
         if not self._has_key:
@@ -168,6 +190,7 @@ class _Walker:
                 f"The cache cannot tell when `{'.'.join(where)}` changes: {why}. "
                 "Pass a `key`, and change it whenever that does."
             )
+        self.needs_key = True
         self._add(where, "left to the key")
 
     def _visit_array(self, value: Any, where: tuple[str, ...]) -> None:
@@ -175,7 +198,7 @@ class _Walker:
         if isinstance(value, np.memmap) and (region := mapped_region(value)):
             self.visit((region[0], region[1], region[4]), where)
             return
-        column = as_column(value)
+        column = as_column(value.to_dense() if is_tensor(value) else value)
         self.visit(column.missing, where)
         if column.values.dtype.kind in "OUT":
             self._visit_each(column.values.reshape(-1).tolist(), where)
@@ -197,7 +220,7 @@ class _Walker:
         with pa.ipc.new_stream(sink, pa.schema([("", chunk.type)])) as writer:
             writer.write_batch(pa.record_batch([chunk], [""]))
         self._add(where, sink.digest.digest())
-        for text in texts_in(chunk).to_pylist():
+        for text in files_among(texts_in(chunk)):
             self._visit_path(text, where, in_code=True)
 
     def _visit_definition(self, value: Any, where: tuple[str, ...]) -> None:
@@ -213,6 +236,8 @@ class _Walker:
                 with contextlib.suppress(ValueError):
                     content = cell.cell_contents
                     self.visit(content, (*where, name))
+        else:
+            self.classes[class_name(value)] = value
         if theirs:
             self._add(where, value.__qualname__, source_code.version(value.__module__ or ""))
         elif isinstance(value, type):
@@ -225,42 +250,26 @@ class _Walker:
 
     def _visit_uses(self, function: types.FunctionType) -> None:
         """The globals that a function reads, and the modules that it imports."""
-        for instruction in source_code.instructions(function.__code__):
+        code = list(source_code.instructions(function.__code__))
+        for at, instruction in enumerate(code):
             name = instruction.argval
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
-                self._visit_use(function.__globals__[name], name, function)
-            elif instruction.opname == "IMPORT_NAME":
-                self._visit_import(name, function.__globals__.get("__package__"))
-
-    def _visit_use(self, value: Any, name: str, function: types.FunctionType) -> None:
-        if not (
-            isinstance(value, types.ModuleType)
-            and source_code.is_users(getattr(value, "__file__", "."), name)
-        ):
-            self.visit(value, (name,))
-        elif name.count(".") < 4:
-            # Of a user's module, only what the function can name counts.
-            used = dict.fromkeys(
-                i.argval
-                for i in source_code.instructions(function.__code__)
-                if "ATTR" in i.opname or "METHOD" in i.opname
-            )
-            reached = [attribute for attribute in used if attribute in vars(value)]
-            for attribute in reached:
-                self._visit_use(vars(value)[attribute], f"{name}.{attribute}", function)
-            if not reached or "getattr" in function.__code__.co_names:
+                value = function.__globals__[name]
+                # Of a user's module, only the attribute that follows counts.
+                for following in itertools.takewhile(_loads_attribute, code[at + 1 : at + 5]):
+                    if not (_is_users_module(value) and following.argval in vars(value)):
+                        break
+                    value, name = vars(value)[following.argval], f"{name}.{following.argval}"
                 self.visit(value, (name,))
+            elif instruction.opname == "IMPORT_NAME":
+                level, wanted = code[at - 2].argval, code[at - 1].argval
+                package = function.__globals__.get("__package__")
+                with contextlib.suppress(ImportError, ValueError, AttributeError):
+                    name = importlib.util.resolve_name("." * level + name, package)
+                    self._visit_module(name, (name,), wanted or ())
 
-    def _visit_import(self, name: str, package: str | None) -> None:
-        for candidate in dict.fromkeys(
-            [name, f"{package}.{name}".rstrip(".") if package else name]
-        ):
-            with contextlib.suppress(ImportError, ValueError, AttributeError):
-                if importlib.util.find_spec(candidate.split(".")[0]):
-                    self._visit_module(candidate, (candidate,))
-
-    def _visit_module(self, name: str, where: tuple[str, ...]) -> None:
-        """A library counts by its version. A user's module counts by all that it defines."""
+    def _visit_module(self, name: str, where: tuple[str, ...], wanted: Sequence[str] = ()) -> None:
+        """A library counts by its version, and a user's module by what is `wanted` or by all."""
         top = name.split(".")[0]
         spec = getattr(sys.modules.get(top), "__spec__", None)
         spec = spec or (None if top in sys.modules else importlib.util.find_spec(top))
@@ -268,9 +277,11 @@ class _Walker:
             spec.origin if spec.has_location else ".", top
         ):
             self._add(where, name, source_code.version(name))
-        else:
-            defined = vars(importlib.import_module(name)).items()
-            self._visit_named({k: v for k, v in defined if not k.startswith("__")}, where)
+            return
+        __import__(name, fromlist=wanted)
+        defined = {k: v for k, v in vars(sys.modules[name]).items() if not k.startswith("__")}
+        chosen = wanted and defined.keys() >= set(wanted)
+        self._visit_named({k: defined[k] for k in wanted} if chosen else defined, where)
 
     def _visit_path(self, text: str, where: tuple[str, ...], in_code: bool) -> None:
         if not in_code and re.fullmatch(r"[a-z][a-z0-9+]+://\w\S*", text):
@@ -286,6 +297,16 @@ class _Walker:
             many = self._files.texts > _NAMED_KEYS
             group = f"the files that `{'.'.join(where[:_NAMED_DEPTH])}` names"
             self._add((group if many else f"the file {text}",), *stamps)
+
+
+def _loads_attribute(instruction: dis.Instruction) -> bool:
+    return instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def _is_users_module(value: object) -> bool:
+    if not isinstance(value, types.ModuleType):
+        return False
+    return source_code.is_users(getattr(value, "__file__", "."), value.__name__)
 
 
 def _ambient() -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 from twinset.errors import StorageError
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
-from twinset.saving.chunking import chunks, empty_chunk
+from twinset.saving.chunking import Chunks, no_rows
 from twinset.store import folder as folders
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import Draft
@@ -21,11 +21,12 @@ def save(dataset: Indexed | Stream, path: Any, overwrite: bool) -> StoredDataset
             raise StorageError(f"{folder} already holds a dataset. To replace it, set `overwrite`.")
         draft = Draft(folder, "save")
         try:
-            with closing(chunks(dataset, None, 0, 2**16, 0, "processes")) as computed:
+            with closing(Chunks(dataset, None, 2**16, watched=False).each()) as computed:
                 for chunk in computed:
-                    draft.add(chunk.batch, chunk.shape)
-            if draft.is_empty and (fields := empty_chunk(dataset)):
-                draft.add(fields.batch, fields.shape)
+                    if chunk.flat is not None:
+                        draft.add_flat(chunk.flat)
+            if draft.is_empty and (fields := no_rows(dataset)):
+                draft.add_flat(fields)
             draft.publish({})
         finally:
             draft.discard()

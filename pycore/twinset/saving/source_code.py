@@ -14,6 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+_OURS = str(Path(__file__).parents[1])
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_PACKAGES = re.compile(r"[/\\](site|dist)-packages[/\\]")
 #: What Python puts in every class, and what twinset derives from the rest.
 _CLASS_NOISE = re.compile(
     r"__(dict|weakref|module|doc|firstlineno|static_attributes|annotat\w+|orig_bases|parameters"
@@ -22,7 +25,7 @@ _CLASS_NOISE = re.compile(
 
 
 def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from instructions(constant)
@@ -39,19 +42,27 @@ def members(cls: type) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
-@functools.cache
 def is_users(file: str | None, module: str) -> bool:
     """Whether code may change without a change of version."""
     if file is None or file == ".":
         return module.split(".")[0] not in (*sys.builtin_module_names, *sys.stdlib_module_names)
-    if file.startswith("<frozen"):
-        return False
-    ours = Path(__file__).parents[1]
-    homes = [sysconfig.get_path("stdlib"), str(ours), str(ours.with_name("twinset_r"))]
-    installed = (
-        re.search(r"[/\\](site|dist)-packages[/\\]", file) or "twinset_r" in Path(file).parts
-    )
-    return not (installed or any(file.startswith(home + os.sep) for home in homes))
+    return whose(file) == "user"
+
+
+@functools.cache
+def whose(file: str) -> str:
+    """One of "user", "library", "twinset", "python" and Python's "machinery" for source files."""
+    if file.startswith(_OURS + os.sep) or "twinset_r" in Path(file).parts:
+        return "twinset"
+    if _PACKAGES.search(file):
+        return "library"
+    if not file.startswith(("<frozen", _STANDARD)):
+        return "user"
+    return "machinery" if re.search("importlib|zipimport|linecache|tempfile", file) else "python"
+
+
+def is_installed(path: str) -> bool:
+    return bool(_PACKAGES.search(path)) or path.startswith((_STANDARD, _OURS + os.sep))
 
 
 @functools.cache

@@ -22,8 +22,13 @@ from twinset.store import manifest
 from twinset.store.atomic import write_json
 
 LOCK, RETIRED, DRAFT = ".twinset-lock", ".twinset-retired", ".twinset-draft-"
-_GENERATION = re.compile(r"(?:part-\d{5,}|_pages|_indices)-([0-9a-f]{12})\.(?:arrow|npy)")
-_BOOKKEEPING = re.compile(r"\.twinset-.*|\.?_manifest\.json(\.[0-9a-f]{8})?|\.DS_Store|\.nfs\w+")
+_GENERATION = re.compile(r"(?:part-\d{5,}|_pages|_indices|_inputs)-([0-9a-f]{12})\.(?:arrow|npy)")
+_BOOKKEEPING = re.compile(r"\.twinset-.*|\.?_manifest\.json(\.[0-9a-f]{8})?")
+#: What desktops, notebooks and file systems leave in any folder.
+STRAY = re.compile(
+    r"(?i)\.DS_Store|\._.*|Icon\r|desktop\.ini|(eh)?thumbs\.db|\.directory|\.ipynb_checkpoints"
+    r"|@eaDir|\.nfs\w+|\.fuse_hidden\w+"
+)
 
 if sys.platform == "win32":
     import msvcrt
@@ -41,11 +46,20 @@ else:
     import fcntl
 
     def try_lock(file: IO[bytes], shared: bool = False) -> bool:
-        """The lock ends when the file is closed, also if the process is killed."""
+        """The lock ends when the file is closed, also if the process is killed.
+
+        A reader goes without on a mount that has no locks, where nothing can be written either.
+        """
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        except OSError as error:
+            if not shared:
+                raise StorageError(
+                    f"Cannot lock {file.name}: {error.strerror}. Write the dataset on another "
+                    "disk, and copy the folder afterwards."
+                ) from error
         return True
 
 
@@ -66,7 +80,11 @@ def check_ours(folder: Path) -> dict[str, Any] | None:
     foreign = [
         n
         for n in names
-        if not (_BOOKKEEPING.fullmatch(n) or (claimed and _GENERATION.fullmatch(n)))
+        if not (
+            _BOOKKEEPING.fullmatch(n)
+            or STRAY.fullmatch(n)
+            or (claimed and _GENERATION.fullmatch(n))
+        )
     ]
     if foreign:
         raise StorageError(

@@ -15,7 +15,7 @@ from twinset.errors import StorageError
 #: Arrow's dataset readers skip names that start with "_" or ".".
 NAME = "_manifest.json"
 FORMAT = "twinset dataset"
-VERSION = 1
+VERSION = 2
 
 
 def encode_model(model: pa.RecordBatch) -> str:
@@ -35,7 +35,9 @@ def _checksum(content: dict[str, Any]) -> int:
 
 
 def sealed(content: dict[str, Any]) -> dict[str, Any]:
-    content = {"format": FORMAT, "version": VERSION, **content}
+    """A dataset that needs nothing of version 2 is marked 1, so that older releases read it."""
+    version = VERSION if content.get("forms") or content.get("inputs") else 1
+    content = {"format": FORMAT, "version": version, **content}
     return content | {"checksum": _checksum(content)}
 
 
@@ -47,10 +49,10 @@ def read(folder: Path) -> dict[str, Any]:
         raise StorageError(f"{file} is damaged: {error}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise StorageError(f"{file} is not the manifest of a twinset dataset.")
-    if content.get("version") != VERSION:
+    if content.get("version") not in range(1, VERSION + 1):
         raise StorageError(
-            f"{folder} has format version {content.get('version')}, and this twinset reads version "
-            f"{VERSION}. Upgrade twinset."
+            f"{folder} has format version {content.get('version')}, and this twinset reads up to "
+            f"version {VERSION}. Upgrade twinset."
         )
     if content.pop("checksum", None) != _checksum(content):
         raise StorageError(f"{file} was altered: it does not match its checksum.")
@@ -61,4 +63,5 @@ def read(folder: Path) -> dict[str, Any]:
 
 def files(content: dict[str, Any]) -> list[dict[str, Any]]:
     """The entry, with `file` and `bytes`, of everything that a manifest refers to."""
-    return [*content["shards"], content["pages"], *filter(None, [content.get("indices")])]
+    optional = filter(None, map(content.get, ("indices", "inputs")))
+    return [*content["shards"], content["pages"], *optional]

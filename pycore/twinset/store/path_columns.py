@@ -1,43 +1,59 @@
-"""The columns of a stored or streamed source that name files, for a cache's key."""
+"""The values of a table that name files, which are among a cache's inputs."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from twinset.graph.stream import Stream
 from twinset.values.arrow import texts_in
 from twinset.values.column import as_column
-from twinset.values.rows import Rows
-from twinset.values.tree import Path, leaves
+from twinset.values.tree import leaves
 
-_PROBE_ROWS = 64
 _BLOCK_ROWS = 4096
 
 
-def paths_in(source: Stream) -> list[pa.Array]:
-    """All texts of the columns whose first rows name a file. Other sources are not read further."""
-    with closing(source.open_outside_loader()) as reader:
-        first = _texts(reader.read(_PROBE_ROWS))
-        named = [path for path, texts in first.items() if any(map(_is_file, texts.to_pylist()))]
-        found = [first[path] for path in named]
-        while named and len(rows := reader.read(_BLOCK_ROWS)):
-            found += [texts for path, texts in _texts(rows).items() if path in named]
-    return found
+@dataclass
+class NamedFiles:
+    """The files that any row of a source names. Only a build reads the rows to find them."""
+
+    source: Stream
+
+    def __iter__(self) -> Iterator[str]:
+        with closing(self.source.open_outside_loader()) as reader:
+            while len(rows := reader.read(_BLOCK_ROWS)):
+                columns = [as_column(leaf) for _, leaf in leaves(rows.batch())]
+                found = [pa.array(c.kind.levels) if c.kind.levels else c.values for c in columns]
+                # A stored path is a `Path` again.
+                found = [_texts(each) if isinstance(each, list) else each for each in found]
+                arrays = [a for a in found if isinstance(a, pa.Array) and "string" in str(a.type)]
+                if not arrays:
+                    return
+                for array in arrays:
+                    yield from files_among(texts_in(array))
 
 
-def _texts(rows: Rows) -> dict[Path, pa.Array]:
-    found = {}
-    for path, leaf in leaves(rows.batch()):
-        column = as_column(leaf)
-        values: Any = pa.array(column.kind.levels) if column.kind.levels else column.values
-        if isinstance(values, pa.Array):
-            found[path] = texts_in(values)
-    return found
+def paths_in(source: Stream) -> NamedFiles:
+    return NamedFiles(source)
 
 
-def _is_file(text: str) -> bool:
-    return len(text) < 1024 and os.path.isfile(text)
+def _texts(values: list[object]) -> pa.Array:
+    return pa.array([os.fspath(v) for v in values if isinstance(v, str | os.PathLike)], pa.string())
+
+
+def files_among(texts: pa.Array) -> list[str]:
+    """A file's path starts at the root, or with a name that the working folder has."""
+    if not len(texts):
+        return []
+    short = texts.filter(pc.less(pc.binary_length(texts), 1024))
+    starts = pc.list_element(pc.split_pattern_regex(short, r"[/\\]", max_splits=1), 0)
+    names = [name.lower() for name in os.listdir() if name.isprintable()]
+    drives = [f"{letter}:" for letter in "abcdefghijklmnopqrstuvwxyz"]
+    roots = pa.array([*names, *drives, "", ".", "..", "~"], starts.type)
+    likely = short.filter(pc.is_in(pc.utf8_lower(starts), roots)).to_pylist()
+    return [path for path in map(os.path.expanduser, likely) if os.path.isfile(path)]

@@ -15,9 +15,11 @@ from twinset.graph.indexed import Source
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Traits
 from twinset.sources.in_turn import InTurn
+from twinset.store.forms import Classes, from_json
 from twinset.store.generation import Generation
 from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
+from twinset.store.restoring import RestoredRows, Restorer
 from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
 from twinset.values.lazy import LazyColumns
@@ -27,23 +29,27 @@ from twinset.values.tree import Tree, unknown_field
 
 
 class StoredDataset(Source):
-    def __init__(self, cache: PageCache, shape: Any) -> None:
-        self._cache, self._shape = cache, shape
+    """`classes` are the users' classes that its items may have."""
+
+    def __init__(self, cache: PageCache, shape: Any, classes: Classes | None = None) -> None:
+        self._cache, self._shape, self._classes = cache, shape, classes or {}
         self._content = cache.generation.content
         self._names = column_names(shape)
         self.label = "cache" if "key" in self._content else "file"
         self.traits = Traits(constant=True, limited=cache.limit is not None)
 
     @classmethod
-    def open(cls, folder: Path, limit: int | None = None) -> StoredDataset:
+    def open(
+        cls, folder: Path, limit: int | None = None, classes: Classes | None = None
+    ) -> StoredDataset:
         generation = Generation.current(folder)
-        return cls(PageCache(generation, limit), generation.content["shape"])
+        return cls(PageCache(generation, limit), generation.content["shape"], classes)
 
     def __len__(self) -> int:
         return int(self._content["rows"])
 
     def __reduce__(self) -> Any:
-        return StoredDataset, (self._cache, self._shape)
+        return StoredDataset, (self._cache, self._shape, self._classes)
 
     @functools.cached_property
     def indices(self) -> Indices:
@@ -57,7 +63,14 @@ class StoredDataset(Source):
         rows.flags.writeable = False
         return rows
 
+    @functools.cached_property
+    def _restorer(self) -> Restorer:
+        forms = {name: from_json(form) for name, form in self._content["forms"].items()}
+        return Restorer(self._shape, forms, self._cache.generation.model.schema, self._classes)
+
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        if self._content.get("forms"):
+            return RestoredRows(self._restorer, self._cache.take(self._restorer.names, rows), rows)
         return LazyColumns(nest(self._shape, self._cache.take(self._names, rows)), rows)
 
     def sizes(self) -> Indices:
@@ -97,7 +110,8 @@ class StoredDataset(Source):
         for key in keys:
             if key not in parts:
                 raise unknown_field(key, parts)
-        return StoredDataset(self._cache, {"keys": list(keys), "parts": [parts[k] for k in keys]})
+        narrow = {"keys": list(keys), "parts": [parts[key] for key in keys]}
+        return StoredDataset(self._cache, narrow, self._classes)
 
     def sample(self, rows: Indices) -> Tree:
         # A loader's state asks for the same few rows each time, and their pages are not at hand.
@@ -107,5 +121,6 @@ class StoredDataset(Source):
         return self._sampled[1]
 
     def __twinset_fingerprint__(self) -> Any:
-        own = self._content["pages"]["crc"], self._content["model"], self._shape
+        content = self._content
+        own = content["pages"]["crc"], content["model"], content.get("forms"), self._shape
         return repr(own).encode(), paths_in(InTurn(self))

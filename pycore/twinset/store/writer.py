@@ -17,15 +17,26 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import DataError
+from twinset.errors import DataError, Field
 from twinset.graph.layout import PROBE_ROWS, rows_per_page
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
 from twinset.store.atomic import write_json
-from twinset.store.shape import column_names, table_shape
+from twinset.store.shape import (
+    R_FORMS,
+    Flat,
+    Shape,
+    as_vectors,
+    is_reordering,
+    merge_shapes,
+    needs_forms,
+    table_shape,
+    with_own_forms,
+)
 from twinset.store.widening import conform, same, widen
-from twinset.values.arrow import logical_bytes
+from twinset.values.arrow import kind_of, logical_bytes
+from twinset.values.strides import Array
 
 SHARD_BYTES = 2**28
 
@@ -86,6 +97,9 @@ class Draft:
             "done": 0,
             "shards": [],
             "shape": None,
+            "forms": {},
+            "reordered": [],
+            "notes": {},
             "page_rows": None,
             "uniform": True,
         }
@@ -96,6 +110,12 @@ class Draft:
     def done(self) -> int:
         """How many source rows the last checkpoint covers."""
         return int(self._state["done"])
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """JSON values of the caller's, which each checkpoint keeps."""
+        notes: dict[str, Any] = self._state["notes"]
+        return notes
 
     @property
     def is_empty(self) -> bool:
@@ -123,16 +143,35 @@ class Draft:
         except OSError as error:
             raise folders.cannot_write(self._folder, error) from error
 
-    def add(self, batch: pa.RecordBatch, shape: Any = None, kept: Indices | None = None) -> None:
-        """Append rows. `shape` is None for a table, and `kept` has their rows in the source."""
-        known = self._state["shape"]
-        if known is not None and _outline(known) != _outline(shape):
-            raise DataError(
-                f"Items must all have the same fields, but some have {column_names(shape)} and "
-                f"earlier ones {column_names(known)}."
-            )
-        self._state["shape"] = known or shape
-        model = widen(self._model, batch, self._loose)
+    def add_flat(self, flat: Flat, kept: Indices | None = None) -> None:
+        """Append items. `kept` has their rows in the source."""
+        self._loose = True
+        known = (
+            {field.name: field for field in self._model.schema} if self._model is not None else {}
+        )
+        fields = [(known[f.name], f) for f in flat.batch.schema if f.metadata and f.name in known]
+        moved = {a.name for a, b in fields if is_reordering([kind_of(a), kind_of(b)])}
+        self._state["reordered"] = sorted({*self._state["reordered"], *flat.reordered, *moved})
+        self.add(with_own_forms(flat, self._state["forms"]), flat.shape)
+        assert self._model is not None
+        for name in self._state["reordered"]:
+            if not kind_of(self._model.field(name)).axis_names():
+                raise DataError(
+                    "{field} has the same names in different orders, and also differs in length. "
+                    "Give its rows one order, or no names.",
+                    field=Field((name,)),
+                )
+        self._kept += [] if kept is None else [kept]
+
+    def add(self, batch: pa.RecordBatch, shape: Shape = None) -> None:
+        """Append rows. `shape` is None for a table."""
+        if (known := self._state["shape"]) not in (None, shape):
+            shape = merge_shapes(known, shape, _blank(self._model), _blank(batch))
+        self._state["shape"] = shape
+        model = self._model
+        if model is not None and self._state["forms"].get(R_FORMS):
+            model, batch = as_vectors(model, batch), as_vectors(batch, model)
+        model = widen(model, batch, self._loose)
         with self._writing():
             if self._model is not None and not same(model, self._model):
                 self._finish_shard()
@@ -141,7 +180,6 @@ class Draft:
             self._waiting.append(conform(batch, model))
             self._waiting_rows += len(batch)
             self.unsaved_bytes += batch.nbytes
-            self._kept += [] if kept is None else [kept]
             if self._waiting_rows >= (self._state["page_rows"] or PROBE_ROWS):
                 self._write_pages(whole_only=True)
 
@@ -202,12 +240,21 @@ class Draft:
         self.close()
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def publish(self, about: dict[str, Any]) -> None:
+    def publish(self, about: dict[str, Any], inputs: bytes = b"") -> None:
+        """`about` goes into the manifest, and a cache's `inputs` into a file of their own."""
         with self._writing():
             self._finish_shard()
             kept = [np.load(self.path / name) for name in self._state.get("kept", [])]
             final = self if self._state["uniform"] else self._rewritten()
             content = final._content(np.concatenate(kept) if kept else None)
+            assert final._model is not None
+            if self._state["forms"] and needs_forms(
+                content["shape"], self._state["forms"], final._model.schema.names
+            ):
+                content["forms"] = self._state["forms"]
+            if inputs:
+                file = final.path / f"_inputs-{content['generation']}.npy"
+                content["inputs"] = _save(file, np.frombuffer(inputs, np.uint8), "u1")
             folders.publish(self._folder, final.path, content | about)
 
     def _rewritten(self) -> Draft:
@@ -220,7 +267,10 @@ class Draft:
             with pa.OSFile(str(self.path / shard["file"])) as file:
                 reader = pa.ipc.open_file(file)
                 for page in range(1, reader.num_record_batches):
-                    final.add(conform(reader.get_batch(page), self._model), self._state["shape"])
+                    final.add(
+                        conform(as_vectors(reader.get_batch(page), self._model), self._model),
+                        self._state["shape"],
+                    )
         final._finish_shard()
         return final
 
@@ -249,17 +299,13 @@ class Draft:
         }
 
 
-def _outline(shape: Any) -> object:
-    """A shape without the order of named fields, which may differ from item to item."""
-    if isinstance(shape, str):
-        return None
-    parts = map(_outline, shape["parts"])
-    return dict(zip(shape["keys"], parts, strict=True)) if "keys" in shape else list(parts)
+def _blank(batch: pa.RecordBatch) -> set[str]:
+    return {field.name for field in batch.schema if pa.types.is_null(field.type)}
 
 
-def _save(path: Path, array: Indices) -> dict[str, Any]:
+def _save(path: Path, array: Array, dtype: str = "<i8") -> dict[str, Any]:
     stream = io.BytesIO()
-    np.save(stream, array.astype("<i8"))
+    np.save(stream, array.astype(dtype))
     with path.open("wb") as file:
         file.write(stream.getbuffer())
         file.flush()

@@ -1,0 +1,449 @@
+"""A Python value as data that Arrow can hold, and the form that makes it the same value again.
+
+A form is a name, or a tuple of a name and details; docs/formats.md lists them. None stands where
+a value shows no form, as in an empty list, and agrees with any other. Restoring imports only
+PIL and torchvision, and takes a user's classes only from the caller.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import datetime as dt
+import decimal
+import enum
+import functools
+import importlib
+import itertools
+import json
+import os
+import pathlib
+import sys
+import types
+import zoneinfo
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.values.categories import Code, Codes, labelled
+from twinset.values.column import TORCH, Column, Kind, as_column, is_tensor
+from twinset.values.strides import Array
+from twinset.values.tree import Key, Tree, named_branches
+
+Form: TypeAlias = "str | tuple[Any, ...] | None"
+#: Users' classes, by `class_name`.
+Classes: TypeAlias = dict[str, type]
+
+#: Of a value that is as a column gives it, such as one from R or from a table.
+AS_STORED = ("column", None, None)
+_NUMBERS: dict[Form, type] = {"bool": bool, "int": int, "float": float}
+_SIMPLE: dict[type, str] = {
+    cls: cls.__name__
+    for cls in (bool, int, float, str, bytes, dt.date, dt.time, dt.timedelta, decimal.Decimal)
+}
+_ARROW_UNITS = {f"<{kind}8[{unit}]" for kind in "Mm" for unit in ("s", "ms", "us", "ns")}
+_ARROW_UNITS.add("<M8[D]")
+_VISION = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
+_DEEPEST = 32
+_literal = functools.lru_cache(256)(ast.literal_eval)
+
+
+class UnstorableError(Exception):
+    """Its arguments are the keys that lead to a value, and then the value's type."""
+
+
+class ConflictError(Exception):
+    """No one form restores both of two values."""
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def merge(a: Form, b: Form) -> Form:
+    if a == b:
+        return a
+    if a is None or b is None:
+        # NaT is stored as None is, so only its form tells them apart.
+        if (form := b if a is None else a) and form[0] == "NaT":
+            raise ConflictError
+        return form
+    if not (isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b)):
+        raise ConflictError
+    return tuple(map(merge, a, b))
+
+
+def from_json(form: object) -> Any:
+    return tuple(map(from_json, form)) if isinstance(form, list) else form
+
+
+def fields_of(value: Tree) -> Mapping[Key, Tree] | None:
+    """The parts of a tuple, a mapping, a dataclass, a plain object or a list of unlike values."""
+    cls: Any = type(value)
+    if cls in _SIMPLE:
+        return None
+    if cls is list:
+        unlike = len(set(map(type, value))) > 1 or isinstance(next(iter(value), 0), _arrays())
+        return dict(enumerate(value)) if unlike and len({*map(_sort, value)} - {None}) > 1 else None
+    if (children := named_branches(value)) is not None:
+        return children
+    if isinstance(value, (*_arrays(), Column, enum.Enum, types.ModuleType)) or callable(value):
+        return None
+    if dataclasses.is_dataclass(value):
+        named = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return named | getattr(value, "__dict__", {})
+    # An object that is pickled in its own way, or extends a built-in, is more than its attributes.
+    plain = cls.__reduce__ is object.__reduce__ and cls.__getstate__ is object.__getstate__
+    if not ((plain and cls.__new__ is object.__new__) or cls is types.SimpleNamespace):
+        return None
+    slots = [name for level in cls.__mro__ for name in vars(level).get("__slots__", ())]
+    fields = {name: getattr(value, name) for name in slots if not name.startswith("__")}
+    return fields | getattr(value, "__dict__", {}) or None
+
+
+def _arrays() -> tuple[type, ...]:
+    torch = sys.modules.get("torch")
+    return (np.ndarray,) if torch is None else (np.ndarray, torch.Tensor)
+
+
+def _sort(value: Tree) -> object:
+    """Values of one sort can share an Arrow type."""
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        return value.ndim, str(value.dtype)
+    if isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool:
+        return float
+    bases = (base for base in (str, dt.datetime, dt.timedelta) if isinstance(value, base))
+    return None if value is None else next(bases, type(value))
+
+
+def container_of(value: Tree, classes: Classes) -> dict[str, object]:
+    """What a shape or a form says about a value that has fields, besides their names."""
+    cls = type(value)
+    if cls in (tuple, list) or isinstance(value, Mapping):
+        return {"list": True} if cls is list else {}
+    if isinstance(value, tuple) and not hasattr(value, "_fields"):
+        return {}
+    classes[class_name(cls)] = cls
+    return {"class": class_name(cls)} | (
+        {"record": cls.__name__} if isinstance(value, tuple) else {}
+    )
+
+
+def maker(about: Mapping[str, Any], classes: Classes) -> Callable[[Iterable[Tree]], Tree]:
+    """Makes the container from its parts. An object of an unknown class is a dictionary."""
+    name, keys = about.get("class", ""), about.get("keys")
+    cls: Any = types.SimpleNamespace if name == "types.SimpleNamespace" else classes.get(name)
+    if keys is None:
+        return list if about.get("list") else tuple
+    if "record" in about:
+        return functools.partial(tuple.__new__, cls or record_type(about["record"], tuple(keys)))
+
+    def make(parts: Iterable[Tree]) -> Tree:
+        if cls is None:
+            return dict(zip(keys, parts, strict=True))
+        made = cls.__new__(cls)
+        for key, part in zip(keys, parts, strict=True):
+            object.__setattr__(made, key, part)
+        return made
+
+    return make
+
+
+@functools.cache
+def record_type(name: str, fields: tuple[str, ...]) -> Any:
+    """A named tuple class whose instances can be pickled without being importable."""
+    make: Any = namedtuple
+    cls = make(name, fields)
+    cls.__reduce__ = lambda self: (_record, (name, fields, tuple(self)))
+    return cls
+
+
+def _record(name: str, fields: tuple[str, ...], values: tuple[Tree, ...]) -> Tree:
+    return record_type(name, fields)(*values)
+
+
+def reduce(value: Tree, classes: Classes, depth: int = 0) -> tuple[Tree, Form]:
+    """The data and the form of a value. The users' classes in it are added to `classes`."""
+    cls = type(value)
+    if value is None or (cls in _SIMPLE and not getattr(value, "tzinfo", None)):
+        return value, _SIMPLE.get(cls)
+    if isinstance(value, (*_arrays(), np.generic, Column)):
+        return _reduce_array(value, classes, depth)
+    if depth < _DEEPEST and (fields := fields_of(value)) is not None:
+        about = container_of(value, classes)
+        if "class" in about or not isinstance(value, tuple | list):
+            about["keys"] = list(fields)
+        pairs = [_reduce_part(part, key, classes, depth) for key, part in fields.items()]
+        data = {str(key): data for key, (data, _) in zip(fields, pairs, strict=True)}
+        if len(data) == len(fields) and {*map(type, fields)} <= {str, int}:
+            return data, ("fields", json.dumps(about), *(form for _, form in pairs))
+    elif depth < _DEEPEST and cls is list:
+        if len(kinds := set(map(type, value))) == 1 and (name := _SIMPLE.get(kinds.pop())):
+            return value, ("list", name)
+        pairs = [_reduce_part(part, key, classes, depth) for key, part in enumerate(value)]
+        forms = [form for _, form in pairs]
+        with contextlib.suppress(ConflictError):
+            forms = [functools.reduce(merge, set(forms), None)]
+        return [data for data, _ in pairs], ("list", *forms)
+    elif isinstance(value, enum.Enum):
+        classes[class_name(cls)] = cls
+        data, form = reduce(value.value, classes, depth + 1)
+        return data, ("enum", class_name(cls), form)
+    elif cls is complex:
+        return [value.real, value.imag], "complex"
+    elif cls is type(pathlib.Path()):
+        return os.fspath(value), "path"
+    elif cls is dt.datetime:
+        return value, ("datetime", _zone(value))
+    elif cls.__module__.startswith("pandas") and not getattr(value, "nanosecond", 0) > 0:
+        if cls.__name__ in ("NaTType", "NAType"):
+            return None, ("NaT", cls.__name__.removesuffix("Type"))
+        if cls.__name__ == "Timestamp":
+            return value.to_pydatetime(), ("pandas", "Timestamp", ("datetime", _zone(value)))
+        if cls.__name__ == "Timedelta" and not value.nanoseconds:
+            return value.to_pytimedelta(), ("pandas", "Timedelta", "timedelta")
+    elif "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
+        data, form = _reduce_array(np.asarray(value), classes, depth)
+        palette = value.palette and (value.palette.mode, bytes(value.getpalette(None) or ()))
+        info = {key: part for key, part in value.info.items() if _is_literal(part)}
+        return data, ("image", repr((value.mode, palette, info)), form)
+    raise UnstorableError(cls.__name__)
+
+
+def _reduce_part(part: Tree, key: Key, classes: Classes, depth: int) -> tuple[Tree, Form]:
+    """Inside a list or a struct, Arrow takes only arrays of one dimension."""
+    try:
+        data, form = reduce(part, classes, depth + 1)
+    except UnstorableError as error:
+        raise UnstorableError(key, *error.args) from None
+    return _nested(data), form
+
+
+def _nested(data: Tree) -> Tree:
+    if isinstance(data, Column):
+        masked = data.missing is not None
+        data = np.ma.MaskedArray(data.values, data.mask()).tolist() if masked else data.values
+    if not isinstance(data, np.ndarray | np.generic) or data.ndim == 1:
+        return data
+    if data.ndim:
+        return list(map(_nested, np.asarray(data)))
+    # Arrow takes Python's numbers of any mix, but its integers only as int64.
+    return data.item() if _fits(data.dtype) and data.dtype != np.uint64 else data[()]
+
+
+def _is_literal(value: object) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _zone(moment: dt.datetime) -> str:
+    """A zone's name, or its offset in seconds, or "" for none."""
+    offset, zone = moment.utcoffset(), moment.tzinfo
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    return "" if offset is None else name or f"{offset.total_seconds():+}"
+
+
+def _fits(dtype: np.dtype[Any]) -> bool:
+    """Whether Arrow has this type of number."""
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+@functools.cache
+def _spelled(dtype: np.dtype[Any]) -> str:
+    return "T" if dtype.kind == "T" else repr(dtype.descr) if dtype.names else dtype.str
+
+
+@functools.cache
+def _dtype(text: str) -> np.dtype[Any]:
+    return np.lib.format.descr_to_dtype(_literal(text)) if text[0] == "[" else np.dtype(text)
+
+
+def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form]:
+    cls = type(value)
+    if cls is Column:
+        values = value.values
+        if not isinstance(values, np.ndarray | np.generic) or is_native(values):
+            return value, AS_STORED
+        data, form = _reduce_array(np.asarray(values), classes, depth)
+        kind = repr(dataclasses.astuple(value.kind))
+        return value if values.ndim == 1 and not values.size else data, ("column", kind, form)
+    if is_tensor(value):
+        return _reduce_tensor(value, classes, depth)
+    if cls in (Code, Codes) and _is_literal(value.levels):
+        data, form = _reduce_array(np.asarray(value), classes, depth)
+        return data, ("codes", repr(value.levels), form)
+    if cls is np.ma.MaskedArray and _fits(value.dtype):
+        return as_column(value), ("masked", _reduce_array(value.data, classes, depth)[1])
+    if isinstance(value, np.generic) and cls is not Code:
+        if value.dtype.str in _ARROW_UNITS and np.isnat(value):
+            return None, ("NaT", value.dtype.str)
+        if value.dtype.kind in "US":
+            return value.item(), ("scalar", value.dtype.kind)
+        native = _fits(value.dtype) or value.dtype.str in _ARROW_UNITS
+        data = value if native else _reduce_array(np.asarray(value), classes, depth)[0]
+        return data, ("scalar", _spelled(value.dtype))
+    if cls not in (np.ndarray, np.memmap) or (value.dtype.names and value.dtype.hasobject):
+        raise UnstorableError(cls.__name__)
+    dtype, value = value.dtype, np.asarray(value)
+    if dtype.kind == "O":
+        data, form = reduce(value.reshape(-1).tolist(), classes, depth)
+        return data, ("objects", repr(value.shape if value.ndim != 1 else -1), form)
+    if not value.size:
+        return [], ("array", _spelled(dtype), repr(value.shape))
+    if _fits(dtype):
+        data = value.astype(dtype.newbyteorder("="), copy=False)
+    elif dtype.kind in "UST":
+        data = value.tolist()
+    else:
+        data = np.frombuffer(value.tobytes(), np.uint8).reshape(*value.shape, dtype.itemsize)
+    return data, ("array", _spelled(dtype), None)
+
+
+def is_native(values: Array | np.generic) -> bool:
+    """Whether Arrow holds an array as it is."""
+    return _fits(values.dtype) and values.dtype.isnative and values.size > 0
+
+
+def _reduce_tensor(tensor: Tree, classes: Classes, depth: int) -> tuple[Tree, Form]:
+    torch, cls = sys.modules["torch"], type(tensor)
+    if cls.__module__.startswith("torchvision.tv_tensors") and cls.__name__ in _VISION:
+        data, form = _reduce_tensor(tensor.as_subclass(torch.Tensor), classes, depth)
+        details = {key: getattr(part, "name", part) for key, part in vars(tensor).items()}
+        if _is_literal(details):
+            return data, ("torchvision", cls.__name__, repr(details), form)
+    if cls is not torch.Tensor or tensor.layout != torch.strided or tensor.is_quantized:
+        raise UnstorableError(cls.__name__ if cls is not torch.Tensor else "packed tensor")
+    values = as_column(tensor.resolve_conj()).values
+    data, form = _reduce_array(values, classes, depth)
+    data = Column(data, None, TORCH) if values.size else data
+    return data, ("tensor", str(tensor.dtype).removeprefix("torch."), form)
+
+
+def is_batched_as_stored(form: Form, arrow_type: pa.DataType) -> bool:
+    """Whether a column is the batch of its values, so that they need not be restored for one."""
+    match form:
+        case ("list", *parts):
+            nested = ("list", "scalar", "codes", "datetime")
+            flat = all(not isinstance(part, tuple) or part[0] in nested for part in parts)
+            return flat and all(is_batched_as_stored(part, pa.int8()) for part in parts)
+        case ("scalar", dtype):
+            return _fits(_dtype(dtype)) or dtype in ("U", "S", *_ARROW_UNITS)
+        case ("array", dtype, _):
+            text = str(arrow_type)
+            uneven = text.replace("fixed_size_list<", "").count("list<") and text.count("<") > 1
+            return _fits(_dtype(dtype)) and not uneven and "null" not in text
+        case ("tensor", dtype, inner):
+            return dtype == _dtype(inner[1]).name and is_batched_as_stored(inner, arrow_type)
+        case ("column", _, inner):
+            return not inner or (_fits(_dtype(inner[1])) and "null" not in str(arrow_type))
+        case ("codes", _, inner) | ("pandas", _, inner) | ("masked", inner):
+            return is_batched_as_stored(inner, arrow_type)
+        case ("datetime" | "NaT", _):
+            return True
+    return form is None or form in _SIMPLE.values()
+
+
+def restore(data: Tree, form: Form, classes: Classes) -> Tree:
+    """The value that `reduce` took apart, from its data as a stored column gives it."""
+    if form == AS_STORED:
+        return data
+    if isinstance(data, Column) and not (isinstance(form, tuple) and form[0] == "column"):
+        gaps = data.missing is not None and data.missing.any()
+        data = _nested(data) if gaps else data.values
+    if isinstance(form, tuple) and form[0] == "NaT":
+        pandas = sys.modules.get("pandas")
+        return getattr(pandas, form[1], None) if form[1] in ("NaT", "NA") else _nat(form[1])
+    if data is None or form is None:
+        return data
+    if form in _NUMBERS:
+        return _NUMBERS[form](data)
+    match form:
+        case ("list", part) if part in _NUMBERS and isinstance(data, np.ndarray):
+            return data.astype(_NUMBERS[part], copy=False).tolist()
+        case ("list", *parts):
+            return [restore(*pair, classes) for pair in zip(data, itertools.cycle(parts))]
+        case ("fields", text, *parts):
+            about = _about(text)
+            keys = zip(about.get("keys", range(len(parts))), parts, strict=True)
+            return maker(about, classes)(restore(data[str(k)], f, classes) for k, f in keys)
+        case ("array", dtype, empty):
+            return _restore_array(data, _dtype(dtype), empty)
+        case ("scalar", dtype):
+            packed = isinstance(data, list | np.ndarray)
+            data = getattr(data, "asm8", data)
+            return (_restore_array(data, _dtype(dtype)) if packed else np.array(data, dtype))[()]
+        case ("column", kind, inner):
+            values = as_column(data).values
+            if _fits(_dtype(inner[1])) and np.size(values):
+                return data
+            return Column(restore(values, inner, classes)[()], None, Kind(*_literal(kind)))
+        case ("masked", inner):
+            cells = np.array(data, object)
+            gaps = np.equal(cells, np.array(None))
+            return np.ma.MaskedArray(restore(np.where(gaps, 0, cells), inner, classes), gaps)
+        case ("objects", shape, inner):
+            values = restore(data, inner, classes)
+            return np.fromiter(values, object, len(values)).reshape(_literal(shape))
+        case ("datetime", zone):
+            moment = data if data.tzinfo else data.replace(tzinfo=dt.UTC)
+            named = zone and zone[0] not in "+-"
+            offset = dt.timedelta(seconds=0 if named else float(zone or 0))
+            moment = moment.astimezone(zoneinfo.ZoneInfo(zone) if named else dt.timezone(offset))
+            return moment if zone else moment.replace(tzinfo=None)
+        case (name, *details, inner):
+            return _wrap(restore(data, inner, classes), name, details, classes)
+        case "complex":
+            return complex(*data)
+        case "path":
+            return pathlib.Path(data)
+        case "str" if isinstance(data, bytes):
+            return data.decode()
+    return data
+
+
+_about = functools.lru_cache(256)(json.loads)
+
+
+def _nat(dtype: str) -> Tree:
+    return np.array("NaT", dtype)[()]
+
+
+def _restore_array(data: Tree, dtype: np.dtype[Any], empty: str | None = None) -> Array:
+    if empty and isinstance(data, list | np.ndarray) and not len(data):
+        return np.empty(_literal(empty), dtype)
+    if _fits(dtype) or dtype.kind in "UST":
+        return np.array(data, dtype)
+    packed = np.array(data, np.uint8, order="C")
+    return packed.view(dtype).reshape(packed.shape[:-1])
+
+
+def _wrap(value: Tree, name: str, details: Sequence[str], classes: Classes) -> Tree:
+    """`value` in its class. It stays bare in a process that has not loaded PyTorch or pandas."""
+    torch, pandas = sys.modules.get("torch"), sys.modules.get("pandas")
+    match name, *details:
+        case "codes", levels:
+            return labelled(value[()], _literal(levels))
+        case "enum", cls if cls in classes:
+            return classes[cls](value)
+        case "pandas", "Timestamp" | "Timedelta" as cls if pandas:
+            return getattr(pandas, cls)(value)
+        case "tensor", dtype if torch and isinstance(vars(torch).get(dtype), torch.dtype):
+            return torch.from_numpy(value).to(getattr(torch, dtype))
+        case "torchvision", cls, options if torch and cls in _VISION:
+            tensors = importlib.import_module("torchvision.tv_tensors")
+            return getattr(tensors, cls)(value, **_literal(options))
+        case "image", about:
+            images, (mode, palette, info) = importlib.import_module("PIL.Image"), _literal(about)
+            pixels = np.packbits(value, axis=1) if mode == "1" else value
+            image = images.frombytes(mode, value.shape[1::-1], pixels.tobytes())
+            if palette:
+                image.putpalette(palette[1], palette[0])
+            image.info = dict(info)
+            return image
+    return value
