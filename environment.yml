@@ -12,6 +12,7 @@ dependencies:
   - cloudpickle
   - pandas
   - polars
+  - fsspec
   - pytorch=*=cpu_generic*
   - rpy2
   - tqdm

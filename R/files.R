@@ -1,7 +1,7 @@
 #' Read files
 #'
 #' `read_dataset()` gives random access to a saved dataset, a cache, or Parquet,
-#' Arrow, CSV, JSON Lines, text or `.npy` files. `stream_dataset()` reads such
+#' Arrow, CSV, JSON, text or `.npy` files. `stream_dataset()` reads such
 #' files row by row, in constant memory.
 #'
 #' `read_features()` and `stream_features()` read the feature files of
@@ -17,9 +17,10 @@
 #' @param memory_limit Without `os_cache`, the most memory that it may keep: a
 #'   number of bytes, or text such as `"2 GB"`.
 #' @param columns The columns to read.
-#' @param ... What settles an open question about a file: `format`, `types`,
-#'   `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
-#'   `empty_rows`, `encoding` and `max_record_bytes`. An error says which.
+#' @param ... What settles an open question about a file: `format`, `split`,
+#'   `types`, `na`, `delimiter`, `decimal`, `date_format`, `header`, `skip`,
+#'   `quote`, `empty_rows`, `encoding` and `max_record_bytes`. An error says
+#'   which.
 #' @param subset With `"train"`, items also have `is_selected`,
 #'   `start_position`, `end_position` and `is_impossible`.
 #' @return A dataset.
@@ -105,7 +106,11 @@ as_paths <- function(paths) {
   if (!is.character(paths) || !length(paths)) {
     abort_argument("Paths must be text, not {.obj_type_friendly {paths}}.")
   }
-  vapply(paths, absolute_path, "", USE.NAMES = FALSE)
+  paths <- vapply(paths, absolute_path, "", USE.NAMES = FALSE)
+  # A dataset keeps its paths, and may be serialised.
+  remote <- grepl("://", paths, fixed = TRUE)
+  paths[remote] <- vapply(paths[remote], \(uri) core_call("conceal", uri), "")
+  paths
 }
 
 absolute_path <- function(path) {

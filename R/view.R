@@ -149,10 +149,11 @@ apply_verb <- function(dataset, verb, ...) {
   new_view(paste0("dataset_", verb), recipe)
 }
 
-# The result of the core's function `name`.
-make_view <- function(class, name, ...) {
+# The result of the core's function `.name`. The dots keep a user's argument,
+# such as `na`, from matching these in part.
+make_view <- function(.class, .name, ...) {
   arguments <- split_arguments(list(...))
-  new_view(class, list("make", name, arguments$positional, arguments$named))
+  new_view(.class, list("make", .name, arguments$positional, arguments$named))
 }
 
 # Names stay as they are, and positions count from 0 in the core.

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from pyarrow.fs import FileSystem
+
 from twinset.dataset import Dataset, DatasetView
 from twinset.files.choose import choose
 from twinset.files.features import Features
 from twinset.files.format import MAX_RECORD_BYTES
-from twinset.files.paths import find
+from twinset.files.listing import find
+from twinset.files.paths import Paths
 from twinset.files.read import open_files, open_saved
 from twinset.files.stream import FileStream
 from twinset.iterable import IterableDataset, IterableView
@@ -19,40 +22,40 @@ from twinset.store.page_cache import limit_in_bytes
 
 
 def read(
-    path: Any,
+    path: Paths,
     os_cache: bool = True,
     memory_limit: int | str | None = None,
     *,
     columns: Sequence[str] | None = None,
     format: str | None = None,
-    filesystem: Any = None,
+    filesystem: FileSystem | None = None,
     **options: Any,
 ) -> Dataset:
-    """Open a saved dataset, a cache, or Parquet, Arrow, CSV, JSON Lines, text or .npy files.
+    """Open a saved dataset, a cache, or Parquet, Arrow, CSV, JSON, text or .npy files.
 
     `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
     `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
     itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
-    file leaves open: `types`, `delimiter`, `decimal`, `date_format`, `header`, `skip`, `quote`,
-    `empty_rows`, `encoding` and `max_record_bytes`.
+    file leaves open: `split`, `types`, `na`, `delimiter`, `decimal`, `date_format`, `header`,
+    `skip`, `quote`, `empty_rows`, `encoding` and `max_record_bytes`.
 
     >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
     >>> ts.read(tmp / "a.csv")[:]
     {'name': ['x'], 'size': array([1.5])}
     """
     limit = limit_in_bytes(os_cache, memory_limit)
-    node = open_saved(path, filesystem, columns, limit) or open_files(
+    node = open_saved(path, filesystem, columns, options.get("split"), limit) or open_files(
         *choose(path, format, filesystem, {"columns": columns, **options}), limit
     )
     return DatasetView(Recipe.fixed(node))
 
 
 def stream(
-    paths: Any,
+    paths: Paths,
     *,
     columns: Sequence[str] | None = None,
     format: str | None = None,
-    filesystem: Any = None,
+    filesystem: FileSystem | None = None,
     **options: Any,
 ) -> IterableDataset:
     """Read files row by row, in constant memory. The arguments are as in `read`.
@@ -64,7 +67,7 @@ def stream(
     >>> list(ts.stream(tmp / "a.jsonl"))
     [{'ids': array([1, 2])}, {'ids': array([3])}]
     """
-    saved = open_saved(paths, filesystem, columns, None)
+    saved = open_saved(paths, filesystem, columns, options.get("split"), None)
     if saved is not None:
         return IterableView(Recipe.fixed(InTurn(saved)))
     node = FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
@@ -72,7 +75,7 @@ def stream(
 
 
 def read_features(
-    path: Any,
+    path: Paths,
     subset: str | None = None,
     os_cache: bool = True,
     memory_limit: int | str | None = None,
@@ -90,12 +93,12 @@ def read_features(
     array([101,   7])
     """
     limit = limit_in_bytes(os_cache, memory_limit)
-    node = open_files(find(path, None, any_suffix=True), Features(subset, fixed=True), limit)
+    node = open_files(find(path, None, "features"), Features(subset, fixed=True), limit)
     return DatasetView(Recipe.fixed(node))
 
 
 def stream_features(
-    paths: Any, subset: str | None = None, *, max_record_bytes: int = MAX_RECORD_BYTES
+    paths: Paths, subset: str | None = None, *, max_record_bytes: int = MAX_RECORD_BYTES
 ) -> IterableDataset:
     """The items of `read_features`, in turn. A `torch.save`d list can only be loaded whole.
 
@@ -106,4 +109,4 @@ def stream_features(
     """
     format = Features(subset, fixed=False)
     format.options.max_record_bytes = max_record_bytes
-    return IterableView(Recipe.fixed(FileStream(find(paths, None, any_suffix=True), format)))
+    return IterableView(Recipe.fixed(FileStream(find(paths, None, "features"), format)))

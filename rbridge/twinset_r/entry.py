@@ -18,6 +18,7 @@ from twinset.arguments import Indices
 from twinset.combining import as_dataset
 from twinset.dataset import Dataset
 from twinset.fetch import pickling
+from twinset.files import credentials
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.summary import summarise
@@ -128,6 +129,11 @@ def unpickle(session: Session, data: bytes) -> Any:
 def make(session: Session, name: str, arguments: Any, named: Any) -> Any:
     """Call a public function of the core."""
     return session.handle(getattr(twinset, name)(*arguments, **_named(named)), "object")
+
+
+@operation
+def conceal(session: Session, uri: str) -> str:
+    return credentials.conceal(uri)
 
 
 @operation

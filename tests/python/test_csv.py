@@ -1,12 +1,13 @@
 import datetime
 import gzip
+import random
 
 import pandas as pd
 import pytest
 
 import twinset as ts
-from contract import load
-from twinset.files import records
+from contract import check_iterable, load
+from twinset.files import csv_cells, records
 
 DAY, LATER = datetime.date(2024, 2, 1), datetime.date(2024, 3, 25)
 CLEAN = {
@@ -30,8 +31,9 @@ SPELLINGS = {
     ";;2,25;;25.03.2024;\r\né;1.300;;FALSE;;\r\n;;;;;\r\n",
     "US Excel": 'Report,,,,\r\n,,,,\r\nname,n,x,ok,day\r\n"a, b",1,1.5,TRUE,2/1/2024\r\n'
     ',#N/A,2.25,,3/25/2024\r\né,"1,300",,FALSE,',
+    "Excel for Mac": PLAIN.replace("\n", "\r"),
     "title and blank lines": "Export of 2024\n\n" + PLAIN.replace("\n", "\n\n"),
-    "month names": PLAIN.replace("2024-02-01", "01-Feb-24").replace("2024-03-25", "25-MAR-24"),
+    "month names": PLAIN.replace("2024-02-01", "01-Feb-2024").replace("2024-03-25", "25-MAR-2024"),
 }
 
 
@@ -172,11 +174,13 @@ def test_a_header_of_two_lines_needs_skip(tmp_path):
     assert ts.read(file, skip=1)[0] == {"id": 1, "name": "a", "x": 2, "y": 3}
 
 
-def test_carriage_returns_alone_are_refused_also_beside_quotes(tmp_path):
-    file = tmp_path / "mac.csv"
-    file.write_bytes(b'id,name\r1,"Lee, A"\r2,b\r')
-    with pytest.raises(ts.DataError, match="carriage return"):
-        ts.read(file)
+def test_lines_may_end_in_a_carriage_return_alone(file, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 64)
+    path = file("id,name\r" + '1,"Lee,\nA\rB"\r2,b\r' * 9)
+    assert columns(path) == {"id": [1, 2] * 9, "name": ["Lee,\nA\rB", "b"] * 9}
+    check_iterable(ts.stream(path))
+    with pytest.raises(ts.DataError, match="line 4: it has 3 cells"):
+        ts.read(file("a,b\r1,2\r3,4\r5,6,7\r"))
 
 
 def test_a_space_after_each_delimiter_is_not_text(file):
@@ -208,3 +212,80 @@ def test_a_value_that_is_cut_in_two_is_not_taken_for_row_names(file, text):
 
 def test_a_typeset_minus_sign(file):
     assert columns(file("a,b\n\N{MINUS SIGN}3,x\n1.5,y\n"))["a"] == [-3, 1.5]
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+def test_no_century_is_guessed(file, source):
+    path = file("id,day\n1,6/17/47\n2,5/20/95\n")
+    assert columns(path, source)["day"] == ["6/17/47", "5/20/95"]
+    for given, years in (("mdy 1900", [1947, 1995]), ("mdy 1950", [2047, 1995])):
+        assert [day.year for day in columns(path, source, date_format=given)["day"]] == years
+
+
+def test_a_late_year_of_two_digits_stops_a_stream(file, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 64)
+    path = file("id,day\n" + "1,6/17/1947\n" * 200 + "2,6/17/47\n")
+    with pytest.raises(ts.DataError, match="line 202"):
+        columns(path, ts.stream)
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+def test_spellings_of_missing(file, source):
+    assert columns(file('"n","s"\n1,"x"\n2,\n3,""\n'), source)["s"] == ["x", None, ""]
+    for cell in ("-99", '"-99"', "-99 "):
+        path = file(f"n,s\n{cell},?\n1,x\n")
+        assert columns(path, source, na=[-99, "?"]) == {"n": [None, 1], "s": [None, "x"]}
+
+
+def test_a_repeated_name_matters_only_if_it_is_read(file):
+    assert columns(file("id,x,g,x\n1,2,A,3\n"), columns=["g", "id"]) == {"g": ["A"], "id": [1]}
+
+
+def test_a_byte_outside_the_encoding_has_its_line(file):
+    path = file("a,b\n" + "1,x\n" * 50 + "2,\x81\n", encoding="latin-1")
+    with pytest.raises(ts.DataError, match=r"line 52: .*cp1252"):
+        ts.read(path, encoding="cp1252")
+
+
+CELLS = [
+    *(
+        "1",
+        "-2",
+        "0",
+        "007",
+        "-01",
+        "+3",
+        " 4",
+        "0x1F",
+        "1.5",
+        "1.234",
+        "0.12345",
+        "1e-04",
+        '"1,5"',
+    ),
+    *("1e999", "inf", "nan", "9007199254740993", "99999999999999999999", '"8"', '"08"', '"1,234"'),
+    *("", "NA", "N/A", '""', "x", "true", "FALSE", "tRUE", "2024-02-01", "2024-02-30", "12:00"),
+    *("2024-02-01 10:00:00", "2024-02-01T10:00:00Z", "2024-02-01 10:00:00.123456789"),
+    *("2024-02-01 10:00:00.120000000", "9999-12-31 00:00:00"),
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arrows_typed_reader_changes_no_result(file, monkeypatch, seed):
+    def outcome(path):
+        try:
+            batch = load(ts.read(path), 10**6, output="arrow").peek()
+        except ts.DataError as error:
+            return str(error)
+        return batch.schema, [column.cast("string").to_pylist() for column in batch.columns]
+
+    monkeypatch.setattr(records, "BLOCK_BYTES", 128)
+    draw = random.Random(seed)
+    for _ in range(40):
+        early, late, mark = draw.sample(CELLS, 2), draw.sample(CELLS, 1), draw.choice(",;")
+        cells = [*draw.choices(early[: draw.randint(1, 2)], k=30), *late * draw.choice([0, 1, 30])]
+        path = file("".join(f"{a}{mark}{b}\n" for a, b in [("id", "x"), *enumerate(cells)]))
+        with monkeypatch.context() as patch:
+            patch.setattr(csv_cells, "_plain", lambda column, data: None)
+            expected = outcome(path)
+        assert outcome(path) == expected, (early, late)

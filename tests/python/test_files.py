@@ -1,15 +1,20 @@
+import gzip
 import json
 import os
 import pickle
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet
 import pytest
 
 import twinset as ts
 from contract import check_iterable, check_map_style, load, plain
+from twinset.files import loading
 
 
 def write_ipc(table, path, compression):
@@ -153,3 +158,36 @@ def test_saved_folders_keep_their_nesting_and_lists_of_any_source_join(tmp_path)
     both.select("ids").save(tmp_path / "saved")
     for source in (ts.read, ts.stream):
         assert [plain(item) for item in source([tmp_path / "saved"] * 2)] == [([1, 2],), ([3],)] * 2
+
+
+def test_decoded_size_decides_what_stays_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "DECODED_BYTES", 2**20)
+    copies = Path(os.environ["TWINSET_CACHE_DIR"], "copies")
+    for lines, copied in ((100, False), (4000, True)):
+        (tmp_path / "a.txt.gz").write_bytes(gzip.compress((b"a" * 1000 + b"\n") * lines))
+        assert len(ts.read(tmp_path / "a.txt.gz")) == lines
+        assert copies.exists() == copied
+
+
+@pytest.mark.parametrize("rows", [10, 10**6])
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+def test_a_file_that_is_rewritten_while_open(tmp_path, source, rows):
+    np.save(tmp_path / "a.npy", np.zeros(10**6))
+    os.utime(tmp_path / "a.npy", (1, 1))
+    batches = iter(load(source(tmp_path / "a.npy"), 1000))
+    next(batches)
+    np.save(tmp_path / "a.npy", np.ones(rows))
+    with pytest.raises(ts.DataError, match=r"a\.npy has changed"):
+        assert not any(batch.any() for batch in batches)
+
+
+def test_a_file_without_a_time_or_a_tag_is_read_again(tmp_path):
+    class Timeless(pyarrow.fs.FSSpecHandler):
+        def get_file_info(self, paths):
+            found = super().get_file_info(paths)
+            return [pyarrow.fs.FileInfo(each.path, each.type, size=each.size) for each in found]
+
+    system = pyarrow.fs.PyFileSystem(Timeless(fsspec.filesystem("file")))
+    for value in (1, 2):
+        (tmp_path / "a.csv").write_text(f"n\n{value}\n")
+        assert ts.read(tmp_path / "a.csv", filesystem=system)[0] == {"n": value}

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -76,7 +78,7 @@ def s3(tmp_path, monkeypatch):
             server.kill()
 
 
-def test_s3(s3, tmp_path):
+def test_s3(s3, tmp_path, monkeypatch):
     system, uri = s3
 
     def put(name, values):
@@ -97,3 +99,14 @@ def test_s3(s3, tmp_path):
         file.write(b"{}\nnot json\n")
     with pytest.raises(ts.DataError, match=r"^s3://bucket/bad.jsonl, line 2"):
         ts.read(uri("bad.jsonl"))
+
+    streamed = ts.stream(uri("t"))
+    with load(streamed.map(lambda row: row["n"]), 5, num_workers=1) as loader:
+        assert plain(list(loader)) == [[0, 1, 2, 5, 6]]
+    packed = pickle.dumps(streamed)
+    assert b"hidden" not in packed
+    assert len(list(pickle.loads(packed))) == 5
+    for name in [name for name in os.environ if name.startswith("TWINSET_URI_")]:
+        monkeypatch.delenv(name)
+    with pytest.raises(ts.ArgumentError, match=r"secrets of s3://user:\*\*\*@bucket"):
+        list(pickle.loads(packed))

@@ -31,6 +31,34 @@ test_that("an ambiguous file names the argument that settles it", {
   expect_identical(text[]$d, "1/2/2024")
 })
 
+test_that("`na` takes text or numbers", {
+  lines <- c("a,b", "1,-99", "?,3")
+  file <- withr::local_tempfile(lines = lines, fileext = ".csv")
+  expect_identical(read_dataset(file, na = -99)[]$b, c(NA, 3L))
+  expect_identical(read_dataset(file, na = c(-99, 3))[]$a, c("1", "?"))
+  streamed <- stream_dataset(file, na = c("-99", "?"))
+  expect_identical(
+    arrays(streamed, 2)$peek(), list(a = c(1L, NA), b = c(NA, 3L))
+  )
+})
+
+test_that("a folder with several splits asks for one", {
+  folder <- local_folder()
+  for (part in c("train", "test")) {
+    jsonlite::write_json(data.frame(part), paste0(folder, "/", part, ".json"))
+  }
+  expect_error(read_dataset(folder), "split", class = "twinset_argument_error")
+  expect_identical(read_dataset(folder, split = "test")[], list(part = "test"))
+})
+
+test_that("the secrets of an address are not serialised", {
+  file <- withr::local_tempfile(lines = c("a", "1"), fileext = ".csv")
+  ds <- stream_dataset(paste0("file://", file, "?token=", "hid", "den"))
+  expect_length(grepRaw("token=hidden", serialize(ds, NULL)), 0)
+  copy <- unserialize(serialize(ds, NULL))
+  expect_identical(coro::collect(copy), list(list(a = 1L)))
+})
+
 test_that("a saved dataset is identical, in both cache modes", {
   frame$f <- ordered(c("b", NA, "a", "b"), c("b", "a", "z"))
   frame$m <- matrix(1:8 / 2, 4)

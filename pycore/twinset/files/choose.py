@@ -5,16 +5,21 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+import pyarrow.fs as arrow_fs
+
 from twinset.errors import ArgumentError
-from twinset.files import paths
-from twinset.files.columnar import Arrow, Npy, Parquet
+from twinset.files.columnar import Arrow, Parquet
 from twinset.files.delimited import Delimited
 from twinset.files.format import Format, Options
-from twinset.files.lines import JsonLines, Text
+from twinset.files.json_rows import JsonRows
+from twinset.files.listing import find
+from twinset.files.npy import Npy
+from twinset.files.paths import FORMATS, File, Paths
+from twinset.files.text import Text
 
 _FORMATS: dict[str, type[Format]] = {
     "csv": Delimited,
-    "jsonl": JsonLines,
+    "jsonl": JsonRows,
     "text": Text,
     "parquet": Parquet,
     "arrow": Arrow,
@@ -23,25 +28,26 @@ _FORMATS: dict[str, type[Format]] = {
 
 
 def choose(
-    path: Any, format: str | None, filesystem: Any, options: dict[str, Any]
-) -> tuple[list[paths.File], Format]:
+    path: Paths, format: str | None, filesystem: arrow_fs.FileSystem | None, options: dict[str, Any]
+) -> tuple[list[File], Format]:
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := [name for name in options if name not in known]:
         raise ArgumentError(f"There is no option `{unknown[0]}`. The options are {known}.")
-    name = paths.FORMATS.get(format or "", format)
+    given = Options(**{name: value for name, value in options.items() if value is not None})
+    name = FORMATS.get(format or "", format)
     if name not in (None, *_FORMATS):
         raise ArgumentError(f"`format` must be one of {list(_FORMATS)}, not {format!r}.")
-    files = paths.find(path, filesystem, any_suffix=name is not None)
-    found = {name or paths.FORMATS.get(file.suffix): file for file in files}
+    files = find(path, filesystem, name, given.split)
+    found = {name or FORMATS.get(file.suffix): file for file in files}
     if None in found:
         raise ArgumentError(
-            f"The name of {found[None]} does not show its `format`: {list(_FORMATS)}."
+            f"The name of {found[None]} does not show its `format`: {list(_FORMATS)}. If it is not "
+            "data, choose the other files with a glob."
         )
     if len(found) > 1:
         a, b, *_ = found.values()
         raise ArgumentError(f"{a} and {b} differ in format. Choose files with a glob, like *.csv.")
     chosen = _FORMATS[str(next(iter(found)))]
-    given = Options(**{name: value for name, value in options.items() if value is not None})
-    if given.types and chosen not in (Delimited, JsonLines):
-        raise ArgumentError("`types` applies to CSV and JSON Lines. Other files have their own.")
-    return files, chosen(given)
+    if (given.types or given.na) and chosen not in (Delimited, JsonRows):
+        raise ArgumentError("`types` and `na` apply to CSV and JSON. Other files have their own.")
+    return files, JsonRows(given, by_line=True) if format == "jsonl" else chosen(given)

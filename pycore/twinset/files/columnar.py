@@ -1,143 +1,267 @@
-"""Parquet, Arrow IPC and numpy files."""
+"""Parquet and Arrow IPC files."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Generator, Iterator
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.files.format import Block, Format, empty_batch
+from twinset.errors import DataError
+from twinset.files.ahead import map_ahead
+from twinset.files.format import Block, Format, Inferred, Options, Place, empty_batch
+from twinset.files.hub import ClassLabels
 from twinset.files.paths import File
-from twinset.sources.table import as_table
-from twinset.values.arrow import to_arrow
+from twinset.store.widening import widen
+from twinset.values.layouts import has_levels, usual_layout
 
-_BLOCK_BYTES = 2**22
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+BLOCK_BYTES = 2**22
+_PROBE_ROWS = 16
 
 
-class _ByRow(Format):
-    """A place is a row's number."""
+class Typed(Format):
+    """Files that state their types. A place is a row's number."""
 
-    def _batches(self, file: File, source: Any, row: int) -> Iterator[pa.RecordBatch | int]:
+    @abstractmethod
+    def _batches(
+        self, file: File, source: pa.NativeFile, row: int
+    ) -> Iterator[pa.RecordBatch | int]:
         """The file's record batches. In place of those before `row`, it may give their length."""
-        raise NotImplementedError
 
-    def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
+    @abstractmethod
+    def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+        """Batches that between them show all types and levels. One without rows shows no more."""
+
+    def mapped(self, file: File) -> list[pa.RecordBatch] | None:
+        """The file's own bytes as batches, if they are laid out as Arrow's memory is."""
+        return None
+
+    def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
+        """A file without rows, or a column without values, often has an arbitrary type."""
+        model = fallback = None
+        for file, (declared, shown) in zip(files, map_ahead(self._types, iter(files)), strict=True):
+            fallback = fallback if fallback is not None and fallback.num_columns else declared
+            if shown is not None:
+                with file.blamed():
+                    model = widen(model, shown, loose=False)
+        if model is None or fallback is None:
+            return fallback
+        for number, field in enumerate(model.schema):
+            if pa.types.is_null(field.type) and field.name in fallback.schema.names:
+                model = model.set_column(number, fallback.field(field.name), fallback[field.name])
+        return model
+
+    def _types(self, file: File) -> tuple[pa.RecordBatch | None, pa.RecordBatch | None]:
+        """What a file declares, and what its rows need."""
+        declared = shown = None
+        with file.blamed(), closing(file.open()) as source:
+            for batch in self._samples(file, source):
+                declared = widen(None, batch, False) if declared is None else declared
+                shown = widen(shown, batch, False) if len(batch) else shown
+        return declared, shown
+
+    def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         at, row = 0, place or 0
-        try:
-            with closing(file.open()) as source:
-                for batch in self._batches(file, source, row):
-                    size = batch if isinstance(batch, int) else len(batch)
-                    if not isinstance(batch, int) and (at + size > row or not row):
-                        skipped = max(0, row - at)
-                        table = as_table(pa.Table.from_batches([batch.slice(skipped)]))
-                        [part] = table.to_batches() or [batch.slice(0, 0)]
-                        yield Block(part, (at + skipped).__add__)
-                    at += size
-        except (pa.ArrowException, OSError) as error:
-            raise file.fault(None, f"cannot read this file: {error}") from error
-
-    def names(self, schema: pa.Schema, file: File) -> list[str]:
-        """pandas stores a frame's row labels as a column, though they are not data."""
-        stored = [name for name in schema.names if not name.startswith("__index_level_")]
-        return self.options.chosen(list(dict.fromkeys([*stored, *dict(file.partitions)])))
-
-    def selected(self, batch: pa.RecordBatch, names: list[str], file: File) -> pa.RecordBatch:
-        for name, value in file.partitions:
-            if name not in batch.schema.names:
-                batch = batch.append_column(name, pa.repeat(value, len(batch)))
-        return batch.select(names).replace_schema_metadata()
+        with file.blamed(), closing(file.open()) as source:
+            for batch in self._batches(file, source, row):
+                size = batch if isinstance(batch, int) else len(batch)
+                if not isinstance(batch, int) and at + size > row:
+                    skipped = max(0, row - at)
+                    yield Block(batch.slice(skipped), (at + skipped).__add__)
+                at += size
 
 
-class Parquet(_ByRow):
-    def _batches(self, file: File, source: Any, row: int) -> Iterator[pa.RecordBatch | int]:
+class _Columns:
+    """Makes the columns that a user sees from those that a file stores."""
+
+    def __init__(
+        self, file: File, schema: pa.Schema, count_rows: Callable[[], int], options: Options
+    ) -> None:
+        self._labels = ClassLabels(schema)
+        self._index = _range_index(schema, count_rows)
+        # pandas stores a frame's row labels as a column, though they are not data.
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        self._names = options.chosen([*names, *self._index], file) if len(schema) else []
+        self.stored = [name for name in self._names if name not in self._index]
+        if repeated := [n for n in self.stored if schema.get_field_index(n) < 0]:
+            raise DataError(f"the column name {repeated[0]!r} repeats. Choose `columns`.")
+
+    def of(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+        """`first` is the batch's first row in the file."""
+        batch = batch.select(self.stored).replace_schema_metadata()
+        batch.validate()
+        before = batch.columns
+        pairs = zip(self.stored, before, strict=True)
+        after = [self._labels.named(usual_layout(column), (name,)) for name, column in pairs]
+        if any(a is not b for a, b in zip(before, after, strict=True)):
+            fields = [f.with_type(c.type) for f, c in zip(batch.schema, after, strict=True)]
+            batch = pa.record_batch(after, schema=pa.schema(fields))
+        for name, labels in self._index.items():
+            values = labels.start + labels.step * np.arange(first, first + len(batch))
+            batch = batch.append_column(name, pa.array(values)).select(self._names)
+        return batch
+
+
+def _range_index(schema: pa.Schema, count_rows: Callable[[], int]) -> dict[str, range]:
+    """pandas stores an index of evenly spaced integers in the schema. One with a name is data."""
+    for index in json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
+            labels = range(index["start"], index["stop"], index["step"])
+            if len(labels) == count_rows():
+                return {str(index["name"]): labels}
+    return {}
+
+
+class Parquet(Typed):
+    def _batches(
+        self, file: File, source: pa.NativeFile, row: int
+    ) -> Iterator[pa.RecordBatch | int]:
+        reader = _ParquetReader(source)
+        columns = _Columns(file, reader.schema, lambda: reader.metadata.num_rows, self.options)
+        first, row_bytes = 0, None
+        for number in range(reader.metadata.num_row_groups):
+            group = reader.metadata.row_group(number)
+            if row >= first + group.num_rows:
+                yield int(group.num_rows)
+                first += group.num_rows
+                continue
+            if row_bytes is None:
+                # The stored size says little of repeated values, so measure some rows too.
+                probe = next(reader.batches(number, columns.stored, _PROBE_ROWS))
+                row_bytes = sum(c.nbytes for c in probe.columns if not has_levels(c.type)) // len(
+                    probe
+                )
+            budget = BLOCK_BYTES * min(1 + len(columns.stored) // 256, 16)
+            size = budget // max(1, row_bytes, group.total_byte_size // group.num_rows)
+            for batch in reader.batches(number, columns.stored, min(max(1, size), 2**16)):
+                yield columns.of(batch, first)
+                first += len(batch)
+
+    def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+        reader = _ParquetReader(source)
+        columns = _Columns(file, reader.schema, lambda: reader.metadata.num_rows, self.options)
+        empty = empty_batch(reader.schema).select(columns.stored)
+        yield columns.of(empty, 0)
+        if not reader.metadata.num_rows:
+            return
+        # One row of missing values stands for the columns whose type is all there is to know.
+        row = {
+            field.name: pa.nulls(1, None if reader.is_vacant(field.name) else field.type)
+            for field in empty.schema
+        }
+
+        def sample(read: pa.RecordBatch | None) -> pa.RecordBatch:
+            arrays = row | (
+                {} if read is None else dict(zip(varying, read[:1].columns, strict=True))
+            )
+            pairs = zip(empty.schema, arrays.values(), strict=True)
+            fields = [field.with_type(array.type).with_nullable(True) for field, array in pairs]
+            batch = pa.record_batch(list(arrays.values()), schema=pa.schema(fields))
+            return columns.of(batch if row else pa.record_batch({"": [0]}), 0)
+
+        coded = [field.name for field in empty.schema if has_levels(field.type)]
+        varying = list(dict.fromkeys([*coded, *(n for n in reader.int96 if n in row)]))
+        if not varying:
+            yield sample(None)
+        for number in range(reader.metadata.num_row_groups) if varying else ():
+            for batch in reader.batches(number, varying, 2**16):
+                yield sample(batch.select(varying))
+                if not coded:
+                    return
+
+
+class _ParquetReader:
+    """Reads Spark's INT96 times as microseconds, since nanoseconds span too few years."""
+
+    def __init__(self, source: pa.NativeFile) -> None:
+        self._source = source
+        self._file = self._open("us", None)
+        self.metadata, self.schema = self._file.metadata, self._file.schema_arrow
+        leaves = [self.metadata.schema.column(n) for n in range(self.metadata.num_columns)]
+        self._leaves = {leaf.path: number for number, leaf in enumerate(leaves)}
+        paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
+        #: The columns that hold such times, at any depth.
+        self.int96 = [
+            n for n in self.schema.names if any(f"{p}.".startswith(f"{n}.") for p in paths)
+        ]
+
+    def _open(self, unit: str, metadata: object) -> ParquetFile:
         import pyarrow.parquet as parquet
 
-        reader = parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-        names = self.names(reader.schema_arrow, file)
-        if not reader.metadata.num_rows:
-            yield self.selected(empty_batch(reader.schema_arrow), names, file)
-        for number in range(reader.num_row_groups):
-            group = reader.metadata.row_group(number)
-            if row >= group.num_rows:
-                yield int(group.num_rows)
-            else:
-                size = max(1, _BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size))
-                for batch in reader.iter_batches(
-                    min(size, 2**16), [number], names, use_threads=False
-                ):
-                    yield self.selected(batch, names, file)
-            row -= group.num_rows
+        return parquet.ParquetFile(
+            self._source,
+            metadata=metadata,
+            buffer_size=2**16,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=unit,
+        )
+
+    def is_vacant(self, name: str) -> bool:
+        """Whether the statistics show that a flat column has no values."""
+        for number in range(self.metadata.num_row_groups) if name in self._leaves else ():
+            group = self.metadata.row_group(number)
+            found = group.column(self._leaves[name]).statistics
+            if group.num_rows and (found is None or found.null_count != group.num_rows):
+                return False
+        return name in self._leaves
+
+    def batches(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        batches = self._file.iter_batches(size, [group], names, use_threads=False)
+        if not (times := [name for name in self.int96 if name in names]):
+            yield from batches
+            return
+        finer = self._open("ns", self.metadata).iter_batches(
+            size, [group], times, use_threads=False
+        )
+        for batch, fine in zip(batches, finer, strict=True):
+            for name in times:
+                # Both sides wrap around alike, so they differ only if there are nanoseconds.
+                if not batch[name].cast(fine[name].type, safe=False).equals(fine[name]):
+                    batch[name].cast(fine[name].type)  # Raises if a time has wrapped around.
+                    batch = batch.set_column(batch.schema.get_field_index(name), name, fine[name])
+            yield batch
 
 
-class Arrow(_ByRow):
-    def _batches(self, file: File, source: Any, row: int) -> Iterator[pa.RecordBatch | int]:
-        reader = open_ipc(source)
-        names = self.names(reader.schema, file)
-        empty = True
-        for batch in self.each_batch(reader):
-            empty = False
-            yield self.selected(batch, names, file)
-        if empty:
-            yield self.selected(empty_batch(reader.schema), names, file)
+class Arrow(Typed):
+    def _batches(self, file: File, source: pa.NativeFile, row: int) -> Iterator[pa.RecordBatch]:
+        """The first batch has no rows."""
+        schema, batches = _open_ipc(source)
+        columns, first = _Columns(file, schema, lambda: sum(map(len, batches)), self.options), 0
+        yield columns.of(empty_batch(schema), 0)
+        for batch in _open_ipc(source)[1]:
+            yield columns.of(batch, first)
+            first += len(batch)
 
-    def each_batch(self, reader: Any) -> Iterator[pa.RecordBatch]:
-        count = getattr(reader, "num_record_batches", None)
-        return iter(reader) if count is None else map(reader.get_batch, range(count))
+    def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches(file, source, 0):
+            yield batch
+            if len(batch) and not any(map(has_levels, batch.schema.types)):
+                return
+
+    def mapped(self, file: File) -> list[pa.RecordBatch] | None:
+        with pa.memory_map(file.path) as source:
+            whole = source.read_buffer()
+        for batch in _open_ipc(pa.BufferReader(whole))[1]:
+            buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
+            if not all(0 <= buffer.address - whole.address <= whole.size for buffer in buffers):
+                return None
+        return list(self._batches(file, pa.BufferReader(whole), 0))
 
 
-def open_ipc(source: Any) -> Any:
-    """A reader for either of Arrow's two layouts."""
+def _open_ipc(source: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """For either of Arrow's two layouts."""
+    source.seek(0)
     is_file = source.read(6) == b"ARROW1"
     source.seek(0)
-    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source)
-
-
-class Npy(_ByRow):
-    """An item is a row of the array. A structured array has a named field for each of its own."""
-
-    def _batches(self, file: File, source: Any, row: int) -> Iterator[pa.RecordBatch | int]:
-        try:
-            version = np.lib.format.read_magic(source)
-            read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-            shape, fortran, dtype = read_header(source)
-        except ValueError as error:
-            raise file.fault(None, f"this is not a .npy file: {error}") from None
-        if dtype.hasobject or not shape:
-            raise file.fault(
-                None, "it holds Python objects, which are never unpickled, or a scalar."
-            )
-        start, width = source.tell(), math.prod(shape[1:])
-        if source.size() < start + shape[0] * width * dtype.itemsize:
-            raise file.fault(None, "it is shorter than its header says.")
-        yield min(row, shape[0])
-        step = max(1, _BLOCK_BYTES // max(1, width * dtype.itemsize))
-        for at in range(row, max(1, shape[0]), step):
-            count = min(step, shape[0] - at)
-            # In Fortran's order, each column of these rows is a stretch of its own.
-            spans = (
-                [(c * shape[0] + at, count) for c in range(width)]
-                if fortran
-                else [(at * width, count * width)]
-            )
-            data = b"".join(
-                source.read_at(n * dtype.itemsize, start + a * dtype.itemsize) for a, n in spans
-            )
-            array = np.frombuffer(data, dtype).reshape(
-                (count, *shape[1:]), order="F" if fortran else "C"
-            )
-            yield self.batch_of(array)
-
-    def shape(self, names: list[str]) -> Any:
-        return "value" if names == ["value"] else None
-
-    def batch_of(self, array: Any) -> pa.RecordBatch:
-        names = self.options.chosen(array.dtype.names or ["value"])
-        parts = [array[name] if array.dtype.names else array for name in names]
-        native = [part.astype(part.dtype.newbyteorder("="), copy=False) for part in parts]
-        return pa.record_batch(
-            [to_arrow(p, n, (n,))[1] for n, p in zip(names, native, strict=True)], names
-        )
+    if not is_file:
+        stream = pa.ipc.open_stream(source)
+        return stream.schema, iter(stream)
+    reader = pa.ipc.open_file(source)
+    return reader.schema, map(reader.get_batch, range(reader.num_record_batches))

@@ -5,18 +5,18 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.files.format import Options
+from twinset.files.format import MAX_FIELDS, Options
 from twinset.files.paths import File
-from twinset.files.records import Records, line_ends, read_records
+from twinset.files.records import Records, line_ends, positions, read_records
 
 _DELIMITERS = ",;\t|"
-_SAMPLE_RECORDS = 200
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 200, 2**18
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[^,]*|\s*[+-]?[\d.]*,\d+([eE][+-]?\d+)?\s*")
 #: The name of a first column that has none, where R and pandas write row names.
@@ -37,21 +37,51 @@ class Dialect:
     text_columns: list[int] = field(default_factory=list)
     #: Whether the first column counts the rows.
     numbered: bool = False
+    #: Whether lines end in CR alone, so that its records have CR and LF exchanged.
+    swapped: bool = False
+
+    def column_names(self) -> list[str]:
+        return [name or (f"V{n + 1}" if n else ROW_NAMES) for n, name in enumerate(self.names)]
 
 
-def record_ends(delimiter: str, quote: bool, data: bytes) -> Indices:
-    """The ends of the lines that are not inside quotes."""
-    ends = line_ends(data)
-    if not quote or b'"' not in data:
-        return ends
-    quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
-    if not (np.searchsorted(quotes, ends) % 2).any():
-        return ends
-    # A quote counts only at the start of a cell, so a stray one, as in 5" disk, opens nothing.
-    record, found = re.compile(_record(delimiter, rb"[^%s\n]*+")), [0]
-    while match := record.match(data, found[-1]):
-        found.append(match.end())
-    return np.array(found[1:], np.int64)
+class RecordEnds:
+    """Finds the ends of the lines that are not inside quotes."""
+
+    def __init__(self, delimiter: str, quote: bool) -> None:
+        self._delimiter, self._quote = delimiter, quote
+        self._borders = np.zeros(256, bool)
+        self._borders[list(b'\r\n"' + delimiter[0].encode())] = True
+        #: Whether the last data had quotes only around whole cells, or doubled within them.
+        self._regular = True
+
+    def __call__(self, data: bytes) -> Indices:
+        ends, self._regular = line_ends(data), True
+        if not (self._quote and len(ends) and b'"' in data):
+            return ends
+        text, quotes = np.frombuffer(data, np.uint8, ends[-1]), positions(data, b'"')
+        quotes = quotes[: quotes.searchsorted(ends[-1])]
+        # The byte before the first is the last, which ends a line.
+        outside = text.take(quotes[::2] - 1), text.take(quotes[1::2] + 1)
+        self._regular = all(self._borders.take(side).all() for side in outside)
+        unquoted = quotes.searchsorted(ends) % 2 == 0
+        if self._regular or unquoted.all():
+            return ends.compress(unquoted)
+        # A quote counts only at the start of a cell, so a stray one, as in 5" disk, opens nothing.
+        record, found = re.compile(_record(self._delimiter, rb"[^%s\n]*+")), [0]
+        while match := record.match(data, found[-1]):
+            found.append(match.end())
+        return np.array(found[1:], np.int64)
+
+    def check_quotes(self, records: Records) -> None:
+        """Of the records last found. Text after a closing quote shows that quotes are text."""
+        if self._regular:
+            return
+        good = re.match(rb"(?:%s)*+" % _record(self._delimiter, rb"[ \r]*+"), records.data)
+        if good and good.end() < len(records.data):
+            raise records.file.fault(
+                records.line + records.data.count(b"\n", 0, good.end()),
+                "a cell goes on after its closing quote. If quotes are text, turn `quote` off.",
+            )
 
 
 def _cell(delimiter: str, after_quote: bytes) -> bytes:
@@ -68,29 +98,19 @@ def _record(delimiter: str, after_quote: bytes) -> bytes:
     return rb"%s(?:%s%s)*+\n" % (cell, _between(delimiter), cell)
 
 
-def check_quotes(records: Records, delimiter: str) -> None:
-    """Text after a closing quote shows that quotes are part of the text, and would be lost."""
-    if b'"' in records.data:
-        good = re.match(rb"(?:%s)*+" % _record(delimiter, rb"[ \r]*+"), records.data)
-        if good and good.end() < len(records.data):
-            raise records.file.fault(
-                records.line + records.data.count(b"\n", 0, good.end()),
-                "a cell goes on after its closing quote. If quotes are text, turn `quote` off.",
-            )
-
-
 def cells(record: bytes, delimiter: str, quote: bool, raw: bool = False) -> list[str]:
     """With `raw`, the cells keep their quotes."""
-    texts = [cell.decode().strip() for cell, _ in _cells_and_ends(record, delimiter, quote)]
-    if raw or not quote:
+    if not quote or b'"' not in record:
+        return list(map(str.strip, record.decode()[:-1].split(delimiter[0])))
+    texts = [cell.decode().strip() for cell, _ in _cell_and_end(delimiter).findall(record)]
+    if raw:
         return texts
     return [text[1:-1].replace('""', '"') if text.startswith('"') else text for text in texts]
 
 
-def _cells_and_ends(data: bytes, delimiter: str, quote: bool) -> list[tuple[bytes, bytes]]:
-    mark = re.escape(delimiter[0].encode())
-    cell = _cell(delimiter, rb"[^%s\n]*+") if quote else rb"[^%s\n]*+" % mark
-    return re.findall(rb"(%s)(%s|\n)" % (cell, _between(delimiter)), data)
+@functools.cache
+def _cell_and_end(delimiter: str) -> re.Pattern[bytes]:
+    return re.compile(rb"(%s)(%s|\n)" % (_cell(delimiter, rb"[^%s\n]*+"), _between(delimiter)))
 
 
 def unspaced(data: bytes, delimiter: str, quote: bool) -> bytes:
@@ -99,31 +119,35 @@ def unspaced(data: bytes, delimiter: str, quote: bool) -> bytes:
         return data
     if not quote or b'"' not in data:
         return data.replace(delimiter.encode(), delimiter[0].encode())
-    return b"".join(cell + end[:1] for cell, end in _cells_and_ends(data, delimiter, quote))
+    return b"".join(cell + end[:1] for cell, end in _cell_and_end(delimiter).findall(data))
 
 
 def sniff(file: File, options: Options) -> Dialect | None:
     """None for a file without any content."""
-    lines = _head(file, options, None, None)
+    swapped = _ends_in_cr(file, options)
+    head = functools.partial(_head, file, options, swapped)
+    lines = head(None, None)
     if lines is None:
         return None
-    if b"\r" in re.sub(rb'"[^"]*"', b"", lines.record(0)).rstrip(b"\r\n"):
-        raise file.fault(1, "its lines end in a carriage return alone. Save it with LF or CRLF.")
+    if max(map(lines.record(0).count, _DELIMITERS.encode())) >= MAX_FIELDS:
+        raise file.fault(1, f"it has more than {MAX_FIELDS:,} fields.")
     skip, delimiter = options.skip or 0, options.delimiter
     if declared := re.fullmatch(rb'"?sep=(.)"?\s*', lines.record(0)):
         skip, delimiter = max(skip, 1), delimiter or declared[1].decode()
     place = lines.place_after(min(skip, len(lines))) if skip else None
-    lines = _head(file, options, place, None) if place else lines
+    lines = head(place, None) if place else lines
     delimiter = delimiter or _delimiter(file, options, lines)
     delimiter += " " * _is_spaced(lines, delimiter, options)
-    records = _head(file, options, place, delimiter)
+    records = head(place, delimiter)
     records = records and records.without(b" \t\r\n" + delimiter.encode())
     if not records:
         return None
     rows = _rows(records, delimiter, options.quote)
     width = _usual_width(rows)
     if options.header is False:
-        return Dialect(delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1])
+        return Dialect(
+            delimiter, [f"V{n + 1}" for n in range(width)], place or [0, 1], swapped=swapped
+        )
     raw = [cells(records.record(n), delimiter, options.quote, True) for n in range(len(records))]
     first = 0 if options.skip is not None else _header_row(records, raw, width, delimiter)
     if options.skip is None and _has_two_headers(rows[first:]):
@@ -134,7 +158,7 @@ def sniff(file: File, options: Options) -> Dialect | None:
         )
     named = _checked_names(rows[first], records, first, options)
     header = _full_header(raw[first:], rows[first], width, delimiter) or rows[first]
-    dialect = Dialect(delimiter, header, records.place_after(first + 1))
+    dialect = Dialect(delimiter, header, records.place_after(first + 1), swapped=swapped)
     body = [row for row in raw[first + 1 :] if len(row) == len(header)]
     counted = [row[0].strip('"') for row in body]
     dialect.numbered = any(counted == [str(n + base) for n in range(len(body))] for base in (0, 1))
@@ -147,6 +171,16 @@ def sniff(file: File, options: Options) -> Dialect | None:
             n for n, quoted in enumerate(columns) if quoted == {True} and header[n]
         ]
     return dialect
+
+
+def _ends_in_cr(file: File, options: Options) -> bool:
+    """Whether the first line ends in CR alone, as in files from Excel for Mac."""
+    with suppress(UnicodeError, OSError), closing(file.open_at(0, options.encoding)) as stream:
+        start = stream.read(2**18)
+        cell = rb'"[^"]*+"|[^\r\n]' if options.quote else rb"[^\r\n]"
+        return bool(re.match(rb"(?:%s)*+\r++(?!\n)" % cell, start))
+    # Reading the records says what is wrong with the text, and where.
+    return False
 
 
 def _is_spaced(lines: Records | None, delimiter: str, options: Options) -> bool:
@@ -175,8 +209,12 @@ def _checked_names(header: list[str], records: Records, first: int, options: Opt
     problem = None
     if options.header is None and not positions and all(map(_NUMBER.fullmatch, named)):
         problem = "this line has only numbers. Set `header` to say whether it names the columns."
-    elif repeated := [name for name, count in collections.Counter(named).items() if count > 1]:
-        problem = f"the column name {repeated[0]!r} repeats. See `header` and `skip`."
+    elif repeated := [
+        name
+        for name, count in collections.Counter(named).items()
+        if count > 1 and name in (options.columns or [name])
+    ]:
+        problem = f"the column name {repeated[0]!r} repeats. See `columns`, `header` and `skip`."
     if problem:
         raise records.file.fault(records.line_of(first), problem)
     return len(named)
@@ -224,15 +262,17 @@ def _header_row(records: Records, raw: list[list[str]], width: int, delimiter: s
 
 
 def _head(
-    file: File, options: Options, place: list[int] | None, delimiter: str | None
+    file: File, options: Options, swapped: bool, place: list[int] | None, delimiter: str | None
 ) -> Records | None:
-    ends = (
-        line_ends if delimiter is None else functools.partial(record_ends, delimiter, options.quote)
-    )
-    with closing(read_records(file, options, place, ends)) as source:
+    ends = line_ends if delimiter is None else RecordEnds(delimiter, options.quote)
+    with closing(read_records(file, options, place, ends, swapped=swapped)) as source:
         records = next(source, None)
-    count = max(_SAMPLE_RECORDS, (options.skip or 0) + 1)
-    return records and replace(records, starts=records.starts[:count], ends=records.ends[:count])
+    if records is None:
+        return None
+    # Python cuts these into cells several times, so it takes fewer of long records.
+    count = min(_SAMPLE_RECORDS, max(24, int(records.ends.searchsorted(_SAMPLE_BYTES))))
+    count = max(count, (options.skip or 0) + 1)
+    return replace(records, starts=records.starts[:count], ends=records.ends[:count])
 
 
 def _rows(records: Records, delimiter: str, quote: bool) -> list[list[str]]:
@@ -247,9 +287,10 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _delimiter(file: File, options: Options, lines: Records | None) -> str:
     """The one that cuts most lines into equally many cells."""
     scores: dict[str, tuple[float, list[list[str]]]] = {}
-    for delimiter in _DELIMITERS if lines else ():
-        assert lines is not None
-        ends = record_ends(delimiter, options.quote, lines.data[: lines.ends[-1]])
+    for delimiter in _DELIMITERS:
+        if not lines or lines.data.find(delimiter.encode(), 0, lines.ends[-1]) < 0:
+            continue
+        ends = RecordEnds(delimiter, options.quote)(lines.data[: lines.ends[-1]])
         sample = replace(lines, starts=np.r_[0, ends][:-1], ends=ends).without(b" \r\n")
         rows = _rows(sample, delimiter, options.quote)
         width = _usual_width(rows) if rows else 0

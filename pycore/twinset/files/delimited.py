@@ -5,180 +5,229 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 
 from twinset.errors import DataError
 from twinset.files import csv_types
-from twinset.files.csv_dialect import (
-    ROW_NAMES,
-    Dialect,
-    cells,
-    check_quotes,
-    record_ends,
-    sniff,
-    unspaced,
+from twinset.files.ahead import map_ahead
+from twinset.files.csv_cells import Cells
+from twinset.files.csv_dialect import ROW_NAMES, Dialect, RecordEnds, sniff
+from twinset.files.format import (
+    Block,
+    Format,
+    Inferred,
+    Options,
+    Place,
+    empty_batch,
+    schema_as_text,
+    schema_from_text,
 )
-from twinset.files.format import Block, Format, empty_batch, schema_as_text, schema_from_text
-from twinset.files.lines import SURVEYED_BLOCKS
 from twinset.files.paths import File
 from twinset.files.records import Records, read_records
 
+#: For each column, the name of its parser (None for text) and its type.
+Plan: TypeAlias = dict[str, tuple[str | None, pa.DataType]]
+
 
 class Delimited(Format):
-    """All is read as text first, so that a type is chosen only once every value has been seen."""
+    @property
+    def _earliest(self) -> int | None:
+        return csv_types.earliest_year(self.options)
 
-    def survey(self, files: Sequence[File], whole: bool) -> Any:
-        seen: dict[str, csv_types.Evidence] = {}
-        unnamed: set[str] = set()
-        delimiter, numbered = ",", False
-        for file in files:
-            dialect = sniff(file, self.options)
-            if dialect is None:
-                continue
-            delimiter, names = dialect.delimiter, _names(dialect)
-            unnamed |= {name for name, given in zip(names, dialect.names, strict=True) if not given}
-            for name in self.options.chosen(names):
-                seen.setdefault(name, csv_types.Evidence())
-            for name in {names[position] for position in dialect.text_columns} & set(seen):
-                seen[name].rule_out_numbers()
-            numbered = numbered or dialect.numbered
-            with closing(self._texts(file, dialect, dialect.start)) as source:
-                for records, table in itertools.islice(source, None if whole else SURVEYED_BLOCKS):
-                    for name in self.options.chosen(names):
-                        seen[name].see(table[name], functools.partial(_fault, records))
-            if not whole:
-                break
-        if not seen:
-            raise files[0].fault(None, "it is empty.")
-        chosen = csv_types.decide(seen, self.options, delimiter[0])
-        for name in () if self.options.columns else unnamed:
-            # Row numbers, and the empty columns that spreadsheets leave, are not data.
-            if not seen[name].filled or (name == ROW_NAMES and numbered):
-                del chosen[name]
-        schema = pa.schema((name, arrow_type) for name, (_, arrow_type) in chosen.items())
-        parsers = [parser for parser, _ in chosen.values()]
-        return [parsers, schema_as_text(schema)]
+    def infer_schema(self, files: Sequence[File], blocks: int) -> Inferred:
+        inference = _Inference(self.options)
+        for _ in inference.scan(files, blocks):
+            pass
+        plan = inference.plan(files)
+        parsers = [parser for parser, _ in plan.values()]
+        return [parsers, schema_as_text(_schema(plan)), self._earliest]
 
-    def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
-        parsers, schema = survey[0], schema_from_text(survey[1])
+    def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
+        # A state of version 1 has no earliest year, and may have taken two digits for one.
+        parsers, schema, earliest = [*inferred, csv_types.POSIX_YEAR][:3]
+        pairs = zip(parsers, schema_from_text(schema), strict=True)
+        return self._blocks(
+            file, {f.name: (parser, f.type) for parser, f in pairs}, earliest, place
+        )
+
+    def read_all(self, files: Sequence[File]) -> Iterator[tuple[File, pa.RecordBatch] | None]:
+        """In one pass if the types of the first block hold for all values, and otherwise in two."""
+        inference, holds = _Inference(self.options), True
+        first: Plan | None = None
+        for file, dialect, cells in inference.scan(files, None):
+            batch = None
+            with suppress(DataError):
+                first = inference.plan(files) if holds and first is None else first
+                if holds and first is not None:
+                    _check_columns(file, dialect, first, self.options)
+                    batch = _converted(cells, first, dialect, self._earliest)
+            holds = batch is not None
+            if holds:
+                yield file, batch
+        plan = inference.plan(files)
+        if not (holds and first is not None and list(plan.items()) == list(first.items())):
+            yield None
+            yield files[0], empty_batch(_schema(plan))
+            for file in files:
+                yield from (
+                    (file, block.batch) for block in self._blocks(file, plan, self._earliest, None)
+                )
+
+    def _blocks(
+        self, file: File, plan: Plan, earliest: int | None, place: Place
+    ) -> Generator[Block]:
         dialect = Dialect(**place[1]) if place else sniff(file, self.options)
         if dialect is None:
             return
-        names = _names(dialect)
-        extra = [name for name in dialect.names if name and name not in schema.names]
-        if not set(schema.names) <= set(names) or (extra and not self.options.columns):
-            raise file.fault(
-                None, f"its columns are {names}, but the files together have {schema.names}."
-            )
+        _check_columns(file, dialect, plan, self.options)
         layout = dataclasses.asdict(dialect)
-        if not place:
-            yield Block(empty_batch(schema), lambda count: [dialect.start, layout])
-        with closing(self._texts(file, dialect, place[0] if place else dialect.start)) as source:
-            for records, table in source:
-                pairs = zip(parsers, schema, strict=True)
-                columns = [
-                    _column(records, table[f.name], parser, f, dialect) for parser, f in pairs
-                ]
-                after = functools.partial(_place, records, layout)
-                yield Block(pa.record_batch(columns, schema=schema), after)
+        texts = {name for name, (parser, _) in plan.items() if parser is None}
 
-    def _texts(
-        self, file: File, dialect: Dialect, place: list[int]
-    ) -> Generator[tuple[Records, pa.RecordBatch]]:
-        names = _names(dialect)
-        delimiter, options = dialect.delimiter, self.options
-        ends = functools.partial(record_ends, delimiter, options.quote)
-        empty: int | None = None
-        with closing(read_records(file, options, place, ends)) as source:
-            for block in source:
-                if options.quote:
-                    check_quotes(block, delimiter)
-                lines = block.without(b" \r\n")
-                filled = lines.without(b" \t\r\n" + delimiter.encode())
-                if len(filled) < len(lines) and empty is None and options.empty_rows is None:
-                    empty = lines.line_of(int(np.isin(lines.starts, filled.starts).argmin()))
-                if empty is not None and len(filled) and filled.line_of(len(filled) - 1) > empty:
-                    raise file.fault(
-                        empty,
-                        "all cells are empty, which may be a gap or a row of missing values. "
-                        'Give `empty_rows`, "drop" or "keep".',
-                    )
-                records = lines if options.empty_rows == "keep" else filled
-                if len(records):
-                    yield records, _split(records, names, delimiter, options.quote)
+        def parse(records: Records) -> Block:
+            cells = Cells(records, dialect, self.options, list(plan), texts)
+            batch = _converted(cells, plan, dialect, earliest)
+            return Block(batch, lambda count: [records.place_after(count), layout])
+
+        start = place[0] if place else dialect.start
+        with closing(_records(file, dialect, self.options, start)) as source:
+            yield from map_ahead(parse, source)
 
 
-def _names(dialect: Dialect) -> list[str]:
-    return [name or (f"V{n + 1}" if n else ROW_NAMES) for n, name in enumerate(dialect.names)]
+class _Inference:
+    """What the blocks so far show of each column."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._seen: dict[str, csv_types.Evidence] = {}
+        self._unnamed: set[str] = set()
+        self._delimiter: str | None = None
+        self._numbered = False
+
+    def scan(
+        self, files: Sequence[File], blocks: int | None
+    ) -> Iterator[tuple[File, Dialect, Cells]]:
+        """Gives each block once it has been seen."""
+        options = self._options
+        for file in files:
+            if (dialect := sniff(file, options)) is None:
+                continue
+            wanted = options.chosen(dialect.column_names(), file)
+            self._see_header(dialect, wanted)
+            cut = functools.partial(self._cut, dialect, wanted)
+            with closing(_records(file, dialect, options, dialect.start)) as source:
+                for cells in map_ahead(cut, itertools.islice(source, blocks)):
+                    self._see(cells, wanted)
+                    yield file, dialect, cells
+
+    def _cut(self, dialect: Dialect, wanted: list[str], records: Records) -> Cells:
+        texts = {name for name in wanted if not self._seen[name].fits}
+        return Cells(records, dialect, self._options, wanted, texts)
+
+    def _see_header(self, dialect: Dialect, wanted: list[str]) -> None:
+        names = dialect.column_names()
+        self._delimiter = dialect.delimiter[0]
+        self._unnamed |= {
+            name for name, given in zip(names, dialect.names, strict=True) if not given
+        }
+        self._numbered |= dialect.numbered
+        for name in wanted:
+            self._seen.setdefault(name, csv_types.Evidence())
+        for name in {names[position] for position in dialect.text_columns} & set(self._seen):
+            self._seen[name].rule_out_numbers()
+
+    def _see(self, cells: Cells, wanted: list[str]) -> None:
+        earliest = csv_types.earliest_year(self._options)
+        unsure = [
+            name
+            for name in wanted
+            if (seen := self._seen[name]).fits
+            and not (name in cells.typed and seen.see_typed(cells.typed[name]))
+        ]
+        for name, text in cells.texts(unsure).items():
+            self._seen[name].see(text, cells.records.fault, earliest)
+
+    def plan(self, files: Sequence[File]) -> Plan:
+        if self._delimiter is None:
+            raise files[0].fault(None, "it is empty.")
+        plan = csv_types.decide(self._seen, self._options, self._delimiter)
+        for name in () if self._options.columns else self._unnamed:
+            # Row numbers, and the empty columns that spreadsheets leave, are not data.
+            if not self._seen[name].filled or (name == ROW_NAMES and self._numbered):
+                del plan[name]
+        return plan
 
 
-def _place(records: Records, layout: dict[str, Any], count: int) -> Any:
-    return [records.place_after(count), layout]
+def _schema(plan: Plan) -> pa.Schema:
+    return pa.schema((name, arrow_type) for name, (_, arrow_type) in plan.items())
 
 
-def _fault(records: Records, number: int, problem: Any) -> DataError:
-    return records.file.fault(records.line_of(number), problem)
+def _check_columns(file: File, dialect: Dialect, plan: Plan, options: Options) -> None:
+    names = dialect.column_names()
+    extra = any(name and name not in plan for name in dialect.names)
+    if not set(plan) <= set(names) or (extra and not options.columns):
+        raise file.fault(None, f"its columns are {names}, but the files together have {[*plan]}.")
 
 
-def _split(records: Records, names: list[str], delimiter: str, quote: bool) -> pa.RecordBatch:
-    data = unspaced(records.joined(), delimiter, quote)
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter[0], quote_char=quote and '"', newlines_in_values=True
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=["NA"],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
+def _records(
+    file: File, dialect: Dialect, options: Options, place: list[int]
+) -> Generator[Records]:
+    ends = RecordEnds(dialect.delimiter, options.quote)
+    empty: int | None = None
+    with closing(
+        read_records(file, options, place, ends, fields=len(dialect.names), swapped=dialect.swapped)
+    ) as source:
+        for block in source:
+            ends.check_quotes(block)
+            lines = block.without(b" \r\n")
+            filled = lines.without(b" \t\r\n" + dialect.delimiter.encode())
+            if len(filled) < len(lines) and empty is None and options.empty_rows is None:
+                empty = lines.line_of(int(np.isin(lines.starts, filled.starts).argmin()))
+            if empty is not None and len(filled) and filled.line_of(len(filled) - 1) > empty:
+                raise file.fault(
+                    empty,
+                    "all cells are empty, which may be a gap or a row of missing values. "
+                    'Give `empty_rows`, "drop" or "keep".',
+                )
+            if len(records := lines if options.empty_rows == "keep" else filled):
+                yield records
+
+
+def _converted(cells: Cells, plan: Plan, dialect: Dialect, earliest: int | None) -> pa.RecordBatch:
+    columns = {}
+    for name, (parser, arrow_type) in plan.items():
+        typed = cells.typed.get(name)
+        like = typed is not None and parser in csv_types.parsers_like_arrow(typed.type)
+        columns[name] = csv_types.cast(typed, arrow_type) if like else None
+    for name, text in cells.texts([name for name in plan if columns[name] is None]).items():
+        parser, arrow_type = plan[name]
+        if parser is None:
+            text = text if dialect.quotes_text else pc.if_else(pc.equal(text, ""), None, text)
+            columns[name] = text.cast(arrow_type)
+            continue
+        convert = functools.partial(
+            csv_types.convert, parser=parser, target=arrow_type, earliest=earliest
         )
-        if table.num_rows == len(records):
-            return table.combine_chunks().to_batches()[0]
-    except pa.ArrowInvalid:
-        pass
-    for number in range(len(records)):
-        count = len(cells(records.record(number), delimiter, quote))
-        if count != len(names):
-            raise _fault(
-                records,
-                number,
-                f"it has {count} cells, but the header has {len(names)}. "
-                f"Check the `delimiter`, which is {delimiter!r}, and `skip`.",
+        columns[name] = convert(text)
+        if columns[name] is None:
+            row = _first_misfit(text, convert)
+            raise cells.records.fault(
+                row,
+                f"`{name}` holds {text[row].as_py()!r}, which is not {arrow_type}, the type that "
+                "`types` gives or that the first rows of a stream have.",
             )
-    number = next((n for n in range(len(records)) if b"\r" in records.record(n).rstrip()), 0)
-    raise _fault(records, number, "it cannot be cut into cells. Is there a stray carriage return?")
+    return pa.record_batch(columns or {"": pa.nulls(len(cells.records))}).select(range(len(plan)))
 
 
-def _column(
-    records: Records, text: pa.Array, parser: str | None, field: pa.Field, dialect: Dialect
-) -> pa.Array:
-    if parser is None:
-        return (text if dialect.quotes_text else pc.if_else(pc.equal(text, ""), None, text)).cast(
-            field.type
-        )
-    values = csv_types.convert(text, parser, field.type)
-    if values is not None:
-        return values
-    # The first value that does not fit ends the shortest start of the column that does not.
+def _first_misfit(text: pa.Array, convert: Callable[[pa.Array], pa.Array | None]) -> int:
+    """The first value that does not fit ends the shortest start of the column that does not."""
     low, high = 0, len(text)
     while high - low > 1:
         middle = (low + high) // 2
-        fits = csv_types.convert(text[:middle], parser, field.type) is not None
-        low, high = (middle, high) if fits else (low, middle)
-    raise _fault(
-        records,
-        low,
-        f"`{field.name}` holds {text[low].as_py()!r}, which is not {field.type}, the type that "
-        "`types` gives or that the first rows of a stream have.",
-    )
+        low, high = (low, middle) if convert(text[:middle]) is None else (middle, high)
+    return low

@@ -7,17 +7,17 @@ import io
 import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
-from twinset.files.format import Block, Format, Options
+from twinset.files.format import Block, Format, Inferred, Options, Place, Shape
 from twinset.files.inert import Loaded, load_torch
 from twinset.files.paths import File
-from twinset.files.records import line_ends, read_records
+from twinset.files.records import Records, line_ends, read_records
 from twinset.values import exact
 from twinset.values.arrow import with_kind
 from twinset.values.column import Kind
@@ -44,14 +44,14 @@ class Features(Format):
         self._labels = dict(_LABELS) if subset == "train" else {}
         self._fixed = fixed
 
-    def shape(self, names: list[str]) -> Any:
+    def shape(self, names: list[str]) -> Shape:
         return {"record": "Feature", "keys": names, "parts": names}
 
     def numbered(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         field = with_kind(pa.field("index", pa.int64()), Kind(codes=True))
         return batch.add_column(len(_TOKENS), field, pa.array(np.arange(first, first + len(batch))))
 
-    def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
+    def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         with closing(file.open_at(0)) as source:
             start = source.read(2**16)
         if start.startswith((b"PK\3\4", b"\x80")):
@@ -67,7 +67,7 @@ class Features(Format):
                 if rows:
                     yield Block(self._batch(rows), records.place_after)
 
-    def _decoded(self, records: Any, number: int) -> list[Any]:
+    def _decoded(self, records: Records, number: int) -> list[NDArray[np.generic]]:
         try:
             stream = io.BytesIO(
                 base64.b64decode(b"".join(records.record(number).split()), validate=True)
@@ -101,7 +101,7 @@ class Features(Format):
                 ) from None
             yield Block(self._batch(rows), start.__add__)
 
-    def _row(self, loaded: Loaded, feature: Any) -> list[Any]:
+    def _row(self, loaded: Loaded, feature: object) -> list[NDArray[np.generic]]:
         attributes = loaded.attributes(feature) or {}
         if not attributes:
             raise ValueError("it has no named attributes, as a tuple or a class with slots may not")
@@ -120,7 +120,7 @@ class Features(Format):
             raise ValueError(f"its {', '.join(_TOKENS)} differ in length")
         return row
 
-    def _batch(self, rows: Sequence[list[Any]]) -> pa.RecordBatch:
+    def _batch(self, rows: Sequence[list[NDArray[np.generic]]]) -> pa.RecordBatch:
         fields = list(zip(*rows, strict=True))
         lengths = [len(tokens) for tokens in fields[0]]
         columns = []

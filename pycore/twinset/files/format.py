@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import base64
+import codecs
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -15,6 +17,14 @@ from twinset.files.paths import File
 from twinset.values.tree import unknown_field
 
 MAX_RECORD_BYTES = 2**24
+MAX_FIELDS = 100_000
+
+#: JSON-safe values in a loader's state, whose form each format defines: a position in a file, and
+#: what was inferred about the files.
+Place: TypeAlias = Any
+Inferred: TypeAlias = Any
+#: How columns nest, as `store.shape` writes it. None for a dictionary of them.
+Shape: TypeAlias = str | dict[str, str | list[str]] | None
 
 
 @dataclass
@@ -22,7 +32,9 @@ class Options:
     """The arguments that `read` and `stream` share. docs/files.md describes them."""
 
     columns: Sequence[str] | None = None
-    types: Mapping[str, Any] = field(default_factory=dict)
+    types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    split: str | None = None
+    na: Sequence[str] = ()
     delimiter: str | None = None
     decimal: str | None = None
     date_format: str | None = None
@@ -36,11 +48,18 @@ class Options:
     def __post_init__(self) -> None:
         self.columns = [self.columns] if isinstance(self.columns, str) else self.columns
         self.types = {name: _arrow_type(given) for name, given in self.types.items()}
-        choices = {
-            "decimal": (".", ","),
-            "date_format": ("dmy", "mdy"),
-            "empty_rows": ("keep", "drop"),
-        }
+        spellings = [self.na] if isinstance(self.na, str | int | float) else self.na
+        self.na = [_spelled(each) for each in spellings]
+        if not re.fullmatch(r"((dmy|mdy)( [1-9]\d{3})?)?", str(self.date_format or "")):
+            raise ArgumentError(
+                '`date_format` must be "dmy" or "mdy", and may add the earliest year that two '
+                f'digits stand for, as in "mdy 1930". It is {self.date_format!r}.'
+            )
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ArgumentError(f"There is no `encoding` {self.encoding!r}.") from None
+        choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop")}
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
                 raise ArgumentError(
@@ -49,15 +68,21 @@ class Options:
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
             raise ArgumentError(f"`delimiter` must be one character, not {self.delimiter!r}.")
 
-    def chosen(self, names: Sequence[str]) -> list[str]:
-        """The columns to read, among those of a file."""
+    def chosen(self, names: Sequence[str], file: File) -> list[str]:
+        """The columns to read, among the `names` that a file holds."""
+        own, known = set(names), dict.fromkeys([*names, *dict(file.partitions)])
         for name in [*(self.columns or ()), *self.types]:
-            if name not in names:
-                raise unknown_field(name, names)
-        return list(self.columns or names)
+            if name not in known:
+                raise unknown_field(name, list(known))
+        return [name for name in self.columns or names if name in own]
 
 
-def _arrow_type(given: Any) -> pa.DataType:
+def _spelled(value: str | float) -> str:
+    """R's -99 is a float, and a file spells it without a fraction."""
+    return value if isinstance(value, str) else str(value).removesuffix(".0")
+
+
+def _arrow_type(given: pa.DataType | str) -> pa.DataType:
     if isinstance(given, pa.DataType):
         return given
     if str(given).startswith("list<"):
@@ -79,14 +104,14 @@ def schema_from_text(text: str) -> pa.Schema:
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.record_batch([pa.array([], each) for each in schema.types], schema=schema)
+    return pa.record_batch([pa.nulls(0, each) for each in schema.types], schema=schema)
 
 
 @dataclass
 class Block:
     batch: pa.RecordBatch
-    #: Gives the JSON-safe place in the file after so many of the block's rows.
-    place_after: Callable[[int], Any]
+    #: Gives the place in the file after so many of the block's rows.
+    place_after: Callable[[int], Place]
 
 
 class Format(ABC):
@@ -96,15 +121,15 @@ class Format(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
 
-    def survey(self, files: Sequence[File], whole: bool) -> Any:
-        """What must be settled for all files before any row is read, in JSON-safe form.
-
-        Without `whole`, it reads only the start of the first file.
-        """
+    def infer_schema(self, files: Sequence[File], blocks: int) -> Inferred:
+        """The types of a text format's stream, from the first `blocks` of each file."""
         return None
 
-    def shape(self, names: list[str]) -> Any:
-        """How the columns nest, as `store.shape` writes it. None for a dictionary of them."""
+    def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
+        """For files that state their types: an empty batch with the types and levels of all."""
+        return None
+
+    def shape(self, names: list[str]) -> Shape:
         return None
 
     def numbered(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
@@ -112,5 +137,10 @@ class Format(ABC):
         return batch
 
     @abstractmethod
-    def blocks(self, file: File, survey: Any, place: Any) -> Generator[Block]:
+    def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         """The rows from `place`, or from the start if that is None."""
+
+    def read_all(self, files: Sequence[File]) -> Iterator[tuple[File, pa.RecordBatch] | None]:
+        """All rows, with the types that all values call for. None retracts the rows so far."""
+        for file in files:
+            yield from ((file, block.batch) for block in self.blocks(file, None, None))

@@ -1,22 +1,27 @@
-"""From what the user typed to files, local or remote."""
+"""One file, local or remote."""
 
 from __future__ import annotations
 
-import fnmatch
+import codecs
+import json
 import os
 import re
-import urllib.parse
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.fs as arrow_fs
 
-from twinset.errors import ArgumentError, DataError
+from twinset.errors import ArgumentError, DataError, StorageError
+from twinset.files.credentials import conceal, reveal
 
-_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_INTEGER = re.compile(rf"0|-?[1-9][0-9]{{0,17}}|{_NO_PARTITION}")
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
 FORMATS = {
     **dict.fromkeys(("csv", "tsv", "tab"), "csv"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
@@ -27,12 +32,42 @@ FORMATS = {
 }
 
 
+class _Address:
+    """The file system of a URI. It is pickled as that URI, without its secrets."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri = conceal(uri)
+        self._opened: tuple[arrow_fs.FileSystem, str] | None = None
+
+    def __reduce__(self) -> tuple[type[_Address], tuple[str]]:
+        return _Address, (self._uri,)
+
+    def open(self) -> tuple[arrow_fs.FileSystem, str]:
+        try:
+            self._opened = self._opened or arrow_fs.FileSystem.from_uri(reveal(self._uri))
+        except pa.ArrowException:
+            # Arrow's message would repeat the secrets.
+            raise ArgumentError(f"Arrow has no file system for {self._uri}.") from None
+        return self._opened
+
+
 @dataclass(frozen=True)
 class File:
-    system: Any
+    home: arrow_fs.FileSystem | _Address
     path: str
     #: The columns that its folders spell out, as in year=2024/part-0.parquet.
-    partitions: tuple[tuple[str, Any], ...] = ()
+    partitions: tuple[tuple[str, str | int | None], ...] = ()
+
+    @property
+    def system(self) -> arrow_fs.FileSystem:
+        return self.home.open()[0] if isinstance(self.home, _Address) else self.home
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def child(self, name: str) -> File:
+        return File(self.home, f"{self.path.rstrip('/')}/{name}")
 
     @property
     def is_local(self) -> bool:
@@ -48,30 +83,52 @@ class File:
 
     @property
     def suffix(self) -> str:
-        parts = self.path.lower().rpartition("/")[2].split(".")[1:]
+        parts = self.name.lower().split(".")[1:]
         return "".join(parts[-2:-1] if self.compression else parts[-1:])
 
-    def info(self) -> Any:
+    def info(self) -> arrow_fs.FileInfo:
         return self.system.get_file_info(self.path)
 
+    def version(self) -> str | None:
+        """Changes when the content does. None if the file system gives neither a time nor a tag."""
+        if self.is_local:
+            status = os.stat(self.path)
+            return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+        # Remote times may be whole seconds, so prefer the server's tag of the content.
+        with self.open() as file:
+            if tag := file.metadata().get("ETag"):
+                return f"{file.size()} {tag}"
+        info = self.info()
+        return f"{info.size} {info.mtime_ns}" if info.mtime_ns else None
+
     def stamp(self) -> str:
-        """Changes when the file does."""
+        """The name of this content, for copies of it. Without a version it is never the same."""
         if self.is_local:
             status = os.stat(self.path)
             return f"{self} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        info = self.info()
-        # Remote times may be whole seconds, so ask for the server's tag of the content too.
-        with self.system.open_input_file(self.path) as file:
-            return f"{self} {info.size} {info.mtime_ns} {file.metadata().get('ETag')}"
+        return f"{self} {self.version() or uuid.uuid4()}"
+
+    def check_version(self, version: str | None) -> None:
+        try:
+            changed = self.version() != version
+        except FileNotFoundError:
+            # What is open or mapped of a deleted file stays as it was.
+            return
+        if changed:
+            raise DataError(f"{self} has changed since it was opened. Read it again.")
 
     def __twinset_fingerprint__(self) -> str:
         return self.path if self.is_local else f"stamp {self.stamp()}"
 
-    def open(self) -> Any:
+    def read_bytes(self) -> bytes:
+        with self.open() as source:
+            return bytes(source.read())
+
+    def open(self) -> pa.NativeFile:
         """The bytes as they are stored, for random access."""
         return self.system.open_input_file(self.path)
 
-    def open_at(self, offset: int, encoding: str | None = None) -> Any:
+    def open_at(self, offset: int, encoding: str | None = None) -> pa.NativeFile:
         """The content from `offset` on. Compressed or recoded text can only be read up to there."""
         if not (self.compression or encoding):
             stream = self.open()
@@ -84,11 +141,35 @@ class File:
             offset -= skipped
         return stream
 
-    def fault(self, line: int | None, problem: Any) -> DataError:
+    def first_undecodable_line(self, encoding: str) -> int:
+        decoder, line = codecs.getincrementaldecoder(encoding)("replace"), 1
+        with closing(self.open_at(0)) as stream:
+            while data := stream.read(2**20):
+                good, bad, _ = decoder.decode(data).partition("\N{REPLACEMENT CHARACTER}")
+                line += good.count("\n")
+                if bad:
+                    break
+        return line
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Errors about data, Arrow's too, come out with this file's name."""
+        try:
+            yield
+        except (FileNotFoundError, PermissionError, StorageError):
+            raise
+        except DataError as error:
+            if str(error).startswith(str(self)):
+                raise
+            raise self.fault(None, error) from None
+        except (pa.ArrowException, OSError, json.JSONDecodeError, UnicodeError) as error:
+            raise self.fault(None, f"cannot read this file: {error}") from error
+
+    def fault(self, line: int | None, problem: str | Exception) -> DataError:
         return DataError(f"{self}{'' if line is None else f', line {line}'}: {problem}")
 
 
-def locate(path: Any, system: Any) -> File:
+def locate(path: PathLike, system: arrow_fs.FileSystem | None) -> File:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"A path must be text, not {type(path).__name__}.")
     text = os.fspath(path)
@@ -99,75 +180,9 @@ def locate(path: Any, system: Any) -> File:
             arrow_fs.LocalFileSystem(),
             os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"),
         )
-    try:
-        return File(*arrow_fs.FileSystem.from_uri(text))
-    except pa.ArrowInvalid:
-        raise ArgumentError(
-            f"Arrow has no file system for this {text.split(':')[0]}:// address."
-        ) from None
+    address = _Address(text)
+    return File(address, address.open()[1])
 
 
-def find(paths: Any, system: Any, any_suffix: bool) -> list[File]:
-    """The files that a path, a folder, a glob or a list of these names, in natural order."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not given:
-        raise ArgumentError("Give at least one path.")
-    return [file for path in given for file in _expand(locate(path, system), any_suffix)]
-
-
-def _expand(place: File, any_suffix: bool) -> list[File]:
-    kind = place.info().type
-    if kind == arrow_fs.FileType.File:
-        return [place]
-    if kind == arrow_fs.FileType.Directory:
-        found = _glob(place.system, place.path.rstrip("/"), ["**", "*"])
-        found = [path for path in found if any_suffix or File(None, path).suffix in FORMATS]
-        # Notes and metadata often lie beside data.
-        found = [
-            path for path in found if any_suffix or File(None, path).suffix not in ("txt", "json")
-        ] or found
-    else:
-        parts = place.path.split("/")
-        first = next((i for i, part in enumerate(parts) if re.search(r"[*?[]", part)), None)
-        found = [] if first is None else _glob(place.system, "/".join(parts[:first]), parts[first:])
-    if not found:
-        raise FileNotFoundError(f"There is no data file at {place}.")
-    found = sorted(set(found), key=_natural)
-    root = (
-        re.split(r"[^/]*[*?[]", place.path)[0]
-        if kind != arrow_fs.FileType.Directory
-        else place.path
-    )
-    spelled = [re.findall(r"([^/=]+)=([^/]*)(?=/)", path[len(root) :]) for path in found]
-    texts = {key for pairs in spelled for key, value in pairs if not _INTEGER.fullmatch(value)}
-    values = [
-        tuple((key, _partition(value, key in texts)) for key, value in pairs) for pairs in spelled
-    ]
-    return [File(place.system, *entry) for entry in zip(found, values, strict=True)]
-
-
-def _partition(value: str, is_text: bool) -> Any:
-    if value == _NO_PARTITION:
-        return None
-    return urllib.parse.unquote(value) if is_text else int(value)
-
-
-def _glob(system: Any, folder: str, parts: list[str]) -> list[str]:
-    found = _glob(system, folder, parts[1:] or ["*"]) if parts[0] == "**" else []
-    for entry in system.get_file_info(arrow_fs.FileSelector(folder or "/", allow_not_found=True)):
-        hidden = entry.base_name.startswith((".", "_")) and entry.base_name[0] != parts[0][0]
-        if hidden or not fnmatch.fnmatchcase(entry.base_name, parts[0]):
-            continue
-        rest = parts if parts[0] == "**" else parts[1:]
-        if entry.is_file:
-            found += [] if rest else [entry.path]
-        elif rest:
-            found += _glob(system, entry.path, rest)
-    return found
-
-
-def _natural(path: str) -> tuple[list[Any], str]:
-    """Puts part-2 before part-10."""
-    return [
-        int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))
-    ], path
+def each_path(paths: Paths) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
 from twinset.errors import StateError
+from twinset.files.fileset import FileSet
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
 from twinset.graph.node import Hooks
@@ -19,9 +19,9 @@ from twinset.hashing import checksum
 from twinset.store.path_columns import paths_in
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
-from twinset.values.column import duplicate
+from twinset.values.column import Leaf, duplicate
 from twinset.values.rows import Columns, Rows, join_rows, no_rows
-from twinset.values.tree import map_leaves
+from twinset.values.tree import Path, map_leaves
 
 #: A file is recognised by its size, and by so many bytes at its start, middle and end.
 _SAMPLED_BYTES = 2**12
@@ -69,22 +69,17 @@ class _FileReader(Reader):
     def __init__(self, files: Sequence[File], format: Format, state: State) -> None:
         self._files, self._format = files, format
         saved: State = state or (0, None, 0, None)
-        number, self._place, count, self._survey = saved
+        number, self._place, count, self._inferred = saved
         self._number: int = number
         self._count: int = count
+        found = FileSet(files, format)
         if state is None:
-            self._survey = format.survey(files, whole=False)
+            self._inferred = found.infer_schema()
         elif number >= len(files):
             raise StateError(f"The state is in file {number + 1}, but there are {len(files)}.")
-        self._blocks = self._each_block(number, self._place)
+        self._blocks = found.blocks(number, self._inferred, self._place)
         self._block: Block | None = None
         self._used = 0
-
-    def _each_block(self, first: int, place: Any) -> Generator[tuple[int, Block]]:
-        for number in range(first, len(self._files)):
-            start = place if number == first else None
-            with closing(self._format.blocks(self._files[number], self._survey, start)) as blocks:
-                yield from ((number, block) for block in blocks if len(block.batch))
 
     def read(self, n: int) -> Rows:
         parts: list[Rows] = []
@@ -106,42 +101,22 @@ class _FileReader(Reader):
         number, block = next(self._blocks, (None, None))
         if number is None or block is None:
             return False
-        if self._block is not None:
-            _check_like(self._files[number], self._block, block)
         self._number, self._block, self._used = number, block, 0
         batch = self._format.numbered(block.batch, self._count)
-        columns = {
-            field.name: from_arrow(batch[field.name], kind_of(field)) for field in batch.schema
-        }
+        pairs = zip(batch.schema, batch.columns, strict=True)
+        columns = {field.name: from_arrow(column, kind_of(field)) for field, column in pairs}
         shape = self._format.shape(list(columns))
         self._leaves = columns if shape is None else nest(shape, columns)
         return True
 
     def state(self) -> State:
         place = self._place if self._block is None else self._block.place_after(self._used)
-        return [self._number, place, self._count, self._survey]
+        return [self._number, place, self._count, self._inferred]
 
     def close(self) -> None:
         self._blocks.close()
 
 
-def _cut(rows: range, leaf: Any, path: Any) -> Any:
+def _cut(rows: range, leaf: Leaf, path: Path) -> Leaf:
     """Arrow's arrays cannot be written to, so only numpy's need copying."""
     return duplicate(leaf[rows.start : rows.stop])
-
-
-def _check_like(file: File, known: Block, block: Block) -> None:
-    """A stream cannot go back to widen a type or to add a level."""
-    before, now = (
-        dict(zip(b.batch.schema.names, b.batch.columns, strict=True)) for b in (known, block)
-    )
-    if before.keys() != now.keys():
-        raise file.fault(None, f"its columns are {list(now)}, but earlier ones are {list(before)}.")
-    for name, column in now.items():
-        levels = [getattr(side, "dictionary", None) for side in (before[name], column)]
-        if column.type != before[name].type or levels[0] != levels[1]:
-            raise file.fault(
-                None,
-                f"`{name}` has another type, or other levels, than in earlier rows. Open the files "
-                "for random access, which unifies them.",
-            )

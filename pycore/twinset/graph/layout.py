@@ -13,13 +13,16 @@ from twinset.graph.partition import Partition
 
 #: A page is the unit of reading and of checking. It holds a power of two of rows, up to this size.
 PAGE_BYTES = 2**17
+#: Or up to this size for each column, since each costs a page about 50 bytes, and time.
+_COLUMN_BYTES = 512
 #: How many rows show what a row's size is.
 PROBE_ROWS = 32
 _MOST_PAGES = 2**20
 
 
-def rows_per_page(row_bytes: float) -> int:
-    return 1 << max(0, int(PAGE_BYTES / max(1, row_bytes)).bit_length() - 1)
+def rows_per_page(row_bytes: float, columns: int = 1) -> int:
+    size = max(PAGE_BYTES, _COLUMN_BYTES * columns)
+    return 1 << max(0, int(size / max(1, row_bytes)).bit_length() - 1)
 
 
 @dataclass(frozen=True)

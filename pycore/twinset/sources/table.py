@@ -16,8 +16,9 @@ from twinset.graph.indexed import Source
 from twinset.graph.node import FieldKey, Traits
 from twinset.graph.partition import Located, Partition
 from twinset.sources.chunks import ChunkedColumn, numpy_view
-from twinset.values.arrow import is_ragged, kind_of
+from twinset.values.arrow import is_number, is_ragged, is_text, kind_of
 from twinset.values.column import PLAIN, Column
+from twinset.values.layouts import usual_layout
 from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
@@ -76,24 +77,16 @@ def as_table(table: Any) -> pa.Table:
         raise ArgumentError(
             f"Cannot read this {type(table).__name__} as a table: {error}"
         ) from error
-    schema = pa.schema([field.with_type(_gatherable(field.type)) for field in table.schema])
-    return (table if schema == table.schema else table.cast(schema)).unify_dictionaries()
-
-
-def _gatherable(arrow_type: pa.DataType) -> pa.DataType:
-    """Arrow has no `take` for the view types that polars exports."""
-    if pa.types.is_string_view(arrow_type):
-        return pa.large_string()
-    if pa.types.is_binary_view(arrow_type):
-        return pa.large_binary()
-    if pa.types.is_dictionary(arrow_type):
-        values = _gatherable(arrow_type.value_type)
-        return pa.dictionary(arrow_type.index_type, values, arrow_type.ordered)
-    if pa.types.is_large_list(arrow_type):
-        return pa.large_list(arrow_type.value_field.with_type(_gatherable(arrow_type.value_type)))
-    if pa.types.is_struct(arrow_type):
-        return pa.struct([field.with_type(_gatherable(field.type)) for field in arrow_type])
-    return arrow_type
+    if all(is_number(kind) or is_text(kind) for kind in table.schema.types):
+        return table
+    columns = [
+        pa.chunked_array(
+            [usual_layout(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+        )
+        for column in table.columns
+    ]
+    fields = [field.with_type(c.type) for field, c in zip(table.schema, columns, strict=True)]
+    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata)).unify_dictionaries()
 
 
 def _reader(field: pa.Field, data: pa.ChunkedArray) -> Callable[[Indices], Any]:

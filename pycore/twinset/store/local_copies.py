@@ -16,7 +16,7 @@ from twinset.store.page_cache import as_bytes, spell_bytes
 from twinset.store.stored import StoredDataset
 
 #: Raise this when a file would be read differently, so that older copies are not used.
-_READERS_VERSION = 1
+_READERS_VERSION = 2
 
 
 def _home() -> Path:

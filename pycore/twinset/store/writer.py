@@ -33,7 +33,7 @@ SHARD_BYTES = 2**28
 def page_rows_for(first: pa.Table) -> int:
     probe = first.slice(0, PROBE_ROWS)
     size = sum(logical_bytes(column.combine_chunks()) for column in probe.columns)
-    return rows_per_page(size / max(1, len(probe)))
+    return rows_per_page(size / max(1, len(probe)), first.num_columns)
 
 
 class _Shard(io.FileIO):

@@ -1,0 +1,148 @@
+"""The rows of several files as one table, the same for random access and for a stream."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Generator, Sequence
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.errors import ArgumentError
+from twinset.files.ahead import map_ahead
+from twinset.files.columnar import Typed
+from twinset.files.format import Block, Format, Inferred, Place
+from twinset.files.paths import File
+from twinset.store.widening import conform
+
+#: A stream infers its types from 16 blocks of each file if they are this small in all, and
+#: otherwise from 2 blocks of a few.
+_SMALL_BYTES, _FEW_FILES = 2**24, 8
+#: The last model of each format's files, with their versions. It can take a pass over a column.
+_MODELS: weakref.WeakKeyDictionary[Format, tuple[list[str | None], pa.RecordBatch | None]]
+_MODELS = weakref.WeakKeyDictionary()
+
+
+class FileSet:
+    """The files as they are when this is made. One that changes afterwards is an error."""
+
+    def __init__(self, files: Sequence[File], format: Format) -> None:
+        self.files, self.format = files, format
+        self.is_local = all(file.is_local for file in files)
+        self._versions = list((map if self.is_local else map_ahead)(File.version, iter(files)))
+        spelled = [dict(file.partitions) for file in files]
+        #: Each partition column's value for each file.
+        self._partitions = {
+            key: _partition_column(
+                [each.get(key) for each in spelled], format.options.types.get(key)
+            )
+            for key in {key: None for each in spelled for key in each}
+            if key in (format.options.columns or [key])
+        }
+
+    def stored_bytes(self) -> int:
+        return sum(file.info().size for file in self.files)
+
+    @contextmanager
+    def unchanged(self, numbers: Collection[int] | None = None) -> Iterator[None]:
+        """Checks these files, or all, before and after. A changed file explains any other error."""
+        self._check(numbers)
+        try:
+            yield
+        except Exception:
+            self._check(numbers)
+            raise
+        self._check(numbers)
+
+    def _check(self, numbers: Collection[int] | None) -> None:
+        for number in range(len(self.files)) if numbers is None else numbers:
+            self.files[number].check_version(self._versions[number])
+
+    def infer_schema(self) -> Inferred:
+        if isinstance(self.format, Typed):
+            return None
+        if (self.is_local or len(self.files) <= 64) and self.stored_bytes() <= _SMALL_BYTES:
+            return self.format.infer_schema(self.files, 16)
+        filled = [file for file in self.files if file.info().size] if self.is_local else self.files
+        chosen = np.unique(np.linspace(0, len(filled) - 1, _FEW_FILES).astype(int))
+        return self.format.infer_schema([filled[number] for number in chosen], 2)
+
+    def _model(self) -> pa.RecordBatch | None:
+        known = _MODELS.get(self.format)
+        if known is None or known[0] != self._versions or None in self._versions:
+            known = _MODELS[self.format] = self._versions, self.format.model(self.files)
+        return known[1]
+
+    def blocks(self, first: int, inferred: Inferred, place: Place) -> Generator[tuple[int, Block]]:
+        """The blocks that have rows, each with its file's number, from a place in file `first`."""
+        model = self._model()
+        for number, file in enumerate(self.files[first:], first):
+            start = place if number == first else None
+            blocks = self.format.blocks(file, inferred, start)
+            with self.unchanged([number]), file.blamed(), closing(blocks):
+                for block in filter(lambda block: len(block.batch), blocks):
+                    self._check([number])
+                    batch = self._finished(number, block.batch, model)
+                    yield number, Block(batch, block.place_after)
+
+    def batches(self) -> Generator[tuple[File, pa.RecordBatch] | None]:
+        """All rows, as `Format.read_all` gives them."""
+        model, count, unseen = self._model(), 0, set(self.format.options.columns or ())
+        if model is not None:
+            unseen.clear()
+            yield self.files[0], self._finished(0, model, model)
+        numbers = {id(file): number for number, file in enumerate(self.files)}
+        with self.unchanged():
+            for found in self.format.read_all(self.files):
+                if found is None:
+                    count = 0
+                    yield None
+                    continue
+                file, batch = found
+                with file.blamed():
+                    batch = self._finished(numbers[id(file)], batch, model)
+                yield file, self.format.numbered(batch, count)
+                count += len(batch)
+                unseen = unseen and unseen - set(batch.schema.names)
+        if unseen:
+            raise self.files[0].fault(None, f"no row has the field `{min(unseen)}`.")
+
+    def mapped(self) -> tuple[pa.Table, list[int]] | None:
+        """The files' own bytes as a table, if they allow it, and the rows of each file."""
+        if not (isinstance(self.format, Typed) and self.is_local):
+            return None
+        found = []
+        for file in self.files:
+            with file.blamed():
+                if (own := self.format.mapped(file)) is None:
+                    return None
+            found.append([batch for batch in own if len(batch)])
+        model, batches = self._model(), []
+        for number, own in enumerate(found):
+            with self.files[number].blamed():
+                batches += [self._finished(number, batch, model) for batch in own]
+        table = pa.Table.from_batches(batches or [self._finished(0, model, model)])
+        return table, [sum(map(len, own)) for own in found]
+
+    def _finished(
+        self, number: int, batch: pa.RecordBatch, model: pa.RecordBatch | None
+    ) -> pa.RecordBatch:
+        """A file's batch with the types of all files, and with its partition columns."""
+        if model is not None and model.num_columns:
+            batch = conform(batch, model)
+        for name, values in self._partitions.items():
+            if batch.schema.get_field_index(name) < 0:
+                batch = batch.append_column(name, pa.repeat(values[number], len(batch)))
+        if self._partitions and (columns := self.format.options.columns):
+            batch = batch.select([n for n in columns if batch.schema.get_field_index(n) >= 0])
+        return batch
+
+
+def _partition_column(values: list[str | int | None], asked: pa.DataType | None) -> pa.Array:
+    if any(isinstance(value, str) for value in values):
+        values = [None if value is None else str(value) for value in values]
+    try:
+        return pa.array(values) if asked is None else pa.array(values).cast(asked)
+    except pa.ArrowException as error:
+        raise ArgumentError(f"A partition's name does not fit `types`: {error}") from None

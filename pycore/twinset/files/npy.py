@@ -1,0 +1,86 @@
+"""numpy's .npy files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from twinset.errors import DataError
+from twinset.files.columnar import BLOCK_BYTES, Typed
+from twinset.files.format import Shape
+from twinset.files.paths import File
+from twinset.values.arrow import to_arrow
+
+
+class Npy(Typed):
+    """An item is a row of the array. A structured array has a named field for each of its own."""
+
+    def _batches(
+        self, file: File, source: pa.NativeFile, row: int
+    ) -> Iterator[pa.RecordBatch | int]:
+        shape, fortran, dtype = _header(source)
+        start, width = source.tell(), math.prod(shape[1:])
+        yield min(row, shape[0])
+        step = max(1, BLOCK_BYTES // max(1, width * dtype.itemsize))
+        for at in range(row, shape[0], step):
+            count = min(step, shape[0] - at)
+            # In Fortran's order, each column of these rows lies by itself.
+            spans = (
+                [(c * shape[0] + at, count) for c in range(width)]
+                if fortran
+                else [(at * width, count * width)]
+            )
+            data = b"".join(
+                source.read_at(n * dtype.itemsize, start + a * dtype.itemsize) for a, n in spans
+            )
+            array = np.frombuffer(data, dtype).reshape(
+                (count, *shape[1:]), order="F" if fortran else "C"
+            )
+            yield self._batch_of(array, file)
+
+    def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+        shape, _, dtype = _header(source)
+        yield self._batch_of(np.zeros((min(1, shape[0]), *shape[1:]), dtype), file)
+
+    def mapped(self, file: File) -> list[pa.RecordBatch] | None:
+        with pa.memory_map(file.path) as source:
+            shape, fortran, dtype = _header(source)
+            if fortran or dtype.kind not in "iuf" or not dtype.isnative:
+                return None
+            array = np.frombuffer(source.read_buffer(), dtype, math.prod(shape))
+        return [self._batch_of(array.reshape(shape), file)]
+
+    def shape(self, names: list[str]) -> Shape:
+        return "value" if names == ["value"] else None
+
+    def _batch_of(self, array: NDArray[Any], file: File) -> pa.RecordBatch:
+        fields = array.dtype.names
+        columns = {}
+        for name in self.options.chosen(fields or ["value"], file):
+            part = array[name] if fields else array
+            # Arrow would end fixed-width text at its first zero byte.
+            native = (
+                object if part.dtype.kind in "SU" and len(part) else part.dtype.newbyteorder("=")
+            )
+            columns[name] = to_arrow(part.astype(native, copy=False), name, (name,))[1]
+        return pa.record_batch(columns or {"": pa.nulls(len(array))}).select(list(columns))
+
+
+def _header(source: pa.NativeFile) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the type."""
+    try:
+        version = np.lib.format.read_magic(source)
+        read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
+        shape, fortran, dtype = read_header(source)
+    except (ValueError, AttributeError) as error:
+        raise DataError(f"this is not a .npy file: {error}") from None
+    if dtype.hasobject or not shape:
+        raise DataError("it holds Python objects, which are never unpickled, or a scalar.")
+    if source.size() < source.tell() + math.prod(shape) * dtype.itemsize:
+        raise DataError("it is shorter than its header says.")
+    return shape, fortran, dtype

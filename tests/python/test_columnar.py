@@ -1,0 +1,163 @@
+"""Random access and streams agree on what the usual writers make."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+import pytest
+
+import twinset as ts
+from contract import check_iterable, load
+
+
+def batch(path):
+    """What random access, a local copy and a stream all give."""
+    sources = ts.read(path), ts.read(path, os_cache=False), ts.stream(path)
+    first, *others = (load(source, 99, output="arrow").peek() for source in sources)
+    assert [other.to_pydict() for other in others] == [first.to_pydict()] * 2
+    return first
+
+
+def write_arrow(table, path, rows=None):
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table, rows)
+
+
+WRITERS = {"parquet": pyarrow.parquet.write_table, "arrow": write_arrow}
+
+
+def coded(*values):
+    return pa.array(values).dictionary_encode()
+
+
+def ranked(code, *levels):
+    return pa.DictionaryArray.from_arrays([code], levels, ordered=True)
+
+
+SHARDS = {
+    "no values": (pa.nulls(1), ["a"], pa.nulls(1)),
+    "empty": (pa.array([], pa.float64()), ["a"], pa.array([], pa.int8())),
+    "large": (["a"], pa.array(["b"], pa.large_string()), pa.array(["c"], pa.string_view())),
+    "numbers": (pa.array([1], pa.int8()), [300], [0.5]),
+    "lists": ([[]], [[1]], pa.array([[2.5, None]], pa.large_list(pa.float64()))),
+    "key order": ([{"a": 1, "b": "x"}], [{"b": "y", "a": 2.5}]),
+    "levels": (coded("dog", "cat"), pa.nulls(1), coded("ant", "dog")),
+    "levels and text": (coded("dog"), ["ant"]),
+    "ordered levels": (ranked(1, "low", "high"), ranked(1, "low", "mid", "high")),
+    "levels in a struct": [pa.StructArray.from_arrays([coded(x, "b")], ["y"]) for x in "ac"],
+    "levels in a list": [pa.ListArray.from_arrays([0, 2], coded(x, "b")) for x in "ac"],
+    "units": [pa.array([datetime.datetime(2020, 1, 1)], pa.timestamp(u)) for u in ("ms", "us")],
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("case", SHARDS)
+def test_shards_that_differ_compatibly(tmp_path, case, suffix):
+    tables = [pa.table({"x": column}) for column in SHARDS[case]]
+    (tmp_path / "t").mkdir()
+    for number, table in enumerate(tables):
+        WRITERS[suffix](table, tmp_path / "t" / f"{number}.{suffix}")
+    assert batch(tmp_path / "t").to_pylist() == [row for t in tables for row in t.to_pylist()]
+
+
+def test_a_level_has_one_code_in_all_row_groups(tmp_path):
+    frame = pl.DataFrame({"y": pl.Series(list("bbacab"), dtype=pl.Categorical)})
+    frame.write_parquet(tmp_path / "a.parquet", row_group_size=2)
+    codes = [[int(row["y"]) for row in source(tmp_path)] for source in (ts.read, ts.stream)]
+    assert codes == [[0, 0, 1, 2, 1, 0]] * 2
+    check_iterable(ts.stream(tmp_path))
+
+
+def test_pandas_shards_without_rows_or_values(tmp_path):
+    (tmp_path / "t").mkdir()
+    for number, columns in enumerate([{}, {"s": [np.nan]}, {"s": ["a"]}, {"s": []}]):
+        pd.DataFrame(columns).to_parquet(tmp_path / "t" / f"{number}.parquet")
+    assert batch(tmp_path / "t").to_pydict() == {"s": [None, "a"]}
+    assert len(ts.read(tmp_path / "t/3.parquet")) == len(list(ts.stream(tmp_path / "t/3.*"))) == 0
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+def test_shards_that_do_not_fit_are_named(tmp_path, source):
+    for number, column in enumerate([["a"], [1]]):
+        pyarrow.parquet.write_table(pa.table({"x": column}), tmp_path / f"{number}.parquet")
+    with pytest.raises(ts.DataError, match=r"1\.parquet: Field `x` has int64"):
+        list(source(tmp_path))
+
+
+TEXT = pa.string_view()
+LAYOUTS = {
+    "views": pa.array([b"a", None, b"longer than twelve bytes"], pa.binary_view()),
+    "list of views": pa.array([["a"], None, ["b", None]], pa.list_(TEXT)),
+    "fixed list of views": pa.array([["a"], None, ["b"]], pa.list_(TEXT, 1)),
+    "list view": pa.ListViewArray.from_arrays([1, 0, 0], [2, 0, 2], [7, 8, 9]),
+    "large list view": pa.array([["a"], None, []], pa.large_list_view(TEXT)),
+    "map": pa.array([[("a", "b")], None, []], pa.map_(TEXT, TEXT)),
+    "runs": pc.run_end_encode(pa.array(["a", "a", None])),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout(tmp_path, layout):
+    table = pa.table({"x": LAYOUTS[layout]})
+    write_arrow(table, tmp_path / "a.arrow")
+    assert batch(tmp_path / "a.arrow").to_pylist() == table.to_pylist()
+    taken = load(ts.TableDataset(table.slice(1)), 9, output="arrow").peek()
+    assert taken.to_pylist() == table.to_pylist()[1:]
+
+
+@pytest.mark.parametrize("writer", ["write_parquet", "write_ipc", "write_ipc_stream"])
+def test_polars(tmp_path, writer):
+    moment = datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.UTC)
+    frame = pl.DataFrame(
+        {
+            "text": ["a", None],
+            "words": [["a", "b"], None],
+            "pair": pl.Series([["a", "b"], ["c", "d"]], dtype=pl.Array(pl.String, 2)),
+            "records": [[{"s": "x"}], []],
+            "size": pl.Series(["s", None], dtype=pl.Enum(["s", "m"])),
+            "price": [decimal.Decimal("1.50"), None],
+            "when": [moment, None],
+            "wait": [datetime.timedelta(1), None],
+            "nothing": [None, None],
+        }
+    )
+    path = tmp_path / ("a.parquet" if "parquet" in writer else "a.arrow")
+    getattr(frame, writer)(path)
+    assert batch(path).to_pylist() == frame.to_dicts()
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_named_index_is_a_column(tmp_path, suffix):
+    frame = pd.DataFrame({"v": [7, 8, 9]}, pd.RangeIndex(100, 106, 2, name="id"))
+    WRITERS[suffix](pa.Table.from_pandas(frame), tmp_path / f"a.{suffix}", 2)
+    assert batch(tmp_path / f"a.{suffix}").to_pydict() == {"v": [7, 8, 9], "id": [100, 102, 104]}
+    assert ts.read(tmp_path / f"a.{suffix}", columns="id")[2] == {"id": 104}
+
+
+def test_int96_times_neither_wrap_nor_lose_digits(tmp_path):
+    far = pa.array([datetime.datetime(1500, 1, 1), datetime.datetime(9999, 12, 31)])
+    table = pa.table({"far": far, "fine": pa.array([1, 2], pa.timestamp("ns"))})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", flavor="spark", store_schema=False)
+    assert batch(tmp_path / "a.parquet").columns == table.to_batches()[0].columns
+
+
+def test_fixed_width_bytes_keep_their_zeros(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([b"ab\0cd", b"\0x"]))
+    assert list(ts.read(tmp_path)[:]) == list(ts.stream(tmp_path)) == [b"ab\0cd", b"\0x"]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_file_that_is_cut_short_is_named(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    WRITERS[suffix](pa.table({"x": list("abc")}), path)
+    whole = path.read_bytes()
+    for size in range(0, len(whole), 37):
+        path.write_bytes(whole[:size])
+        for source in (ts.read, ts.stream):
+            with pytest.raises(ts.DataError, match=f"a.{suffix}: cannot read"):
+                list(source(path))
