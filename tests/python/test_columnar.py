@@ -161,3 +161,18 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, suffix):
         for source in (ts.read, ts.stream):
             with pytest.raises(ts.DataError, match=f"a.{suffix}: cannot read"):
                 list(source(path))
+
+
+def test_a_missing_struct_differs_from_one_of_missing_values(tmp_path):
+    values = [{"w": "x"}, None, {"w": None}] * 2
+    pyarrow.parquet.write_table(pa.table({"m": values}), tmp_path / "a.parquet", row_group_size=1)
+    assert batch(tmp_path / "a.parquet")["m"].to_pylist() == values
+    shuffled = load(ts.stream(tmp_path).shuffle(4), 6, output="arrow").peek()
+    assert shuffled["m"].null_count == 2
+
+
+def test_a_missing_list_cannot_be_padded(tmp_path):
+    pyarrow.parquet.write_table(pa.table({"e": [[1.5], None]}), tmp_path / "a.parquet")
+    with pytest.raises(ts.DataError, match=r"row 1, and a list .* `drop_missing\(\)`"):
+        load(ts.read(tmp_path), 2).peek()
+    assert len(ts.read(tmp_path).drop_missing()) == 1

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 2**22
 _PROBE_ROWS = 16
+#: A larger file is mapped without reading its values to check them.
+_CHECKED_BYTES = 2**26
 
 
 class Typed(Format):
@@ -93,11 +95,13 @@ class _Columns:
         if repeated := [n for n in self.stored if schema.get_field_index(n) < 0]:
             raise DataError(f"the column name {repeated[0]!r} repeats. Choose `columns`.")
 
-    def of(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
-        """`first` is the batch's first row in the file."""
+    def of(self, batch: pa.RecordBatch, first: int, check: bool = True) -> pa.RecordBatch:
+        """`first` is the batch's first row in the file. `check` reads its offsets and text."""
         batch = batch.select(self.stored).replace_schema_metadata()
         batch.validate()
         before = batch.columns
+        for column in before if check else ():
+            column.validate(full=not pa.types.is_primitive(column.type))
         pairs = zip(self.stored, before, strict=True)
         after = [self._labels.named(usual_layout(column), (name,)) for name, column in pairs]
         if any(a is not b for a, b in zip(before, after, strict=True)):
@@ -230,13 +234,15 @@ class _ParquetReader:
 
 
 class Arrow(Typed):
-    def _batches(self, file: File, source: pa.NativeFile, row: int) -> Iterator[pa.RecordBatch]:
+    def _batches(
+        self, file: File, source: pa.NativeFile, row: int, check: bool = True
+    ) -> Iterator[pa.RecordBatch]:
         """The first batch has no rows."""
         schema, batches = _open_ipc(source)
         columns, first = _Columns(file, schema, lambda: sum(map(len, batches)), self.options), 0
         yield columns.of(empty_batch(schema), 0)
         for batch in _open_ipc(source)[1]:
-            yield columns.of(batch, first)
+            yield columns.of(batch, first, check)
             first += len(batch)
 
     def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
@@ -252,7 +258,7 @@ class Arrow(Typed):
             buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
             if not all(0 <= buffer.address - whole.address <= whole.size for buffer in buffers):
                 return None
-        return list(self._batches(file, pa.BufferReader(whole), 0))
+        return list(self._batches(file, pa.BufferReader(whole), 0, whole.size <= _CHECKED_BYTES))
 
 
 def _open_ipc(source: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -21,7 +21,7 @@ from twinset.files.paths import File, Paths, each_path, locate
 from twinset.graph.indexed import Indexed, Source
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Traits
-from twinset.graph.pieces import Pieces
+from twinset.graph.partition import Partition
 from twinset.sources.in_turn import InTurn
 from twinset.sources.table import Table
 from twinset.store import folder as folders
@@ -142,7 +142,7 @@ class MappedTable(FileTable):
 
     def __init__(self, files: FileSet, table: pa.Table, lengths: Sequence[int]) -> None:
         super().__init__(files, table)
-        self._rows_by_file = Pieces(lengths)
+        self._rows_by_file = Partition(lengths)
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"table": None}

@@ -21,7 +21,7 @@ from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import Leaf, duplicate
 from twinset.values.rows import Columns, Rows, join_rows, no_rows
-from twinset.values.tree import Path, map_leaves
+from twinset.values.tree import Path, map_rows
 
 #: A file is recognised by its size, and by so many bytes at its start, middle and end.
 _SAMPLED_BYTES = 2**12
@@ -86,7 +86,7 @@ class _FileReader(Reader):
         while n and self._has_rows():
             assert self._block is not None
             rows = range(self._used, min(self._used + n, len(self._block.batch)))
-            batch = map_leaves(functools.partial(_cut, rows), self._leaves)
+            batch = map_rows(functools.partial(_cut, rows), self._leaves)
             parts.append(Columns(batch, self._count + np.arange(len(rows))))
             self._used, self._count, n = (
                 self._used + len(rows),

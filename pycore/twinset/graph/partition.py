@@ -55,13 +55,17 @@ class Located:
         self.rows, self.parts, self.edges = rows, partition.of(rows), partition.edges
 
     @functools.cached_property
+    def in_one_part(self) -> bool:
+        return bool((self.parts == self.parts[:1]).all())
+
+    @functools.cached_property
     def groups(self) -> tuple[list[tuple[int, Indices]], Indices | None]:
         """The rows to read from each part, and the order that puts them back as asked."""
         parts = self.parts
         if not len(parts):
             return [(0, self.rows)], None
         local = self.rows - self.edges[parts]
-        if (parts == parts[0]).all():
+        if self.in_one_part:
             return [(int(parts[0]), local)], None
         order = np.argsort(parts, kind="stable")
         used, starts = np.unique(parts[order], return_index=True)

@@ -30,6 +30,7 @@ from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.store.shape import flatten
 from twinset.values.rows import Rows
+from twinset.values.tree import leaves
 
 _CHUNK_BYTES = 2**22
 #: A user's items may be of any size, so few are held at once.
@@ -83,7 +84,7 @@ def chunks(
     if isinstance(dataset, Indexed):
         size = min(
             most,
-            max(1, _CHUNK_BYTES // dataset.row_bytes())
+            _pure_rows(dataset)
             if dataset.traits.pure
             else _ITEMS * (4 if dataset.traits.batched else 1),
         )
@@ -104,6 +105,13 @@ def chunks(
             yield from (run.prepared for run in pool.run_tasks(tasks))
     else:
         yield from (job.run(task).prepared for task in tasks)
+
+
+def _pure_rows(dataset: Indexed) -> int:
+    """Each chunk has a cost for each of its fields, so wide rows come in larger chunks."""
+    specimen = dataset.specimen()
+    fields = 0 if specimen is None else sum(1 for _ in leaves(specimen.batch()))
+    return max(1, _CHUNK_BYTES * min(1 + fields // 512, 16) // dataset.row_bytes())
 
 
 class _RayWorker:

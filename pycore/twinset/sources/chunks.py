@@ -7,30 +7,37 @@ import pyarrow as pa
 
 from twinset.graph.partition import Located, Partition
 from twinset.sources.scattered import ScatteredChunks, address, row_width
+from twinset.sources.scattered_cells import ScatteredCells, can_gather
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import as_column, duplicate
-from twinset.values.tree import Path, map_leaves
+from twinset.values.tree import Path, map_rows
 
 
 class ChunkedColumn:
     """One Arrow column, whose chunks may be admitted and evicted.
 
-    Arrow's own `take` would first join all the chunks. Numbers and lists of numbers are found by
-    address instead, unless a value is missing. Otherwise each chunk is asked for its rows.
+    Arrow's own `take` would first join all the chunks. Rows are found by address instead. Only
+    those of a single chunk, or of a rare type such as a map, are asked of each chunk.
     """
 
     def __init__(self, field: pa.Field, empty: pa.Array, chunks: Partition) -> None:
         self._kind, self._empty = kind_of(field), empty
         self._arrays: dict[int, pa.Array] = {}
         self._scattered = ScatteredChunks(empty, self._kind, chunks)
+        self._edges, self._can_gather = chunks.edges, can_gather(empty.type)
+        self._cells: ScatteredCells | None = None
 
     def admit(self, chunk: int, array: pa.Array) -> None:
         self._arrays[chunk] = array
         self._scattered.admit(chunk, array)
+        if self._cells:
+            self._cells.forget(chunk)
 
     def evict(self, chunk: int) -> None:
         del self._arrays[chunk]
         self._scattered.evict(chunk)
+        if self._cells:
+            self._cells.forget(chunk)
 
     def take(self, located: Located) -> object:
         """Rows of admitted chunks, as a leaf of `LazyColumns`."""
@@ -38,10 +45,16 @@ class ChunkedColumn:
             return from_arrow(self._empty, self._kind)
         if len(self._scattered) == len(self._arrays):
             return self._scattered.take(located)
+        if self._can_gather and not located.in_one_part:
+            cells = self._cells or ScatteredCells(
+                self._empty, self._kind, self._arrays, self._edges
+            )
+            self._cells = cells
+            return map_rows(_writable, cells.take(located))
         groups, restore = located.groups
         parts = [self._arrays[chunk].take(local) for chunk, local in groups]
         array = parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
-        return map_leaves(_writable, from_arrow(array, self._kind))
+        return map_rows(_writable, from_arrow(array, self._kind))
 
 
 def numpy_view(array: pa.Array, field: pa.Field) -> object:

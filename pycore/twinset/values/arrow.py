@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from twinset.errors import DataError, Field
 from twinset.values.column import PLAIN, Column, Kind, as_column, is_untyped_gap
-from twinset.values.tree import Path, Tree, branches, named_branches
+from twinset.values.tree import Path, StructWithGaps, Tree, branches, named_branches
 
 _KIND_KEY = b"twinset.kind"
 
@@ -106,7 +106,8 @@ def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Tree:
     arrow_type = array.type
     if pa.types.is_struct(arrow_type):
         children = zip(arrow_type, array.flatten(), strict=True)
-        return {field.name: from_arrow(child, kind_of(field)) for field, child in children}
+        fields = [(field.name, from_arrow(child, kind_of(field))) for field, child in children]
+        return StructWithGaps(fields, _null_mask(array)) if array.null_count else dict(fields)
     if pa.types.is_dictionary(arrow_type):
         labels, array = array.dictionary, array.indices
         # To Arrow a null label is a missing value. Among twinset's own codes it is R's NA level.
@@ -171,7 +172,9 @@ def to_arrow(node: Tree, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
     children = branches(node)
     if children is not None:
         pairs = [to_arrow(child, str(key), (*path, key)) for key, child in children.items()]
-        array = pa.StructArray.from_arrays([a for _, a in pairs], fields=[f for f, _ in pairs])
+        mask = pa.array(node.missing) if isinstance(node, StructWithGaps) else None
+        fields = [field for field, _ in pairs]
+        array = pa.StructArray.from_arrays([a for _, a in pairs], fields=fields, mask=mask)
         return pa.field(name, array.type), array
     column = as_column(node)
     try:

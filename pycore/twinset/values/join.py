@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.errors import DataError, Field
 from twinset.values.arrow import from_arrow, innermost, is_text, to_arrow, widest_type
@@ -26,9 +27,11 @@ from twinset.values.column import (
 )
 from twinset.values.tree import (
     Path,
+    StructWithGaps,
     Tree,
     branches,
     fields_like,
+    leaves,
     model_branch,
     named_branches,
     rebuild,
@@ -51,7 +54,16 @@ def join_batches(batches: Sequence[Tree], path: Path = ()) -> Tree:
             raise DataError(f"The parts have different fields: {a} and {b}.")
         rows.append(children)
     fields = zip(branches(model) or (), zip(*rows, strict=True), strict=True)
-    return rebuild(model, [join_batches(parts, (*path, key)) for key, parts in fields])
+    joined = rebuild(model, [join_batches(parts, (*path, key)) for key, parts in fields])
+    if StructWithGaps in map(type, batches) and isinstance(joined, dict) and joined:
+        return StructWithGaps(joined.items(), np.concatenate([_gaps(batch) for batch in batches]))
+    return joined
+
+
+def _gaps(struct: Tree) -> NDArray[np.bool_]:
+    if isinstance(struct, StructWithGaps):
+        return struct.missing
+    return np.zeros(next((len(leaf) for _, leaf in leaves(struct)), 0), bool)
 
 
 def _join_leaves(parts: Sequence[Leaf], path: Path) -> Leaf:

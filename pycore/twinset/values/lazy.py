@@ -22,7 +22,7 @@ from twinset.values.present import for_tensor
 from twinset.values.ragged import Ragged, is_number_lists, of_arrow
 from twinset.values.rows import Columns
 from twinset.values.strides import Array
-from twinset.values.tree import Path, map_leaves
+from twinset.values.tree import Path, map_leaves, map_rows
 
 _LARGEST_COPY = 2**30
 #: A buffer of this size stays in the processor's cache.
@@ -116,7 +116,7 @@ class LazyColumns(Columns):
     @property
     def tree(self) -> Any:
         if self._tree is None:
-            self._tree = map_leaves(gathered, self.pending)
+            self._tree = map_rows(gathered, self.pending)
         return self._tree
 
     def lazily(

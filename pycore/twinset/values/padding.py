@@ -158,7 +158,14 @@ def _as_rows(leaf: object) -> object:
 def _with_gaps(column: Column, path: Path, index: Indices) -> Ragged:
     """Missing floats become NaN. A missing integer or a missing row is an error."""
     array = column.values
-    dense(Column(np.zeros(len(array), np.int64), np.asarray(array.is_null())), path, index)
+    if array.null_count:
+        raise DataError(
+            "{field} is missing in row {row}, and a list that is missing cannot be padded. Use "
+            "{drop}.",
+            field=Field(path),
+            row=exact.first_row(np.asarray(array.is_null()), index),
+            drop=Verb("drop_missing"),
+        )
     lengths = np.asarray(array.value_lengths(), np.int64)
     flat = dense(as_column(from_arrow(array.flatten())), path, np.repeat(index, lengths))
     return end_to_end(flat, lengths, column.kind)

@@ -15,7 +15,7 @@ from twinset.values import column
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import check_rows, collate, uncollate
 from twinset.values.join import join_batches
-from twinset.values.tree import Path, Tree, leaves, map_leaves, rebuild
+from twinset.values.tree import Path, Tree, leaves, map_leaves, map_rows, rebuild
 
 
 class Rows(ABC):
@@ -110,7 +110,7 @@ class Columns(Rows):
             check_rows(leaf, len(self), path)
             return column.take(leaf, positions)
 
-        return Columns(map_leaves(take, self.tree), self.index[positions])
+        return Columns(map_rows(take, self.tree), self.index[positions])
 
     @classmethod
     def join(cls, parts: Sequence[Any]) -> Rows:

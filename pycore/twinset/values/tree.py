@@ -7,6 +7,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from twinset.errors import DataError, Field
 
 #: A field's name or position, and the keys that lead from the root to a node.
@@ -64,6 +67,28 @@ def map_leaves(function: Callable[[Any, Path], Tree], node: Tree, path: Path = (
     if children is None:
         return function(node, path)
     return rebuild(node, [map_leaves(function, v, (*path, k)) for k, v in children.items()])
+
+
+class StructWithGaps(dict[Key, Tree]):
+    """The fields of an Arrow struct that is `missing` as a whole in some rows.
+
+    Its leaves are missing in those rows too, so any code may treat it as a plain dictionary.
+    """
+
+    def __init__(self, fields: Iterable[tuple[Key, Tree]], missing: NDArray[np.bool_]) -> None:
+        super().__init__(fields)
+        self.missing = missing
+
+
+def map_rows(function: Callable[[Any, Path], Tree], node: Tree, path: Path = ()) -> Tree:
+    """`map_leaves` for a function that only copies or selects rows. Missing structs stay so."""
+    children = branches(node)
+    if children is None:
+        return function(node, path)
+    mapped = [map_rows(function, child, (*path, key)) for key, child in children.items()]
+    if type(node) is StructWithGaps:
+        return StructWithGaps(zip(node, mapped, strict=True), function(node.missing, path))
+    return rebuild(node, mapped)
 
 
 def leaves(node: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
