@@ -73,6 +73,14 @@ def test_a_level_has_one_code_in_all_row_groups(tmp_path):
     check_iterable(ts.stream(tmp_path))
 
 
+def test_an_empty_row_group(tmp_path):
+    table = pa.table({"n": [1]})
+    with pyarrow.parquet.ParquetWriter(tmp_path / "a.parquet", table.schema) as writer:
+        for part in (table, table[:0], table):
+            writer.write_table(part)
+    assert batch(tmp_path / "a.parquet").to_pydict() == {"n": [1, 1]}
+
+
 def test_pandas_shards_without_rows_or_values(tmp_path):
     (tmp_path / "t").mkdir()
     for number, columns in enumerate([{}, {"s": [np.nan]}, {"s": ["a"]}, {"s": []}]):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,17 +47,22 @@ class Typed(Format):
 
     def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
         """A file without rows, or a column without values, often has an arbitrary type."""
-        model = fallback = None
-        for file, (declared, shown) in zip(files, map_ahead(self._types, iter(files)), strict=True):
-            fallback = fallback if fallback is not None and fallback.num_columns else declared
-            if shown is not None:
-                with file.blamed():
-                    model = widen(model, shown, loose=False)
-        if model is None or fallback is None:
-            return fallback
-        for number, field in enumerate(model.schema):
-            if pa.types.is_null(field.type) and field.name in fallback.schema.names:
-                model = model.set_column(number, fallback.field(field.name), fallback[field.name])
+        declared, shown = zip(*map_ahead(self._types, iter(files)), strict=True)
+        filled = [(file, own) for file, own in zip(files, shown, strict=True) if own is not None]
+        if not filled:
+            return max(declared, key=lambda own: own.num_columns)
+        try:
+            return _widest(filled)
+        except DataError:
+            return _widest((file, self._untyped_where_empty(file, own)) for file, own in filled)
+
+    def _untyped_where_empty(self, file: File, model: pa.RecordBatch) -> pa.RecordBatch:
+        empty = set(model.schema.names)
+        with closing(self.blocks(file, None, None)) as blocks:
+            while empty and (block := next(blocks, None)):
+                empty = {n for n in empty if block.batch[n].null_count == len(block.batch)}
+        for name in empty:
+            model = model.set_column(model.schema.get_field_index(name), name, pa.nulls(0))
         return model
 
     def _types(self, file: File) -> tuple[pa.RecordBatch | None, pa.RecordBatch | None]:
@@ -78,6 +83,14 @@ class Typed(Format):
                     skipped = max(0, row - at)
                     yield Block(batch.slice(skipped), (at + skipped).__add__)
                 at += size
+
+
+def _widest(models: Iterable[tuple[File, pa.RecordBatch]]) -> pa.RecordBatch | None:
+    widest = None
+    for file, model in models:
+        with file.blamed():
+            widest = widen(widest, model, loose=False)
+    return widest
 
 
 class _Columns:
@@ -132,7 +145,7 @@ class Parquet(Typed):
         first, row_bytes = 0, None
         for number in range(reader.metadata.num_row_groups):
             group = reader.metadata.row_group(number)
-            if row >= first + group.num_rows:
+            if row >= first + group.num_rows or not group.num_rows:
                 yield int(group.num_rows)
                 first += group.num_rows
                 continue
@@ -156,15 +169,10 @@ class Parquet(Typed):
         if not reader.metadata.num_rows:
             return
         # One row of missing values stands for the columns whose type is all there is to know.
-        row = {
-            field.name: pa.nulls(1, None if reader.is_vacant(field.name) else field.type)
-            for field in empty.schema
-        }
+        row = {field.name: pa.nulls(1, field.type) for field in empty.schema}
 
-        def sample(read: pa.RecordBatch | None) -> pa.RecordBatch:
-            arrays = row | (
-                {} if read is None else dict(zip(varying, read[:1].columns, strict=True))
-            )
+        def sample(read: Sequence[pa.Array]) -> pa.RecordBatch:
+            arrays = row | dict(zip(varying, read, strict=True))
             pairs = zip(empty.schema, arrays.values(), strict=True)
             fields = [field.with_type(array.type).with_nullable(True) for field, array in pairs]
             batch = pa.record_batch(list(arrays.values()), schema=pa.schema(fields))
@@ -173,10 +181,10 @@ class Parquet(Typed):
         coded = [field.name for field in empty.schema if has_levels(field.type)]
         varying = list(dict.fromkeys([*coded, *(n for n in reader.int96 if n in row)]))
         if not varying:
-            yield sample(None)
+            yield sample([])
         for number in range(reader.metadata.num_row_groups) if varying else ():
             for batch in reader.batches(number, varying, 2**16):
-                yield sample(batch.select(varying))
+                yield sample(batch.select(varying)[:1].columns)
                 if not coded:
                     return
 
@@ -189,7 +197,6 @@ class _ParquetReader:
         self._file = self._open("us", None)
         self.metadata, self.schema = self._file.metadata, self._file.schema_arrow
         leaves = [self.metadata.schema.column(n) for n in range(self.metadata.num_columns)]
-        self._leaves = {leaf.path: number for number, leaf in enumerate(leaves)}
         paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
         #: The columns that hold such times, at any depth.
         self.int96 = [
@@ -207,17 +214,16 @@ class _ParquetReader:
             coerce_int96_timestamp_unit=unit,
         )
 
-    def is_vacant(self, name: str) -> bool:
-        """Whether the statistics show that a flat column has no values."""
-        for number in range(self.metadata.num_row_groups) if name in self._leaves else ():
-            group = self.metadata.row_group(number)
-            found = group.column(self._leaves[name]).statistics
-            if group.num_rows and (found is None or found.null_count != group.num_rows):
-                return False
-        return name in self._leaves
+    def _counted(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        left = self.metadata.row_group(group).num_rows
+        for batch in self._file.iter_batches(size, [group], names, use_threads=False):
+            left -= len(batch)
+            yield batch
+        if left:
+            raise DataError("a row group has another number of rows than the footer says.")
 
     def batches(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        batches = self._file.iter_batches(size, [group], names, use_threads=False)
+        batches = self._counted(group, names, size)
         if not (times := [name for name in self.int96 if name in names]):
             yield from batches
             return
@@ -246,10 +252,15 @@ class Arrow(Typed):
             first += len(batch)
 
     def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
-        for batch in self._batches(file, source, 0):
-            yield batch
-            if len(batch) and not any(map(has_levels, batch.schema.types)):
-                return
+        with pa.memory_map(file.path) if file.is_local else nullcontext(source) as source:
+            # Only Arrow's stream layout lets levels change from one batch to the next.
+            varying = not _is_file_layout(source) and any(
+                map(has_levels, _open_ipc(source)[0].types)
+            )
+            for batch in self._batches(file, source, 0, check=False):
+                yield batch
+                if len(batch) and not varying:
+                    return
 
     def mapped(self, file: File) -> list[pa.RecordBatch] | None:
         with pa.memory_map(file.path) as source:
@@ -261,12 +272,15 @@ class Arrow(Typed):
         return list(self._batches(file, pa.BufferReader(whole), 0, whole.size <= _CHECKED_BYTES))
 
 
+def _is_file_layout(source: pa.NativeFile) -> bool:
+    source.seek(0)
+    start = source.read(6)
+    source.seek(0)
+    return bool(start == b"ARROW1")
+
+
 def _open_ipc(source: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """For either of Arrow's two layouts."""
-    source.seek(0)
-    is_file = source.read(6) == b"ARROW1"
-    source.seek(0)
-    if not is_file:
+    if not _is_file_layout(source):
         stream = pa.ipc.open_stream(source)
         return stream.schema, iter(stream)
     reader = pa.ipc.open_file(source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from twinset.graph.partition import Located, Partition
 from twinset.sources.scattered import ScatteredChunks, address, row_width
@@ -25,6 +26,8 @@ class ChunkedColumn:
         self._arrays: dict[int, pa.Array] = {}
         self._scattered = ScatteredChunks(empty, self._kind, chunks)
         self._edges, self._can_gather = chunks.edges, can_gather(empty.type)
+        self._has_short_offsets = empty.type in (pa.string(), pa.binary())
+        self._longest: dict[int, int] = {}
         self._cells: ScatteredCells | None = None
 
     def admit(self, chunk: int, array: pa.Array) -> None:
@@ -45,7 +48,7 @@ class ChunkedColumn:
             return from_arrow(self._empty, self._kind)
         if len(self._scattered) == len(self._arrays):
             return self._scattered.take(located)
-        if self._can_gather and not located.in_one_part:
+        if self._can_gather and (not located.in_one_part or self._may_overflow(located)):
             cells = self._cells or ScatteredCells(
                 self._empty, self._kind, self._arrays, self._edges
             )
@@ -55,6 +58,18 @@ class ChunkedColumn:
         parts = [self._arrays[chunk].take(local) for chunk, local in groups]
         array = parts[0] if restore is None else pa.concat_arrays(parts).take(restore)
         return map_rows(_writable, from_arrow(array, self._kind))
+
+    def _may_overflow(self, located: Located) -> bool:
+        """Arrow's `take` crashes if repeated rows outgrow the 32-bit offsets of their text."""
+        chunk, count = int(located.parts[0]), len(located.rows)
+        if (
+            not self._has_short_offsets
+            or self._arrays[chunk].get_total_buffer_size() * count < 2**31
+        ):
+            return False
+        if chunk not in self._longest:
+            self._longest[chunk] = pc.max(pc.binary_length(self._arrays[chunk])).as_py() or 0
+        return self._longest[chunk] * count >= 2**31
 
 
 def numpy_view(array: pa.Array, field: pa.Field) -> object:

@@ -19,7 +19,7 @@ from twinset.graph.partition import Located
 from twinset.values.arrow import from_arrow, is_ragged, is_text
 from twinset.values.column import PLAIN, Column, Kind
 from twinset.values.layouts import nested_types
-from twinset.values.strides import windows
+from twinset.values.strides import Array, windows
 from twinset.values.tree import Tree
 
 _BITS = (1 << np.arange(8)).astype(np.uint8)
@@ -108,7 +108,7 @@ class _Elements:
         places -= self._low * (1 if self._width else 8)
         return places
 
-    def take(self, chunks: Indices, elements: Indices, count: int = 1) -> NDArray[np.void]:
+    def take(self, chunks: Indices, elements: Indices, count: int = 1) -> Array:
         """`count` elements from each of these on."""
         return windows(self.memory, self._width * count, 1)[self.places(chunks, elements)]
 

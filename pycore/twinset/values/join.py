@@ -25,6 +25,7 @@ from twinset.values.column import (
     is_tensor,
     is_untyped_gap,
 )
+from twinset.values.layouts import with_long_offsets
 from twinset.values.tree import (
     Path,
     StructWithGaps,
@@ -72,7 +73,7 @@ def _join_leaves(parts: Sequence[Leaf], path: Path) -> Leaf:
         return np.concatenate(arrays)
     types = {part.type if isinstance(part, pa.Array) else None for part in parts}
     if len(types) == 1 and None not in types:
-        return pa.concat_arrays(parts)
+        return _concatenated(parts)
     columns = [as_column(part) for part in parts]
     typed = [column for column in columns if not _is_blank(column)] or columns
     if all(isinstance(column.values, list) for column in typed):
@@ -92,6 +93,14 @@ def _join_leaves(parts: Sequence[Leaf], path: Path) -> Leaf:
     if any(column.missing is not None for column in columns):
         return Column(values, np.concatenate([column.mask() for column in columns]), kind)
     return values if kind == PLAIN else Column(values, None, kind)
+
+
+def _concatenated(parts: Sequence[pa.Array]) -> pa.Array:
+    """With 64-bit offsets, if text or lists outgrow their own."""
+    try:
+        return pa.concat_arrays(parts)
+    except pa.ArrowInvalid:
+        return pa.concat_arrays([part.cast(with_long_offsets(part.type)) for part in parts])
 
 
 def match_columns(columns: list[Column], path: Path) -> tuple[list[Column], Kind]:
@@ -161,7 +170,7 @@ def _join_as_arrow(columns: list[Column], typed: list[Column], path: Path) -> Le
         if part is None:
             raise _unequal(model, column, path)
         parts.append(part)
-    return duplicate(from_arrow(pa.concat_arrays(parts), model.kind))
+    return duplicate(from_arrow(_concatenated(parts), model.kind))
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:

@@ -29,6 +29,16 @@ def has_levels(arrow_type: pa.DataType) -> bool:
     return any(map(pa.types.is_dictionary, nested_types(arrow_type)))
 
 
+def with_long_offsets(arrow_type: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([field.with_type(with_long_offsets(field.type)) for field in arrow_type])
+    if pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type):
+        return pa.large_list(with_long_offsets(arrow_type.value_type))
+    return {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(
+        arrow_type, arrow_type
+    )
+
+
 def children(array: pa.Array) -> list[pa.Array]:
     """The fields of a struct, or the values that a list's rows span. Other arrays have none."""
     if pa.types.is_struct(array.type):
