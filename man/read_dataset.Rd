@@ -28,9 +28,10 @@ number of bytes, or text such as \code{"2 GB"}.}
 
 \item{columns}{The columns to read.}
 
-\item{...}{What settles an open question about a file: \code{format}, \code{types},
-\code{delimiter}, \code{decimal}, \code{date_format}, \code{header}, \code{skip}, \code{quote},
-\code{empty_rows}, \code{encoding} and \code{max_record_bytes}. An error says which.}
+\item{...}{What settles an open question about a file: \code{format}, \code{split},
+\code{types}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format}, \code{header}, \code{skip},
+\code{quote}, \code{empty_rows}, \code{encoding} and \code{max_record_bytes}. An error says
+which.}
 
 \item{subset}{With \code{"train"}, items also have \code{is_selected},
 \code{start_position}, \code{end_position} and \code{is_impossible}.}
@@ -40,7 +41,7 @@ A dataset.
 }
 \description{
 \code{read_dataset()} gives random access to a saved dataset, a cache, or Parquet,
-Arrow, CSV, JSON Lines, text or \code{.npy} files. \code{stream_dataset()} reads such
+Arrow, CSV, JSON, text or \code{.npy} files. \code{stream_dataset()} reads such
 files row by row, in constant memory.
 }
 \details{
