@@ -191,3 +191,9 @@ def test_a_file_without_a_time_or_a_tag_is_read_again(tmp_path):
     for value in (1, 2):
         (tmp_path / "a.csv").write_text(f"n\n{value}\n")
         assert ts.read(tmp_path / "a.csv", filesystem=system)[0] == {"n": value}
+
+
+def test_a_wide_table_takes_little_more_room_than_its_values(tmp_path):
+    table = pa.table({f"c{n}": np.full(256, n + 0.5) for n in range(2000)})
+    assert ts.TableDataset(table).save(tmp_path / "saved")[255]["c1999"] == 1999.5
+    assert sum(file.stat().st_size for file in (tmp_path / "saved").iterdir()) < 1.3 * table.nbytes
