@@ -97,7 +97,7 @@ random_values <- list(
   \(n) matrix(1, n, 2, dimnames = list(letters[seq_len(n)], c("x", "y"))),
   \(n) matrix(0L, 2, 0),
   \(n) n * 1i,
-  \(n) factor(letters[n + 1], letters[4:1]),
+  \(n) factor(rep("a", n), c("b", "a")),
   \(n) as.Date("2020-01-01") + seq_len(max(n, 1)),
   \(n) data.frame(a = seq_len(n), b = rep(0.5, n)),
   \(n) structure(list(a = n), class = "thing", scale = c(x = 0.1)),

@@ -35,7 +35,7 @@ from twinset.saving.watching import Touch, Watch
 from twinset.store.forms import Classes
 from twinset.store.shape import Flat, flatten
 from twinset.values.rows import Rows
-from twinset.values.tree import Tree
+from twinset.values.tree import Tree, leaves
 
 Predicate: TypeAlias = Callable[[Tree], object] | Transform | None
 
@@ -140,7 +140,7 @@ class Chunks:
             return _ITEMS if dataset.specimen() is None else _STREAMED_ROWS
         return min(
             self._most,
-            max(1, _CHUNK_BYTES // dataset.row_bytes())
+            _pure_rows(dataset)
             if dataset.traits.pure
             else _ITEMS * (4 if dataset.traits.batched else 1),
         )
@@ -191,6 +191,13 @@ class Chunks:
                     return
                 if at >= start:
                     yield replace(task, cursors=[cursor] * (self.watched and not at))
+
+
+def _pure_rows(dataset: Indexed) -> int:
+    """Each chunk has a cost for each of its fields, so wide rows come in larger chunks."""
+    specimen = dataset.specimen()
+    fields = 0 if specimen is None else sum(1 for _ in leaves(specimen.batch()))
+    return max(1, _CHUNK_BYTES * min(1 + fields // 512, 16) // dataset.row_bytes())
 
 
 class _RayWorker:
