@@ -8,7 +8,9 @@ collate <- function(items, index, path = list()) {
   if (is_gap(model)) {
     model <- Find(Negate(is_gap), items) %||% Find(Negate(is.null), items)
   }
-  if (is_tensor(model)) {
+  if (is.atomic(model) && !is.null(model)) {
+    stack_vectors(items, model, index, path)
+  } else if (is_tensor(model)) {
     if (!all(vapply(items, is.object, NA))) {
       check_present(items, index, path)
       check_alike(items, index, path)
@@ -16,8 +18,6 @@ collate <- function(items, index, path = list()) {
     stack_tensors(items, index, path)
   } else if (has_fields(model, path)) {
     collate_fields(items, index, path)
-  } else if (is.atomic(model) && !is.null(model)) {
-    stack_vectors(items, model, index, path)
   } else {
     if (is.null(model) && !length(path)) {
       check_present(items, index, path)
@@ -96,24 +96,26 @@ collate_fields <- function(items, index, path) {
   }
   names(values) <- NULL
   keys <- field_keys(first)
-  batch <- lapply(seq_along(keys), function(k) {
+  batch <- vector("list", length(keys))
+  for (k in seq_along(keys)) {
     field <- values[seq.int(k, by = length(keys), length.out = length(items))]
-    collate(field, index, c(path, keys[[k]]))
-  })
+    batch[[k]] <- collate(field, index, c(path, keys[[k]]))
+  }
   names(batch) <- names(first)
   batch
 }
 
 stack_vectors <- function(items, first, index, path) {
   flat <- unlist(items, recursive = FALSE, use.names = FALSE)
-  if (!is.list(flat) && !is.object(flat) && are_scalars(items, flat)) {
+  scalars <- length(flat) == length(items) && !is.list(flat) && !is.object(flat)
+  if (scalars && identical(as.list(flat), items)) {
     return(flat)
   }
   sizes <- lengths(items)
   if (is.character(first) && (any(sizes > 1L) || has_empty(items, sizes))) {
     return(as_objects(items, index, path))
   }
-  labels <- if (!is.null(attributes(first))) item_labels(first)
+  labels <- item_labels(first)
   if (!are_alike(items, flat, sizes)) {
     items <- fill_gaps(items, first, index, path)
     check_alike(items, index, path)
@@ -122,7 +124,8 @@ stack_vectors <- function(items, first, index, path) {
     items <- match_columns(items, each, path)
     flat <- unlist(items, recursive = FALSE, use.names = FALSE)
   }
-  if (is.factor(flat)) {
+  if (is.object(flat)) {
+    # A factor, whose levels are restored below.
     flat <- unlist(lapply(items, unclass), use.names = FALSE)
   }
   shape <- dim(first) %||% if (length(first) != 1L) length(first)
@@ -134,23 +137,27 @@ stack_vectors <- function(items, first, index, path) {
       dimnames(flat) <- c(list(NULL), labels)
     }
   }
-  if (!is_plain_numbers(first)) {
+  if (is.object(first) && !is_plain_numbers(first)) {
     attributes(flat) <- c(attributes(flat), meaning(first))
   }
   flat
 }
 
-are_scalars <- function(items, flat) {
-  length(flat) == length(items) && identical(as.list(flat), items)
-}
-
 # A quick test that no name or class differs, and `unlist()` coerced nothing.
 are_alike <- function(items, flat, sizes) {
-  alike <- !is.list(flat) && !is.character(flat) && all(sizes == sizes[[1L]]) &&
-    length(unique(lapply(items, attributes))) == 1L
-  if (!alike || is.object(items[[1L]])) {
-    return(alike)
+  if (is.list(flat) || is.character(flat) || any(sizes != sizes[[1L]])) {
+    return(FALSE)
   }
+  if (is.null(attributes(items[[1L]])) && length(flat)) {
+    # Only NULLs come back if each item has such a class, and no attributes.
+    classes <- if (is.numeric(flat)) c("numeric", "integer") else class(flat)
+    return(is.null(rapply(items, attributes, classes, deflt = NA)))
+  }
+  length(unique(lapply(items, attributes))) == 1L &&
+    (is.object(items[[1L]]) || are_uncoerced(items, flat, sizes))
+}
+
+are_uncoerced <- function(items, flat, sizes) {
   if (is.double(flat)) {
     # A row that starts with a fraction was not logical or raw.
     heads <- flat[cumsum(sizes) - sizes + 1L]
@@ -182,7 +189,7 @@ fill_gaps <- function(items, model, index, path) {
 # The names along each axis. A scalar's name and row names do not count.
 item_labels <- function(x) {
   if (length(dim(x)) > 1L) {
-    column_labels(x)
+    if (!is.null(dimnames(x))) column_labels(x)
   } else if (!is.null(names(x)) && (length(x) > 1L || is.array(x))) {
     list(names(x))
   }
