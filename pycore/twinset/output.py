@@ -17,16 +17,16 @@ from twinset.fetch.preparing import Output, Run
 from twinset.graph.transform import presented_items
 from twinset.plan.task import Cursor
 from twinset.randomness import seed_globals
-from twinset.values.column import Column, Kind, as_column, duplicate, is_tensor
+from twinset.values.column import Column, Kind, Leaf, as_column, duplicate, is_tensor
 from twinset.values.lazy import LazyTake
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import Rows
-from twinset.values.tree import Path, map_leaves, unzip
+from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 #: Drawn seeds stay below this, so that every language holds them exactly.
 SEED_LIMIT = 2**48
-#: A field of this size a batch is gathered batch by batch, while it can stay in the cache.
+#: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
 _LARGE_BYTES = 2**14
 
 
@@ -49,20 +49,20 @@ class NumpyOutput(Output):
         batch, schema = self.padded(rows, is_large, self._makes_tensors)
         return Run(self._prepare_tree(batch, rows.index), cursors, schema)
 
-    def _prepare_tree(self, tree: Any, index: Indices) -> Any:
+    def _prepare_tree(self, tree: Tree, index: Indices) -> Tree:
         return map_leaves(lambda leaf, path: self._prepare_leaf(leaf, path, index), tree)
 
-    def _prepare_leaf(self, leaf: Any, path: Path, index: Indices) -> Any:
+    def _prepare_leaf(self, leaf: Leaf, path: Path, index: Indices) -> object:
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "UT":
             return leaf.tolist()
         return present_leaf(as_column(leaf) if is_tensor(leaf) else leaf, path, index)
 
-    def deliver(self, prepared: Any, n: int) -> Iterable[Any]:
+    def deliver(self, prepared: Tree, n: int) -> Iterable[Tree]:
         """The `n` batches in what `prepare` made."""
         if self.collate is not None:
             return [prepared]
 
-        def cut(leaf: Any, path: Path) -> Iterable[Any]:
+        def cut(leaf: Leaf | LazyTake | Padded, path: Path) -> Iterable[object]:
             if isinstance(leaf, Padded):
                 batches = leaf.batches(n)
                 if leaf.kind.codes and leaf.ragged.flat.dtype != np.int64:
@@ -79,7 +79,7 @@ class NumpyOutput(Output):
 
         return unzip(cut, prepared, n)
 
-    def _finish(self, batches: Iterable[Any], model: Any) -> Iterable[Any]:
+    def _finish(self, batches: Iterable[object], model: object) -> Iterable[object]:
         return batches
 
     def draw_seed(self) -> int:
@@ -97,14 +97,14 @@ class TorchOutput(NumpyOutput):
                 'The default output needs PyTorch. Run `pip install torch`, or pass output="numpy".'
             ) from error
 
-    def _prepare_leaf(self, leaf: Any, path: Path, index: Indices) -> Any:
+    def _prepare_leaf(self, leaf: Leaf, path: Path, index: Indices) -> object:
         if isinstance(leaf, Column) and leaf.kind.untyped and not (self.single and leaf.missing):
             leaf = for_tensor(leaf, path, index)
             if type(leaf) is np.ndarray:
                 return leaf
         return leaf if is_tensor(leaf) else super()._prepare_leaf(leaf, path, index)
 
-    def _finish(self, batches: Iterable[Any], model: Any) -> Iterable[Any]:
+    def _finish(self, batches: Iterable[object], model: object) -> Iterable[object]:
         plain = type(model) is np.ndarray and model.dtype.kind in "biufc" and model.dtype.isnative
         return map(sys.modules["torch"].from_numpy if plain else _to_tensors, batches)
 
@@ -112,7 +112,7 @@ class TorchOutput(NumpyOutput):
         return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
 
 
-def _to_tensors(value: Any) -> Any:
+def _to_tensors(value: object) -> object:
     if isinstance(value, list):
         nested = any(not isinstance(cell, str) for cell in value)
         return [_to_tensors(cell) for cell in value] if nested else value
@@ -125,7 +125,7 @@ class ArrowOutput(NumpyOutput):
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         return (self.as_arrow if self.collate is None else super().prepare)(rows, cursors)
 
-    def deliver(self, prepared: pa.RecordBatch, n: int) -> list[Any]:
+    def deliver(self, prepared: pa.RecordBatch, n: int) -> list[pa.RecordBatch]:
         if n == 1:
             return [prepared]
         size = len(prepared) // n
@@ -139,7 +139,7 @@ OUTPUTS: dict[str, Callable[[], NumpyOutput]] = {
 }
 
 
-def pin(batch: Any) -> Any:
+def pin(batch: object) -> Tree:
     """A batch with its tensors in page-locked memory."""
     if hasattr(batch, "pin_memory"):
         return batch.pin_memory()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +67,7 @@ class Arrays(Source):
         return longest(lists)
 
 
-def as_array(value: Any, path: Path) -> Any:
+def as_array(value: Tree, path: Path) -> column.Leaf:
     if not column.is_array(value):
         value = _from_sequence(value, path)
     if isinstance(value, np.ma.MaskedArray):
@@ -78,7 +77,7 @@ def as_array(value: Any, path: Path) -> Any:
     return value
 
 
-def _from_sequence(value: Any, path: Path) -> Any:
+def _from_sequence(value: object, path: Path) -> Tree:
     """A list is collated as items are, so that no value changes, and may be ragged."""
     if not isinstance(value, list):
         return np.asarray(value)
@@ -92,7 +91,7 @@ def _from_sequence(value: Any, path: Path) -> Any:
     return to_arrow(leaf, "", path)[1] if value and (text or lists) else leaf
 
 
-def _fastest(array: Any, path: Path) -> Any:
+def _fastest(array: column.Leaf, path: Path) -> column.Leaf:
     """numpy gathers several times faster than torch, so use its view of a tensor if it has one."""
     if type(array) is np.ndarray or not column.is_tensor(array):
         return array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self, TypeVar
 
 from twinset.arguments import Indices, takes_one_argument
 from twinset.graph.node import Hooks
@@ -14,10 +14,12 @@ from twinset.values.rows import Columns, Rows, join_rows
 from twinset.values.sizes import no_sizes
 from twinset.values.tree import Tree
 
+_Method = TypeVar("_Method", bound=Callable[..., object])
 
-def derived(method: Any) -> Any:
+
+def derived(method: _Method) -> _Method:
     """Mark a method as supplied by twinset, so that it does not count as a user's."""
-    method.twinset_derived = True
+    vars(method)["twinset_derived"] = True
     return method
 
 
@@ -25,15 +27,14 @@ def is_derived(member: object) -> bool:
     return getattr(member, "twinset_derived", False) is True
 
 
-def hooks_of(owner: Any) -> Hooks:
+def hooks_of(owner: object) -> Hooks:
     """A map-style dataset's hooks. `sizes` may be costly, so it is not looked at until needed."""
     ours = is_derived(getattr(type(owner), "sizes", None)) and "sizes" not in vars(owner)
     prefetch, collater = getattr(owner, "prefetch", None), getattr(owner, "collater", None)
+    prefetches = prefetch and not is_derived(prefetch) and takes_one_argument(prefetch)
     return Hooks(
         None if ours else _Sizes(owner),
-        prefetch
-        if prefetch and not is_derived(prefetch) and takes_one_argument(prefetch)
-        else None,
+        prefetch if prefetches else None,
         PythonCollater(collater) if callable(collater) else None,
     )
 
@@ -82,7 +83,7 @@ class _SelfCollated(Rows):
         return _SelfCollated(self._collater, self._rows.take(positions))
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> Rows:
+    def join(cls, parts: Sequence[Self]) -> Rows:
         if any(part._collater.code != parts[0]._collater.code for part in parts):
             return Rows.join(parts)
         return cls(parts[0]._collater, join_rows([part._rows for part in parts]))

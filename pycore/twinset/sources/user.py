@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from twinset.values.tree import Tree
 class ForeignSource(Source):
     """Anything with `__len__` and `__getitem__`, such as a list or torch's datasets."""
 
-    def __init__(self, owner: Any, batched: bool = False) -> None:
+    def __init__(self, owner: object, batched: bool = False) -> None:
         self.owner, self.label, self.hooks = owner, type(owner).__name__, hooks_of(owner)
         self.traits = Traits(False, batched, prefetches=self.hooks.prefetch is not None)
 
@@ -55,7 +54,7 @@ def _reads_many(cls: type) -> bool:
 class UserSource(ForeignSource):
     """A subclass of `Dataset` that `defines` methods. `base` is the built-in that they override."""
 
-    def __init__(self, owner: Any, defines: Collection[str], base: Indexed | None) -> None:
+    def __init__(self, owner: object, defines: Collection[str], base: Indexed | None) -> None:
         super().__init__(owner, "getbatch" in defines)
         self.defines, self.base = defines, base
 

@@ -23,6 +23,7 @@ class _Labelled:
     levels: Levels = ()
 
     def _code_of(self, value: Any) -> Any:
+        """`value` with each label replaced by its code, and an unknown label by -1."""
         if isinstance(value, _Labelled):
             return _plain(value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -43,7 +44,7 @@ class _Labelled:
             )
         return value
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **named: Any) -> object:
         out = named.get("out")
         if out:
             named["out"] = tuple(map(_plain, out))
@@ -55,8 +56,8 @@ class _Labelled:
         return out[0] if out and len(out) == 1 else result
 
     def __array_function__(
-        self, function: Callable[..., Any], types: object, args: tuple[Any, ...], named: Any
-    ) -> Any:
+        self, function: Callable[..., object], types: object, args: tuple[Any, ...], named: Any
+    ) -> object:
         if function in (np.isin, np.array_equal):
             args = (*map(self._code_of, args[:2]), *args[2:])
             return function(
@@ -67,11 +68,11 @@ class _Labelled:
     def __repr__(self) -> str:
         return repr(_plain(self))
 
-    def __reduce_ex__(self, protocol: object) -> Any:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return labelled, (_plain(self), self.levels)
 
 
-def _plain(value: object) -> Any:
+def _plain(value: object) -> object:
     return np.asarray(value)[()] if isinstance(value, _Labelled) else value
 
 

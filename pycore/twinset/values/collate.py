@@ -6,10 +6,11 @@ import contextlib
 import datetime
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Row
@@ -25,6 +26,8 @@ from twinset.values.column import (
     row_count,
 )
 from twinset.values.join import match_columns
+from twinset.values.sizes import row_slices
+from twinset.values.strides import Array
 from twinset.values.tree import (
     Path,
     Tree,
@@ -36,6 +39,7 @@ from twinset.values.tree import (
     unzip,
 )
 
+_T = TypeVar("_T")
 _NUMBER = (bool, int, float, complex, np.number, np.bool_, np.datetime64, np.timedelta64)
 _TIME = (datetime.date, datetime.timedelta)
 _NONE = type(None)
@@ -97,20 +101,21 @@ def _collate_with_gaps(items: Sequence[Tree], index: Indices, path: Path, ragged
             return Column(column.values, missing, column.kind)
         if isinstance(leaf, list) or (ragged and is_array(leaf)):
             return [None if gap else leaf[row] for row, gap in enumerate(gaps)]
-    raise missing_row(path, exact.first_row(gaps, index))
+    raise missing_row(gaps, index, path)
 
 
-def missing_row(path: Path, row: Row) -> DataError:
+def missing_row(gaps: NDArray[np.bool_], index: Indices, path: Path) -> DataError:
     return DataError(
         "Cannot batch {field}: it is missing in row {row}, and only a scalar can be.",
         field=Field(path),
-        row=row,
+        row=exact.first_row(gaps, index),
     )
 
 
 def _as_sequences(
     items: Sequence[Tree], types: set[type], index: Indices, path: Path
 ) -> list[Leaf] | None:
+    """Each row as an array of its own length, or None if the rows are not sequences of numbers."""
     cells, scalars = [], 0
     for position, item in enumerate(items):
         if isinstance(item, list) and _is_vector(item):
@@ -125,7 +130,7 @@ def _as_sequences(
         return None
     if Column in types and any(type(cell) is Column and cell.kind.origin for cell in cells):
         cells = [as_column(cell) for cell in cells]
-        # Names that differ from row to row label tokens, and not columns.
+        # Names that differ from row to row, as in `vocabulary[words]`, are not column names.
         with contextlib.suppress(DataError):
             cells = match_columns(cells, path)[0]
         cells = match_columns(
@@ -140,14 +145,14 @@ def _is_vector(value: object) -> bool:
     )
 
 
-def _vector(values: list[Any], index: Indices, path: Path) -> Leaf:
+def _vector(values: list[object], index: Indices, path: Path) -> Leaf:
     if all(value is None for value in values):
         gaps = np.ones(len(values), bool)
         return Column(~gaps, gaps) if values else np.empty(0, np.int64)
     return collate(values, index, path)
 
 
-def _collate_lists(items: Sequence[list[Any]], index: Indices, path: Path) -> Tree:
+def _collate_lists(items: Sequence[list[Tree]], index: Indices, path: Path) -> Tree:
     """A list of numbers is a vector, a list of text stays as it is, any other holds fields."""
     values = [value for item in items for value in item]
     types = set(map(type, values))
@@ -171,7 +176,7 @@ def _collate_lists(items: Sequence[list[Any]], index: Indices, path: Path) -> Tr
     return Column(column.values.reshape(shape), column.missing.reshape(shape))
 
 
-def _stack(values: Sequence[Any], types: set[type], index: Indices, path: Path) -> Leaf:
+def _stack(values: Sequence[Tree], types: set[type], index: Indices, path: Path) -> Leaf:
     first = values[0]
     if Column in types or np.ma.MaskedArray in types:
         return _stack_columns(values, index, path)
@@ -194,7 +199,7 @@ def _stack(values: Sequence[Any], types: set[type], index: Indices, path: Path) 
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
         _check_alike(values, _time_sort, index, path)
         return pa.array(values, from_pandas=True)
-    if not all(isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value) for value in values):
+    if not all(map(_has_dtype, values)):
         if any(map(is_array, values)):
             _check_alike(values, _layout, index, path)
         return list(values)
@@ -218,7 +223,7 @@ def _integers(values: Sequence[int], index: Indices, path: Path) -> Leaf:
         ) from None
 
 
-def _stack_columns(values: Sequence[Any], index: Indices, path: Path) -> Leaf:
+def _stack_columns(values: Sequence[Leaf], index: Indices, path: Path) -> Leaf:
     columns = [as_column(value) for value in values]
     masked = any(column.missing is not None for column in columns)
     model = next((c for c in columns if not is_untyped_gap(c)), None) if masked else None
@@ -251,13 +256,15 @@ def _coding(column: Column) -> str:
     return "codes" if column.kind.codes else "plain values"
 
 
+def _has_dtype(value: object) -> bool:
+    return isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value)
+
+
 def _sort(value: object) -> str:
     """Values are stacked only with others of their sort, so that none is coerced."""
     if isinstance(value, _TIME):
         return _SORTS["M" if isinstance(value, datetime.date) else "m"]
-    if isinstance(value, (*_NUMBER, np.ndarray)) or is_tensor(value):
-        return _SORTS[np.asarray(as_column(value).values).dtype.kind]
-    return _SORTS["O"]
+    return _SORTS[np.asarray(as_column(value).values).dtype.kind if _has_dtype(value) else "O"]
 
 
 def _time_sort(value: object) -> str:
@@ -274,7 +281,7 @@ def _layout(value: Tree) -> str:
 
 
 def _check_alike(
-    values: Sequence[Any], describe: Callable[[Any], str], index: Indices, path: Path
+    values: Sequence[_T], describe: Callable[[_T], str], index: Indices, path: Path
 ) -> None:
     a = describe(values[0])
     for position, b in enumerate(map(describe, values)):
@@ -303,22 +310,19 @@ def check_rows(leaf: Leaf, n: int, path: Path) -> None:
 def uncollate(batch: Tree, n: int) -> list[Tree]:
     """The `n` items of a batch. Their arrays are views of the batch's."""
 
-    def cells(leaf: Any, path: Path) -> list[Any]:
+    def cells(leaf: Leaf, path: Path) -> list[Tree]:
         check_rows(leaf, n, path)
-        values = leaf.values if isinstance(leaf, Column) else leaf
-        if isinstance(values, pa.Array):
-            parts = arrow_cells(values)
-            kind = as_column(leaf).kind
-            marked = isinstance(leaf, Column)
-            return [
-                Column(p, None, kind) if marked and isinstance(p, np.ndarray) else p for p in parts
-            ]
-        return [leaf[row] for row in range(n)] if isinstance(leaf, Column) else list(leaf)
+        if not isinstance(leaf, Column):
+            return arrow_cells(leaf) if isinstance(leaf, pa.Array) else list(leaf)
+        if not isinstance(leaf.values, pa.Array):
+            return [leaf[row] for row in range(n)]
+        parts = arrow_cells(leaf.values)
+        return [Column(p, None, leaf.kind) if isinstance(p, np.ndarray) else p for p in parts]
 
     return list(unzip(cells, batch, n))
 
 
-def arrow_cells(array: pa.Array) -> list[Any]:
+def arrow_cells(array: pa.Array) -> list[Tree]:
     """One Python value for each row. A list of numbers, or of equally long lists, is an array."""
     if is_text(array.type):
         # Several times faster than `to_pylist`.
@@ -328,12 +332,11 @@ def arrow_cells(array: pa.Array) -> list[Any]:
     if flat is None or flat.missing is not None:
         return list(array.to_pylist())
     parts = arrow_cells(flat.values) if isinstance(flat.values, pa.Array) else flat.values
-    ends = np.cumsum(np.asarray(array.value_lengths().fill_null(0))).tolist()
-    spans = zip([0, *ends], ends, array.is_valid().to_pylist(), strict=False)
-    return [_as_block(parts[start:stop]) if valid else None for start, stop, valid in spans]
+    return [None if row is None else _as_block(parts[row]) for row in row_slices(array)]
 
 
-def _as_block(parts: Any) -> Any:
+def _as_block(parts: Array | list[Tree]) -> Array | list[Tree]:
+    """A row's values as one array, unless they are lists of unequal length."""
     even = isinstance(parts, np.ndarray) or (
         all(isinstance(part, np.ndarray) for part in parts) and len({p.shape for p in parts}) == 1
     )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from twinset.arguments import Indices
 from twinset.values.tree import Path
@@ -106,6 +106,17 @@ def as_column(leaf: Leaf) -> Column:
     return Column(leaf)
 
 
+def as_leaf(values: Leaf, missing: NDArray[np.bool_] | None, kind: Kind) -> Leaf:
+    """The values themselves, or a `Column` if they have a mask or a kind."""
+    return values if missing is None and kind == PLAIN else Column(values, missing, kind)
+
+
+def replace_missing(
+    values: NDArray[Any], missing: NDArray[np.bool_] | None, stand_in: ArrayLike
+) -> NDArray[Any]:
+    return values if missing is None else np.where(missing, stand_in, values)
+
+
 def row_count(leaf: Leaf) -> int | None:
     """The length of a leaf's batch dimension, or None if it has none."""
     values: Any = leaf.values if isinstance(leaf, Column) else leaf
@@ -125,12 +136,12 @@ def takes_in_place(array: NDArray[Any]) -> bool:
     return flags.c_contiguous and flags.aligned
 
 
-def take(leaf: Leaf, rows: Indices) -> Any:
+def take(leaf: Leaf, rows: Indices) -> Leaf:
     """A copy of some rows of a leaf."""
     if type(leaf) is np.ndarray:
         return leaf.take(rows, axis=0) if takes_in_place(leaf) else leaf[rows]
     if isinstance(leaf, Column):
-        missing = None if leaf.missing is None else take(leaf.missing, rows)
+        missing = None if leaf.missing is None else np.asarray(take(leaf.missing, rows))
         return Column(take(leaf.values, rows), missing, leaf.kind)
     if isinstance(leaf, pa.Array):
         return leaf.take(rows)
@@ -141,7 +152,7 @@ def take(leaf: Leaf, rows: Indices) -> Any:
     return take(np.asarray(leaf), rows)
 
 
-def duplicate(leaf: Leaf, path: Path = ()) -> Any:
+def duplicate(leaf: Leaf, path: Path = ()) -> Leaf:
     """A leaf that can be written to without changing the original."""
     if isinstance(leaf, np.ndarray):
         return as_column(leaf.copy()) if isinstance(leaf, np.ma.MaskedArray) else np.array(leaf)

@@ -1,4 +1,4 @@
-"""Batches, one after another."""
+"""Joins batches end to end."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ import pyarrow as pa
 from twinset.errors import DataError, Field
 from twinset.values.arrow import from_arrow, innermost, is_text, to_arrow, widest_type
 from twinset.values.column import (
-    PLAIN,
     Column,
     Kind,
     Leaf,
     as_column,
+    as_leaf,
     describe,
     duplicate,
     is_tensor,
@@ -38,7 +38,7 @@ from twinset.values.tree import (
 def join_batches(batches: Sequence[Tree], path: Path = ()) -> Tree:
     """Fields and named columns are matched by name, and come in the order of the first part.
 
-    Leaves in different containers take the Arrow or typed form, even that of an empty part.
+    If one part of a field is an Arrow array, even an empty one, the others are converted to it.
     """
     model = model_branch(batches)
     if model is None:
@@ -77,9 +77,8 @@ def _join_leaves(parts: Sequence[Leaf], path: Path) -> Leaf:
     columns = [c if c in typed else _missing_like(model, c, path) for c in columns]
     columns, kind = match_columns(columns, path)
     values = np.concatenate([column.values for column in columns])
-    if any(column.missing is not None for column in columns):
-        return Column(values, np.concatenate([column.mask() for column in columns]), kind)
-    return values if kind == PLAIN else Column(values, None, kind)
+    masked = any(column.missing is not None for column in columns)
+    return as_leaf(values, np.concatenate([c.mask() for c in columns]) if masked else None, kind)
 
 
 def match_columns(columns: list[Column], path: Path) -> tuple[list[Column], Kind]:
@@ -130,6 +129,7 @@ def _missing_like(model: Column, blank: Column, path: Path) -> Column:
 
 def _join_as_arrow(columns: list[Column], typed: list[Column], path: Path) -> Leaf:
     def rank(column: Column) -> int:
+        """Lowest first: a Python list, Arrow lists of nothing, numpy, any other Arrow array."""
         if isinstance(column.values, pa.Array):
             return 1 if innermost(column.values.type) == pa.null() else 3
         return 0 if isinstance(column.values, list) else 2

@@ -11,7 +11,7 @@ from twinset.errors import StateError
 from twinset.values.column import as_column, is_tensor
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> object:
     """Every JSON object in the result is a tag, so no user's key can be mistaken for one."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -36,7 +36,7 @@ def encode(value: Any) -> Any:
     )
 
 
-def decode(value: Any) -> Any:
+def decode(value: object) -> Any:
     if isinstance(value, list):
         return [decode(part) for part in value]
     if not isinstance(value, dict):

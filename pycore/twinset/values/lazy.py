@@ -22,7 +22,7 @@ from twinset.values.present import for_tensor
 from twinset.values.ragged import Ragged, is_number_lists, of_arrow
 from twinset.values.rows import Columns
 from twinset.values.strides import Array
-from twinset.values.tree import Path, map_leaves
+from twinset.values.tree import Path, Tree, map_leaves
 
 _LARGEST_COPY = 2**30
 #: A buffer of this size stays in the processor's cache.
@@ -97,14 +97,14 @@ class LazyLists:
         return from_arrow(lists, self.ragged.kind)
 
 
-def gathered(leaf: Any, path: Path = ()) -> Any:
+def gathered(leaf: Tree, path: Path = ()) -> Tree:
     return leaf.gather() if isinstance(leaf, (LazyTake, LazyLists)) else leaf
 
 
 class LazyColumns(Columns):
     """A batch in which any leaf may still be a `LazyTake` or `LazyLists`."""
 
-    def __init__(self, pending: Any, index: Indices) -> None:
+    def __init__(self, pending: Tree, index: Indices) -> None:
         self.pending, self.index = pending, index
         self._tree: Any = None
 
@@ -121,7 +121,7 @@ class LazyColumns(Columns):
 
     def lazily(
         self, accepts: Callable[[LazyTake, Kind], bool], as_tensors: bool, pads: bool
-    ) -> Any:
+    ) -> Tree:
         """The batch, with a `LazyTake` for each column of plain numbers that `accepts` agrees to.
 
         If the caller `pads`, a list column is a `Ragged` over the source.

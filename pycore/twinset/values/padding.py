@@ -13,7 +13,7 @@ from twinset.errors import ArgumentError, DataError, Field, Verb
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import missing_row
-from twinset.values.column import PLAIN, Column, as_column, is_array, is_tensor
+from twinset.values.column import PLAIN, Column, Leaf, as_column, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
 from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
 from twinset.values.strides import Array
@@ -46,7 +46,7 @@ class Padding:
             self.pad is not True or bool(self.mask or self.max_tokens)
         )
 
-    def apply(self, batch: object, index: Indices, as_tensors: bool) -> Any:
+    def apply(self, batch: object, index: Indices, as_tensors: bool) -> Tree:
         """The batch with a `Padded` leaf for each list column, and for each mask."""
         if self.pad is False or not (self.asked or _has_lists(batch)):
             return batch
@@ -77,7 +77,7 @@ class Padding:
         return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
 
     def _leaf(
-        self, leaf: object, path: Path, index: Indices, as_tensors: bool
+        self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool
     ) -> tuple[object, Padded | None]:
         if any(name in path for name in self._named()):
             leaf = _as_rows(leaf)
@@ -115,19 +115,17 @@ class Padding:
                 type=ragged.flat.dtype,
             ) from None
 
-    def _ragged(self, leaf: Any, path: Path, index: Indices) -> Ragged | None:
+    def _ragged(self, leaf: Leaf, path: Path, index: Indices) -> Ragged | None:
         if is_number_lists(leaf):
             column = as_column(leaf)
             return of_arrow(column, None) or _with_gaps(column, path, index)
-        if self.asked and isinstance(leaf, list) and any(map(is_array, leaf)):
-            gaps = np.array([cell is None for cell in leaf])
-            if gaps.any():
-                raise missing_row(path, exact.first_row(gaps, index))
-        cells = isinstance(leaf, list) and leaf and all(map(is_array, leaf))
-        columns = [as_column(cell) for cell in leaf] if cells and self.asked else []
-        if not columns or not all(
-            isinstance(c.values, np.ndarray) and c.values.ndim for c in columns
-        ):
+        if not (self.asked and isinstance(leaf, list) and any(map(is_array, leaf))):
+            return None
+        gaps = np.array([cell is None for cell in leaf])
+        if gaps.any():
+            raise missing_row(gaps, index, path)
+        columns = [as_column(cell) for cell in leaf]
+        if not all(isinstance(c.values, np.ndarray) and c.values.ndim for c in columns):
             return None
         parts = [
             dense(column, path, index[[row] * len(column)]) for row, column in enumerate(columns)

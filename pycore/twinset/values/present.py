@@ -14,10 +14,11 @@ from twinset.errors import DataError, Field, Verb
 from twinset.values import exact
 from twinset.values.categories import labelled
 from twinset.values.collate import arrow_cells
-from twinset.values.column import PLAIN, TORCH, Column, Kind, Leaf
+from twinset.values.column import TORCH, Column, Leaf, as_leaf
 from twinset.values.tree import Path, Tree, leaves, map_leaves
 
 _NUMPY = (np.ndarray, np.generic)
+_NUMERIC = (np.ndarray, np.number)
 _TENSOR_TYPES = {"f": np.float32, "i": np.int64, "c": np.complex64}
 
 
@@ -74,7 +75,7 @@ def present_leaf(leaf: Leaf, path: Path, index: Indices | None) -> Any:
 def present(tree: Tree, index: Indices | None, path: Path = ()) -> Tree:
     """An item or a batch for Python code. What began as a torch tensor is one again."""
 
-    def show(leaf: Any, path: Path) -> Any:
+    def show(leaf: Leaf, path: Path) -> object:
         shown = present_leaf(leaf, path, index)
         if not isinstance(leaf, Column) or shown is None:
             return shown
@@ -90,30 +91,25 @@ def present(tree: Tree, index: Indices | None, path: Path = ()) -> Tree:
 def call_keeping_kinds(function: Callable[[Tree], Tree], tree: Tree, index: Indices) -> Tree:
     """Call a user's function. A field that it passes on keeps its kind and its missing values."""
     shown = present(tree, index)
-    # Holding the shown values here keeps their ids from being reused.
+    # Holding the shown values here keeps their ids from being reused. Boolean scalars are left
+    # out: numpy has only two, so their ids do not show where they are from.
     originals = {
         id(value): (value, leaf)
         for (_, leaf), (_, value) in zip(leaves(tree), leaves(shown), strict=True)
-        if isinstance(leaf, Column) and leaf.kind != TORCH and _is_numeric(value)
+        if isinstance(leaf, Column) and leaf.kind != TORCH and isinstance(value, _NUMERIC)
     }
     result = function(shown)
     if not originals:
         return result
 
-    def restore(value: Any, path: Path) -> Any:
+    def restore(value: Tree, path: Path) -> object:
         if id(value) not in originals:
             return value
         column = originals[id(value)][1]
-        kind: Kind = column.kind
-        value = value if kind.levels is None else np.asarray(value)[()]
+        value = value if column.kind.levels is None else np.asarray(value)[()]
         # Only floats can be shown with missing values, and the function may have filled them.
         floats = column.missing is not None and value.dtype.kind == "f"
         missing = column.missing & np.isnan(value) if floats else None
-        return value if missing is None and kind == PLAIN else Column(value, missing, kind)
+        return as_leaf(value, missing, column.kind)
 
     return map_leaves(restore, result)
-
-
-def _is_numeric(value: object) -> bool:
-    # numpy's two boolean scalars are singletons, so their ids do not show where they are from.
-    return isinstance(value, np.number | np.ndarray)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,18 +27,18 @@ class Rows(ABC):
         return len(self.index)
 
     @abstractmethod
-    def items(self) -> list[Any]:
+    def items(self) -> list[Tree]:
         """One tree for each row."""
 
     @abstractmethod
-    def batch(self) -> Any:
+    def batch(self) -> Tree:
         """One tree of columns, which the caller owns."""
 
     @abstractmethod
     def take(self, positions: Indices) -> Rows:
         """The rows at `positions`."""
 
-    def ragged_batch(self) -> Any:
+    def ragged_batch(self) -> Tree:
         """Like `batch`, but a field of unequal lengths is a list of arrays and not an error."""
         return self.batch()
 
@@ -47,12 +47,12 @@ class Rows(ABC):
         return self
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> Rows:
+    def join(cls, parts: Sequence[Self]) -> Rows:
         """Rows of this class, one part after another."""
         return Items([item for part in parts for item in part.items()], joined_index(parts))
 
     @classmethod
-    def zip(cls, parts: Mapping[str, Any], index: Indices) -> Rows:
+    def zip(cls, parts: Mapping[str, Self], index: Indices) -> Rows:
         """Rows of this class, side by side."""
         return Zipped(parts, index)
 
@@ -60,28 +60,29 @@ class Rows(ABC):
 class Items(Rows):
     """Separate items. With `from_user`, they are just what a user's code returned."""
 
-    def __init__(self, values: list[Any], index: Indices, from_user: bool = False) -> None:
+    def __init__(self, values: list[Tree], index: Indices, from_user: bool = False) -> None:
         self.values = values
         self.index = index
         self.from_user = from_user
 
-    def items(self) -> list[Any]:
+    def items(self) -> list[Tree]:
         return self.values
 
-    def batch(self) -> Any:
+    def batch(self) -> Tree:
         return collate(self.values, self.index)
 
-    def ragged_batch(self) -> Any:
+    def ragged_batch(self) -> Tree:
         return collate(self.values, self.index, ragged=True)
 
     def take(self, positions: Indices) -> Rows:
-        return Items(column.take(self.values, positions), self.index[positions], self.from_user)
+        values = [self.values[at] for at in positions.tolist()]
+        return Items(values, self.index[positions], self.from_user)
 
 
 class Columns(Rows):
     """A batch whose arrays nothing else refers to."""
 
-    def __init__(self, tree: Any, index: Indices) -> None:
+    def __init__(self, tree: Tree, index: Indices) -> None:
         self.tree = tree
         self.index = index
 
@@ -99,21 +100,21 @@ class Columns(Rows):
         check_aligned(rows.tree, index)
         return rows
 
-    def items(self) -> list[Any]:
+    def items(self) -> list[Tree]:
         return uncollate(self.tree, len(self))
 
-    def batch(self) -> Any:
+    def batch(self) -> Tree:
         return self.tree
 
     def take(self, positions: Indices) -> Rows:
-        def take(leaf: Any, path: Path) -> Any:
+        def take(leaf: column.Leaf, path: Path) -> column.Leaf:
             check_rows(leaf, len(self), path)
             return column.take(leaf, positions)
 
         return Columns(map_leaves(take, self.tree), self.index[positions])
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> Rows:
+    def join(cls, parts: Sequence[Self]) -> Rows:
         return Columns(join_batches([part.tree for part in parts]), joined_index(parts))
 
 
@@ -123,14 +124,14 @@ class Zipped(Rows):
     def __init__(self, parts: Mapping[str, Rows], index: Indices) -> None:
         self.parts, self.index = parts, index
 
-    def items(self) -> list[Any]:
+    def items(self) -> list[Tree]:
         each = zip(*(part.items() for part in self.parts.values()), strict=True)
         return [rebuild(self.parts, items) for items in each]
 
-    def batch(self) -> Any:
+    def batch(self) -> Tree:
         return {name: part.batch() for name, part in self.parts.items()}
 
-    def ragged_batch(self) -> Any:
+    def ragged_batch(self) -> Tree:
         return {name: part.ragged_batch() for name, part in self.parts.items()}
 
     def take(self, positions: Indices) -> Rows:
@@ -138,7 +139,7 @@ class Zipped(Rows):
         return Zipped(taken, self.index[positions])
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> Rows:
+    def join(cls, parts: Sequence[Self]) -> Rows:
         names = parts[0].parts.keys()
         if any(part.parts.keys() != names for part in parts):
             return Rows.join(parts)
@@ -167,12 +168,12 @@ def no_rows() -> Rows:
     return Items([], np.empty(0, np.int64))
 
 
-def holds_fields(values: Sequence[Any], n: int) -> bool:
+def holds_fields(values: Sequence[column.Leaf], n: int) -> bool:
     """Whether a sequence in a batch of `n` rows holds fields, rather than one value a row."""
     return len(values) != n or all(column.row_count(value) == n for value in values)
 
 
-def _own(leaf: Any, path: Path) -> Any:
+def _own(leaf: Tree, path: Path) -> Tree:
     if isinstance(leaf, pa.Table | pa.RecordBatch):
         leaf = leaf.to_struct_array()
     elif hasattr(leaf, "__arrow_c_stream__") and not isinstance(leaf, pa.ChunkedArray):
@@ -189,12 +190,12 @@ def joined_index(parts: Sequence[Rows]) -> Indices:
 
 
 def join_rows(parts: Sequence[Rows]) -> Rows:
-    """Any rows, one part after another."""
+    """Join parts of any classes, by the `join` of their closest common class."""
     return parts[0] if len(parts) == 1 else _shared_class(parts).join(parts)
 
 
 def zip_rows(parts: Mapping[str, Rows], index: Indices) -> Rows:
-    """Any rows, side by side."""
+    """Zip parts of any classes, by the `zip` of their closest common class."""
     return _shared_class(list(parts.values())).zip(parts, index)
 
 

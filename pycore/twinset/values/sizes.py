@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.values.arrow import is_ragged
-from twinset.values.column import as_column
+from twinset.values.column import Leaf, as_column
 
 
 def list_lengths(array: pa.Array | pa.ChunkedArray) -> Indices | None:
@@ -20,11 +18,22 @@ def list_lengths(array: pa.Array | pa.ChunkedArray) -> Indices | None:
     if not is_ragged(array.type):
         return None
     chunks = getattr(array, "chunks", [array])
-    lengths = [np.asarray(chunk.value_lengths().fill_null(0), np.int64) for chunk in chunks]
-    return np.concatenate([np.empty(0, np.int64), *lengths])
+    return np.concatenate([np.empty(0, np.int64), *map(ragged_lengths, chunks)])
 
 
-def longest(columns: list[Any]) -> Indices:
+def ragged_lengths(array: pa.Array) -> Indices:
+    """The length of each list in an array of lists. A missing list has length 0."""
+    return np.asarray(array.value_lengths().fill_null(0), np.int64)
+
+
+def row_slices(array: pa.Array) -> list[slice | None]:
+    """Where each list lies in `array.flatten()`, or None for a missing list."""
+    ends = ragged_lengths(array).cumsum().tolist()
+    rows = zip([0, *ends], ends, array.is_valid().to_pylist(), strict=False)
+    return [slice(start, stop) if valid else None for start, stop, valid in rows]
+
+
+def longest(columns: list[pa.Array | pa.ChunkedArray]) -> Indices:
     """Each row's size: that of its longest list, or with no ragged column, its widest."""
     ragged = [column for column in columns if is_ragged(column.type)] or columns
     lengths = [found for column in ragged if (found := list_lengths(column)) is not None]
@@ -37,7 +46,7 @@ def no_sizes() -> ArgumentError:
     return ArgumentError("This dataset has no sizes: it needs a list column, or its own `sizes`.")
 
 
-def checked_sizes(given: Any, rows: int) -> Indices:
+def checked_sizes(given: Leaf, rows: int) -> Indices:
     sizes = np.asarray(as_column(given).values)
     if sizes.shape != (rows,) or sizes.dtype.kind not in "iuf" or not (sizes >= 0).all():
         raise ArgumentError(f"`sizes` must give a count for each of the {rows} rows.")

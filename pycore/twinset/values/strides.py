@@ -1,4 +1,4 @@
-"""Ranges of a flat array: their indices, and a view that has each as one element."""
+"""Index arithmetic for copying many ranges of a flat array in one numpy call."""
 
 from __future__ import annotations
 

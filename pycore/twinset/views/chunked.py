@@ -1,4 +1,4 @@
-"""Stream views that hold rows, and still have a state without any.
+"""Stream views that buffer rows, such as a shuffle, but keep no rows in their state.
 
 The input is read in chunks of a fixed size, each with its own random numbers. So a chunk can be
 read again from the input's state before it, and the state is that plus a count.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +13,10 @@ from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, to_arrow
-from twinset.values.column import Column, Kind, as_column, describe
+from twinset.values.column import Column, Kind, Leaf, as_column, describe, replace_missing
 from twinset.values.rows import Columns, Rows
+from twinset.values.sizes import ragged_lengths
 from twinset.values.tree import Path, field_of, key_of, map_leaves
-
-CODES = Kind(codes=True)
 
 
 class AsIndex(Stage):
@@ -43,31 +41,30 @@ class AsIndex(Stage):
         field_of(batch, self.field)
         key = key_of(batch, self.field)
 
-        def mark(leaf: Any, path: Path) -> Any:
+        def mark(leaf: Leaf, path: Path) -> Leaf:
             return self._codes(leaf, path, rows.index) if path[0] == key else leaf
 
         return Columns(map_leaves(mark, batch), rows.index)
 
-    def _codes(self, leaf: Any, path: Path, index: Indices) -> Column:
+    def _codes(self, leaf: Leaf, path: Path, index: Indices) -> Column:
         column = as_column(to_arrow(leaf, "", path)[1] if isinstance(leaf, list) else leaf)
         values = column.values
         if column.kind.codes:
             return column
         if isinstance(values, pa.Array) and is_ragged(values.type):
-            lengths = np.asarray(values.value_lengths().fill_null(0))
+            lengths = ragged_lengths(values)
             flat = self._codes(from_arrow(values.flatten()), path, np.repeat(index, lengths))
             offsets = np.concatenate([[0], np.cumsum(lengths)])
             numbers = pa.array(flat.values, mask=flat.missing)
             lists = pa.LargeListArray.from_arrays(offsets, numbers, mask=values.is_null())
-            return Column(lists, None, CODES)
+            return Column(lists, None, Kind(codes=True))
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
             raise DataError(
                 "{field} is {type}, but codes are whole numbers.",
                 field=Field(path),
                 type=describe(leaf),
             )
-        if column.missing is not None:
-            values = np.where(column.missing, values.dtype.type(self.base), values)
+        values = replace_missing(values, column.missing, values.dtype.type(self.base))
         codes = exact.cast(values, np.int64, path, index)
         if (below := codes < self.base).any():
             raise DataError(
@@ -77,7 +74,7 @@ class AsIndex(Stage):
                 row=exact.first_row(below, index),
                 base=self.base,
             )
-        return Column(codes - self.base, column.missing, CODES)
+        return Column(codes - self.base, column.missing, Kind(codes=True))
 
 
 class _Unchanged(Stage):

@@ -1,4 +1,4 @@
-"""What a zip and a mix share: they go round named members, each in an order of its own."""
+"""What a zip and a mix share: each named member has its own order, and repeats when used up."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def one_for_each(name: str, given: Any, members: Sequence[str]) -> list[Any]:
 class Cycling(View):
     reorders = True
     names: Sequence[str]
-    #: The number of its first member, among those that the user gave.
+    #: The position of its first input among the user's members. Only a zip's `eval_key` moves it.
     first = 0
     _orders: Sequence[RowsAt] = ()
 

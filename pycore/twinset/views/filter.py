@@ -45,7 +45,7 @@ class _FilterReader(Reader):
         self._test = test
 
     def read(self, n: int) -> Rows:
-        # Never reading more than is lacking keeps the input's position exact.
+        # No row is read ahead, so the input's state is also this reader's.
         parts: list[Rows] = []
         lacking = n
         while lacking:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from twinset.graph.stage import Stage
 from twinset.graph.transform import as_transform
 from twinset.values.rows import Rows
@@ -14,7 +12,7 @@ class MapItems(Stage):
     pure = False
     batched = False
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
         self.transform = as_transform(function)
         self.executor = self.transform.executor
 

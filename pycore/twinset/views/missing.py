@@ -15,7 +15,7 @@ from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.values import exact
 from twinset.values.arrow import is_text
-from twinset.values.column import PLAIN, Column, as_column
+from twinset.values.column import Column, Leaf, as_column, as_leaf
 from twinset.values.digest import portable_checksum
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, field_of, key_of, leaves, map_leaves
@@ -43,7 +43,7 @@ def complete_rows(rows: Rows, fields: Sequence[FieldKey]) -> NDArray[np.bool_]:
 
 
 class FillMissing(Stage):
-    """One value fills the fields of its own sort, numbers or text. A mapping names its fields."""
+    """A number fills all numeric fields, and a text all text fields. A mapping fills by field."""
 
     label = "fill_missing"
 
@@ -74,7 +74,7 @@ class FillMissing(Stage):
             field_of(batch, key)
         fills = {key_of(batch, key): fill for key, fill in self.value.items()} if named else {}
 
-        def fill(leaf: Any, path: Path) -> Any:
+        def fill(leaf: Leaf, path: Path) -> Leaf:
             value = fills.get(path[0] if path else None) if named else self.value
             column = as_column(leaf)
             if value is None or not (named or _suits(column, value)):
@@ -85,7 +85,7 @@ class FillMissing(Stage):
         return Columns(map_leaves(fill, batch), rows.index)
 
 
-def _suits(column: Column, value: Any) -> bool:
+def _suits(column: Column, value: object) -> bool:
     values = column.values
     if column.kind.levels is not None:
         return value in column.kind.levels
@@ -96,7 +96,7 @@ def _suits(column: Column, value: Any) -> bool:
     return bool(pa.scalar(value).type.id == values.type.id)
 
 
-def _filled(column: Column, gaps: NDArray[np.bool_], value: Any, path: Path) -> Any:
+def _filled(column: Column, gaps: NDArray[np.bool_], value: object, path: Path) -> Leaf:
     values, kind = column.values, column.kind
     try:
         if isinstance(values, list):
@@ -116,4 +116,4 @@ def _filled(column: Column, gaps: NDArray[np.bool_], value: Any, path: Path) -> 
             value=value,
             holds=holds if kind.levels is None else f"the levels {list(kind.levels)}",
         ) from None
-    return filled if kind == PLAIN else Column(filled, None, kind)
+    return as_leaf(filled, None, kind)

@@ -7,7 +7,6 @@ consecutive rows, each member is within a row or so of its share.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +31,7 @@ _LONGEST = 2**31
 
 
 def mixed(
-    *members: Node, names: Sequence[str], weights: Any, temperature: float | None, stop: str
+    *members: Node, names: Sequence[str], weights: object, temperature: float | None, stop: str
 ) -> Indexed | Stream:
     if stop not in ("all", "first"):
         raise ArgumentError(f'`stop` must be "all" or "first", not {stop!r}.')

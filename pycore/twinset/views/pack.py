@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.arguments import whole_number
+from twinset.arguments import Indices, whole_number
 from twinset.errors import DataError, Field, Row
+from twinset.graph.node import FieldKey
 from twinset.graph.stream import Reader, State, Stream
 from twinset.values.arrow import kind_of, to_arrow, widest_type
-from twinset.values.column import PLAIN, Column
+from twinset.values.column import Column, Kind, Leaf, as_leaf
 from twinset.values.rows import Columns, Rows, no_rows
 from twinset.values.sizes import list_lengths
-from twinset.values.tree import Path, branches, named_branches, rebuild
+from twinset.values.tree import Branch, Path, Tree, branches, named_branches, rebuild
 from twinset.views.chunked import Chunked, ChunkedReader, ChunkStart
 
 _CHUNK_ROWS = 256
+#: The key of a field, or None if the rows are bare lists.
+_Name = FieldKey | None
 
 
 class Pack(Chunked):
@@ -47,11 +49,12 @@ class _PackReader(ChunkedReader):
         super().__init__(view.inputs[0], _CHUNK_ROWS, epoch, key, state)
         self._length, self._drop_last = view.tokens, view.drop_last
         #: The chunks with tokens left: the start of each, and the tokens of each list field.
-        self._chunks: deque[tuple[ChunkStart, dict[Any, pa.Array]]] = deque()
+        self._chunks: deque[tuple[ChunkStart, dict[_Name, pa.Array]]] = deque()
         self._waiting = -self.used
-        self._kinds: dict[Any, Any] = {}
-        self._types: dict[Any, pa.DataType] = {}
-        self._shape: Any = None
+        self._kinds: dict[_Name, Kind] = {}
+        self._types: dict[_Name, pa.DataType] = {}
+        #: The branch that `rebuild` makes batches like, or None for bare lists.
+        self._shape: Branch | None = None
 
     def read(self, n: int) -> Rows:
         while self._waiting < n * self._length and not self.ended:
@@ -70,14 +73,14 @@ class _PackReader(ChunkedReader):
         batch = fields[None] if self._shape is None else rebuild(self._shape, fields.values())
         return Columns(batch, np.arange(len(offsets) - 1))
 
-    def _rows_of(self, key: Any, count: int, offsets: Any) -> Any:
+    def _rows_of(self, key: _Name, count: int, offsets: Indices) -> Leaf:
         tokens = pa.chunked_array(
             [fields[key].cast(self._types[key]) for _, fields in self._chunks]
         )
         rows = pa.LargeListArray.from_arrays(
             offsets, tokens.slice(self.used, count).combine_chunks()
         )
-        return rows if self._kinds[key] == PLAIN else Column(rows, None, self._kinds[key])
+        return as_leaf(rows, None, self._kinds[key])
 
     def _add_chunk(self) -> None:
         start = self.next_start()
@@ -115,7 +118,9 @@ class _PackReader(ChunkedReader):
             self._types[key] = widest
         self._types = self._types or {key: tokens.type for key, tokens in fields.items()}
         self._kinds = {key: kind_of(field) for key, (field, _) in lists.items()}
-        self._shape = None if named is None else () if type(batch) is tuple else lists.keys()
+        self._shape = (
+            None if named is None else () if type(batch) is tuple else dict.fromkeys(lists)
+        )
         self._chunks.append((start, fields))
         self._waiting += _size(fields)
 
@@ -123,7 +128,7 @@ class _PackReader(ChunkedReader):
         return self.state_from(self._chunks[0][0] if self._chunks else self.next_start())
 
 
-def _lists(fields: Any) -> Any:
+def _lists(fields: Mapping[_Name, Tree]) -> Iterator[tuple[_Name, tuple[pa.Field, pa.Array]]]:
     for key, leaf in fields.items():
         path: Path = () if key is None else (key,)
         field, array = to_arrow(leaf, "", path)
@@ -135,5 +140,5 @@ def _lists(fields: Any) -> Any:
             yield key, (field, array)
 
 
-def _size(fields: dict[Any, pa.Array]) -> int:
+def _size(fields: dict[_Name, pa.Array]) -> int:
     return len(next(iter(fields.values())))

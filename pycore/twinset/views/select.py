@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,17 +14,21 @@ from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.values import exact
-from twinset.values.column import Column, Kind, as_column, describe
+from twinset.values.column import Column, Kind, Leaf, as_column, as_leaf, describe, replace_missing
 from twinset.values.rows import Columns, Rows
-from twinset.values.tree import field_of, rebuild
+from twinset.values.strides import Array
+from twinset.values.tree import Tree, field_of, rebuild
 from twinset.views.stacked import Stacked
+
+#: One field, or several columns to stack.
+Choice = FieldKey | Iterable[FieldKey]
 
 
 class Select(Stage):
     label = "select"
 
     def __init__(
-        self, fields: tuple[Any, ...], named: Mapping[str, Any], dtype: DTypeLike | None
+        self, fields: tuple[Choice, ...], named: Mapping[str, Choice], dtype: DTypeLike | None
     ) -> None:
         if bool(fields) == bool(named):
             raise ArgumentError("Select at least one field, and name either all of them or none.")
@@ -60,11 +63,11 @@ class Select(Stage):
         ]
         return Columns(rebuild(self.layout, chosen), rows.index)
 
-    def _stack(self, batch: Any, keys: Sequence[FieldKey], index: Indices) -> Any:
+    def _stack(self, batch: Tree, keys: Sequence[FieldKey], index: Indices) -> Leaf:
         columns = [as_column(field_of(batch, key)) for key in keys]
         codes = [column.kind.codes for column in columns]
         if any(codes) and (not all(codes) or self.dtype.kind not in "iu"):
-            # A matrix has one base, and numbers that differ by language would train two models.
+            # R adds 1 to a whole matrix of codes or to none of it, so a mix would differ there.
             raise DataError(
                 "{field} holds codes, which count from 0 in Python and from 1 in R. Give it a "
                 "field of its own in {select}, or stack only codes, with an integer `dtype`.",
@@ -72,13 +75,13 @@ class Select(Stage):
                 select=Verb("select"),
             )
         blocks = [self._block(c, key, index) for c, key in zip(columns, keys, strict=True)]
-        matrix = np.concatenate(blocks, axis=1)
-        if all(column.missing is None for column in columns):
-            return Column(matrix, None, Kind(codes=True)) if any(codes) else matrix
-        masks = [c.mask().reshape(block.shape) for c, block in zip(columns, blocks, strict=True)]
-        return Column(matrix, np.concatenate(masks, axis=1), Kind(codes=any(codes)))
+        missing = None
+        if any(column.missing is not None for column in columns):
+            masks = [c.mask().reshape(b.shape) for c, b in zip(columns, blocks, strict=True)]
+            missing = np.concatenate(masks, axis=1)
+        return as_leaf(np.concatenate(blocks, axis=1), missing, Kind(codes=any(codes)))
 
-    def _block(self, column: Column, key: FieldKey, index: Indices) -> Any:
+    def _block(self, column: Column, key: FieldKey, index: Indices) -> Array:
         values = column.values
         if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or values.ndim > 2:
             raise DataError(
@@ -86,7 +89,6 @@ class Select(Stage):
                 field=Field((key,)),
                 type=describe(column),
             )
-        if column.missing is not None:
-            values = np.where(column.missing, values.dtype.type(0), values)
+        values = replace_missing(values, column.missing, values.dtype.type(0))
         values = exact.cast(values, self.dtype, (key,), index)
         return values[:, None] if values.ndim == 1 else values

@@ -6,7 +6,6 @@ A row of many columns costs one cache miss for each column, and a row of one mat
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from twinset.values.rows import Rows
 from twinset.values.tree import Tree
 
 _LARGEST = 2**30
-#: Stacking waits until this share of the rows has been read, so that a glance costs nothing.
+#: Stacking waits until this share of the rows has been read, so that `peek` stays cheap.
 _SHARE_READ = 1 / 64
 
 
@@ -33,7 +32,7 @@ class Stacked(StagedView):
         super().attach(inputs)
         self._countdown = max(4096.0, len(self) * _SHARE_READ)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_whole": None, "_countdown": np.inf}
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
@@ -41,11 +40,9 @@ class Stacked(StagedView):
         if self._countdown < 0:
             self._countdown = np.inf
             self._whole = self._stack_all()
-        return (
-            super().fetch(rows, single)
-            if self._whole is None
-            else LazyColumns.of(self._whole, rows)
-        )
+        if self._whole is None:
+            return super().fetch(rows, single)
+        return LazyColumns.of(self._whole, rows)
 
     def _stack_all(self) -> Tree:
         if self.row_bytes() * len(self) > _LARGEST:

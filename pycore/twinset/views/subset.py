@@ -20,7 +20,7 @@ class Subset(View):
 
     def __init__(self, node: Indexed, indices: Indices) -> None:
         check_in_range(indices, len(node))
-        self.indices: Indices = node.indices[indices] if isinstance(node, Subset) else indices
+        self.indices: Indices = first_rows(node, indices)
         self.indices.flags.writeable = False
         self.attach(node.inputs if isinstance(node, Subset) else [node])
 
