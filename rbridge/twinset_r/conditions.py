@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import traceback
-from typing import Any
 
 from twinset.errors import DataError, Field, Row, TwinsetError, Verb, WorkerError
 from twinset.fetch.pickling import RemoteTracebackError
@@ -31,9 +30,9 @@ class RError(TwinsetError, RuntimeError):
     calls: list[str]
     row: int | None
     #: The condition itself, which R raises again if the error comes back to it.
-    _original: Any = None
+    _original: object = None
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return RError, self.args, vars(self) | {"_original": None}
 
 
@@ -52,7 +51,7 @@ class NeedsOwnProcess(BaseException):
     """
 
 
-def spell_in_r(fact: Any) -> Any:
+def spell_in_r(fact: object) -> object:
     if isinstance(fact, Row):
         return fact + 1 if fact >= 0 else int(fact)
     if isinstance(fact, Field):
@@ -89,7 +88,7 @@ def raised_by_r(report: Vector, session: from_r.Peer) -> BaseException:
     return failure
 
 
-def _fact(name: str, fact: Vector, session: from_r.Peer) -> Any:
+def _fact(name: str, fact: Vector, session: from_r.Peer) -> object:
     value = from_r.python(fact, session, whole=True)
     if name in ("field", "other"):
         return Field(key - 1 if isinstance(key, int) else key for key in value)
@@ -102,7 +101,7 @@ def _lenient(message: str | bytes) -> str:
     return message.decode(errors="replace") if isinstance(message, bytes) else message
 
 
-def report_for_r(error: BaseException, session: from_r.Peer) -> dict[str, Any]:
+def report_for_r(error: BaseException, session: from_r.Peer) -> dict[str, object]:
     if isinstance(error, KeyboardInterrupt):
         return {"interrupt": True}
     original = getattr(error, "_original", None)

@@ -6,7 +6,7 @@ import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from twinset_r import from_r
 from twinset_r.deferred import InR, next_seed
 from twinset_r.grouping import Grouping
 from twinset_r.reference import Reference
-from twinset_r.to_r import Converter, positions
+from twinset_r.to_r import argument, positions
 
 
 class RObject:
@@ -37,33 +37,26 @@ class RObject:
         vars(self).update(_reference=reference, _name=name)
 
     def __getattr__(self, name: str) -> Any:
-        found = None if name.startswith("_") else self._ask("get", name)
+        found = None if name.startswith("_") else self._reference.ask("get", name)
         if not found:
             raise AttributeError(f"The R object has no field or method {name!r}.")
         return found[0]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_"):
             vars(self)[name] = value
         else:
-            self._ask("set", name, self._converted(value, name))
+            self._reference.call("set", name, argument(self._reference.session, value, (name,)))
             recheck()
 
     def __dir__(self) -> list[str]:
-        names = self._reference.session.call("names", self._reference.wire).data
-        return sorted({*super().__dir__(), *names})
+        return sorted({*super().__dir__(), *self._reference.call("names").data})
 
     def __repr__(self) -> str:
         return f"<R object of class {self._name}>"
 
     def __twinset_fingerprint__(self) -> object:
         return self._reference
-
-    def _ask(self, op: str, *arguments: Any) -> Any:
-        return self._reference.session.value(op, self._reference.wire, *arguments)
-
-    def _converted(self, value: Any, name: str) -> Any:
-        return Converter(self._reference.session).value(value, (name,), exact_ints=True)
 
 
 class _RData(RObject):
@@ -75,7 +68,7 @@ class _RData(RObject):
 
     __twinset__ = property(built_in_node)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _described, (self._reference,)
 
     def __twinset_fingerprint__(self) -> object:
@@ -83,16 +76,18 @@ class _RData(RObject):
 
     def state_dict(self) -> dict[str, Any]:
         """The R dataset's `state_dict()`."""
-        return dict(self._ask("state") or {})
+        return dict(self._reference.ask("state") or {})
 
-    def load_state_dict(self, state: Mapping[str, Any], refer_to_state_dict: bool = False) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, object], refer_to_state_dict: bool = False
+    ) -> None:
         """Pass `state` to the R dataset's `load_state_dict()`. R always gets a copy."""
-        self._ask("load_state", self._converted(state, "state"))
+        self._reference.call("load_state", argument(self._reference.session, state, ("state",)))
         recheck()
 
 
-def _described(reference: Reference) -> Any:
-    return reference.session.value("identity", reference.wire)
+def _described(reference: Reference) -> object:
+    return reference.ask("identity")
 
 
 class RDataset(_RData, BuiltIn):
@@ -112,7 +107,7 @@ class _NodeMaker:
 
     def __call__(self) -> Indexed | Stream:
         owner = self._owner
-        about = self._about or owner._ask("describe")
+        about = self._about or owner._reference.ask("describe")
         self._about = about if owner._reference.session.r_is_host else None
         has = about.get("hooks", {}).get
         hooks = Hooks(
@@ -132,7 +127,7 @@ class _Hook:
     name: str
 
     def __call__(self, *rows: Indices) -> object:
-        return self.owner._ask(self.name, *map(positions, rows))
+        return self.owner._reference.ask(self.name, *map(positions, rows))
 
 
 @dataclass(frozen=True)
@@ -156,8 +151,7 @@ class RSource(Source):
         )
 
     def __len__(self) -> int:
-        reference = self.owner._reference
-        return int(from_r.scalar(reference.session.call("length", reference.wire)))
+        return int(from_r.scalar(self.owner._reference.call("length")))
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         reference = self.owner._reference
@@ -178,14 +172,14 @@ class RStream(Iterated):
         return _RReader(self, self._iterable, epoch, state)
 
     def length(self) -> int | None:
-        length = self.owner._ask("length")
+        length = self.owner._reference.ask("length")
         return None if length is None else int(length)
 
 
 class _Iterable:
     """An R iterable or iterator in the shape that `IteratorReader` knows how to resume."""
 
-    def __init__(self, reference: Reference, about: Mapping[str, Any]) -> None:
+    def __init__(self, reference: Reference, about: Mapping[str, bool]) -> None:
         self.reference = reference
         if about.get("stateful"):
             self.state_dict = functools.partial(self._ask, "position")
@@ -193,16 +187,14 @@ class _Iterable:
         if about.get("epochs"):
             self.set_epoch = functools.partial(self._ask, "set_epoch")
 
-    def _ask(self, op: str, *arguments: Any) -> Any:
-        session = self.reference.session
-        given = [Converter(session).value(value, exact_ints=True) for value in arguments]
-        return session.value(op, self.reference.wire, *given)
+    def _ask(self, op: str, *arguments: object) -> Any:
+        return self.reference.ask(op, *(argument(self.reference.session, a) for a in arguments))
 
     def __iter__(self) -> _Iterable:
         key, stateful = self._ask("iterate", next_seed())
         return _Iterable(Reference(self.reference.session, key), {"stateful": stateful})
 
-    def __next__(self) -> Any:
+    def __next__(self) -> NoReturn:
         raise NotImplementedError("Items are read a batch at a time.")
 
 
@@ -214,7 +206,7 @@ class _RReader(IteratorReader):
         session, scope = reference.session, active_scope()
         # In a lasting scope the iterator goes on with the random numbers that it was opened with.
         seed = None if scope is None or scope.lasting else next_seed()
-        key, count, hashed = session.value("read", reference.wire, n, self.count, seed, self.checks)
+        key, count, hashed = reference.ask("read", n, self.count, seed, self.checks)
         self.checksum = zlib.crc32(hashed.encode(), self.checksum)
         held = Reference(session, key)
         return InR(session, ("held", held.wire), self.count + np.arange(count), held)

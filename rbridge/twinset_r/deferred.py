@@ -8,7 +8,7 @@ converted. `R/rows.R` evaluates these expressions.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from twinset.arguments import Indices
 from twinset.randomness import active_scope
@@ -38,7 +38,7 @@ class InR(Rows):
     _seed: int | None = None
 
     def __init__(
-        self, session: Session, expression: tuple[Any, ...], index: Indices, *keep: Any
+        self, session: Session, expression: tuple[object, ...], index: Indices, *keep: object
     ) -> None:
         self.session, self.expression, self.index = session, expression, index
         # The expression names R objects, which live only as long as their references.
@@ -52,25 +52,24 @@ class InR(Rows):
             parts = {name: cls.of(part, session) for name, part in rows.parts.items()}
             members = {name: part.expression for name, part in parts.items()}
             return cls(session, ("zip", members, positions(rows.index)), rows.index, parts)
+        index = rows.index
         if not isinstance(rows, Items | InR):
-            convert = Converter(session, rows.index, marked=True)
-            expression = ("batch", convert.batch(rows.batch()), positions(rows.index))
-        else:
-            pairs = zip(rows.items(), rows.index[:, None], strict=True)
-            items = [Converter(session, row, marked=True).value(item) for item, row in pairs]
-            expression = ("items", items, positions(rows.index))
-        return cls(session, expression, rows.index)
+            batch = Converter(session, index, marked=True).batch(rows.batch())
+            return cls(session, ("batch", batch, positions(index)), index)
+        pairs = zip(rows.items(), index[:, None], strict=True)
+        items = [Converter(session, row, marked=True).value(item) for item, row in pairs]
+        return cls(session, ("items", items, positions(index)), index)
 
-    def then(self, op: str, argument: Any, index: Indices, *keep: Any) -> InR:
+    def then(self, op: str, argument: object, index: Indices, *keep: object) -> InR:
         return InR(self.session, (op, self.expression, argument), index, self, *keep)
 
-    def items(self) -> list[Any]:
+    def items(self) -> list[Tree]:
         return [from_r.item(item) for item in self.ask("items").data]
 
     def batch(self) -> Tree:
         return batch_from(self.ask("batch"), self.index)
 
-    def ragged_batch(self) -> Any:
+    def ragged_batch(self) -> Tree:
         """R cannot collate rows of unequal length, so their items come here."""
         of_items, value = self.ask("as_they_are").data
         if from_r.scalar(of_items):
@@ -83,7 +82,7 @@ class InR(Rows):
         return self
 
     @classmethod
-    def zip(cls, parts: Mapping[str, Any], index: Indices) -> Rows:
+    def zip(cls, parts: Mapping[str, Self], index: Indices) -> Rows:
         session = next(iter(parts.values())).session
         if any(part.session is not session for part in parts.values()):
             return Rows.zip(parts, index)
@@ -94,7 +93,7 @@ class InR(Rows):
         self._seed = next_seed()
         return self
 
-    def work(self) -> tuple[Any, int | None]:
+    def work(self) -> tuple[object, int | None]:
         """The expression, and the seed to evaluate it with."""
         return self.expression, next_seed() if self._seed is None else self._seed
 
@@ -111,18 +110,17 @@ class InR(Rows):
         return self.then("take", positions(chosen), self.index[chosen])
 
     @classmethod
-    def join(cls, parts: Sequence[Any]) -> Rows:
+    def join(cls, parts: Sequence[Self]) -> Rows:
         session = parts[0].session
         if any(part.session is not session for part in parts):
             return Rows.join(parts)
-        return InR(
-            session, ("join", [part.expression for part in parts]), joined_index(parts), parts
-        )
+        expression = ("join", [part.expression for part in parts])
+        return InR(session, expression, joined_index(parts), parts)
 
-    def __deepcopy__(self, memo: Any) -> InR:
+    def __deepcopy__(self, memo: object) -> InR:
         return self
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         packed = self.ask("serialized").data.tobytes()
         return _unpacked, (packed, self.index, not self.session.shares_memory)
 

@@ -6,7 +6,7 @@ import functools
 import json
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from twinset.dataset import Dataset
 from twinset.fetch import pickling
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
+from twinset.graph.stream import Reader
 from twinset.graph.summary import summarise
 from twinset.graph.transform import as_transform
 from twinset.iterable import IterableDataset
@@ -27,10 +28,10 @@ from twinset.randomness import Scope, active_scope, seed_globals
 from twinset.recipe import current_node
 from twinset.sources.foreign import node_of
 from twinset.values.arrow import kind_of, with_kind
-from twinset.values.column import as_column
+from twinset.values.column import Leaf, as_column
 from twinset.values.rows import Rows
 from twinset.values.schema import Schema
-from twinset.values.tree import map_leaves
+from twinset.values.tree import Path, Tree, map_leaves
 from twinset.view import subset_of
 from twinset.views.filter import passing_rows
 from twinset.views.missing import complete_rows
@@ -41,41 +42,56 @@ from twinset_r import from_r, placement
 from twinset_r.deferred import InR
 from twinset_r.loader import Place, RLoader, ROutput, RPass, WorkerStart, as_text
 from twinset_r.session import Session
-from twinset_r.to_r import Converter, positions
+from twinset_r.to_r import argument, positions
 from twinset_r.wire import Vector
 
-OPERATIONS: dict[str, Callable[..., Any]] = {}
+Operation = Callable[..., object]
+OPERATIONS: dict[str, Operation] = {}
+#: An R list of arguments. An empty one arrives as a tuple, even where names are expected.
+Arguments = tuple[Any, ...]
+Named = Mapping[str, object] | tuple[()] | None
 
 
-def operation(function: Callable[..., Any]) -> Callable[..., Any]:
+def operation(function: Operation, name: str = "") -> Operation:
     """Register `function`. It gets ordinary Python values, with whole doubles as ints."""
 
-    def serve(session: Session, *given: Vector | None) -> Any:
+    def serve(session: Session, *given: Vector | None) -> object:
         return function(session, *(from_r.python(each, session, whole=True) for each in given))
 
-    OPERATIONS[function.__name__.rstrip("_")] = serve
+    OPERATIONS[(name or function.__name__).rstrip("_")] = serve
     return function
 
 
-def _for_r(session: Session, value: Any) -> Any:
-    return Converter(session).value(value, exact_ints=True)
+def maker(function: Operation, name: str = "") -> Operation:
+    """An operation that needs no session, and whose result stays in Python behind a handle."""
+
+    def make(session: Session, *given: object) -> Vector:
+        return session.handle(function(*given), "object")
+
+    return operation(make, name or function.__name__)
 
 
-def _rows(indices: Any) -> Indices:
-    """R has checked these already."""
+maker(getattr, "attribute")
+maker(placement.restore, "unpickle")
+maker(placement.FoundClass, "python_class")
+maker(RPass, "begin")
+
+
+def _rows(indices: int | Indices) -> Indices:
+    """R's indices, which it has checked, as rows from 0."""
     return np.array(indices, np.int64, ndmin=1) - 1
 
 
 def _node(source: object) -> Any:
-    """While a batch is loading, nothing may have changed."""
+    """The node of a dataset, checked for changes unless a batch is loading."""
     return (node_of if active_scope() else current_node)(as_dataset(source))
 
 
-def _named(values: Any) -> dict[str, Any]:
+def _named(values: Named) -> dict[str, object]:
     return dict(values or {})
 
 
-def seeded(session: Session, seed: Vector, op: Vector, *given: Vector | None) -> Any:
+def seeded(session: Session, seed: Vector, op: Vector, *given: Vector | None) -> object:
     """Another operation, for R code that is itself loading a batch."""
     with Scope(from_r.scalar(seed)):
         return OPERATIONS[from_r.scalar(op)](session, *given)
@@ -85,7 +101,7 @@ OPERATIONS["seeded"] = seeded
 
 
 @operation
-def versions(session: Session) -> Any:
+def versions(session: Session) -> object:
     return {
         "python": platform.python_version(),
         "executable": sys.executable,
@@ -96,51 +112,46 @@ def versions(session: Session) -> Any:
 
 
 @operation
-def fill(session: Session, keys: Any, addresses: Any, wait: bool) -> None:
+def fill(session: Session, keys: Sequence[int], addresses: Sequence[str], wait: bool) -> None:
     session.fill(zip(keys, (int(each, 16) for each in addresses), strict=True), wait)
 
 
 @operation
-def call(session: Session, function: Any, arguments: Any, named: Any) -> Any:
+def call(session: Session, function: Operation, arguments: Arguments, named: Named) -> object:
     seed_globals()
-    return _for_r(session, function(*arguments, **_named(named)))
+    return argument(session, function(*arguments, **_named(named)))
 
 
 @operation
-def pickle_(session: Session, value: Any) -> bytes:
+def pickle_(session: Session, value: object) -> bytes:
     return pickling.dumps_whole(value)
 
 
 @operation
-def revision(session: Session, value: Any) -> str:
+def revision(session: Session, value: object) -> str:
     return repr(pickling.revision(value)[0])
-
-
-@operation
-def unpickle(session: Session, data: bytes) -> Any:
-    return session.handle(placement.restore(data), "object")
 
 
 # Datasets. R makes each with a recipe, which it can follow again in another process.
 
 
-@operation
-def make(session: Session, name: str, arguments: Any, named: Any) -> Any:
+@maker
+def make(name: str, arguments: Arguments, named: Named) -> object:
     """Call a public function of the core."""
-    return session.handle(getattr(twinset, name)(*arguments, **_named(named)), "object")
+    return getattr(twinset, name)(*arguments, **_named(named))
 
 
-@operation
-def verb(session: Session, dataset: Any, name: str, arguments: Any, named: Any) -> Any:
-    """Not looked up on the dataset, which may have a field of that name."""
+@maker
+def verb(dataset: object, name: str, arguments: Arguments, named: Named) -> object:
+    """Call a verb. It is looked up on the class, because a field may have the same name."""
     dataset = as_dataset(dataset)
     method = getattr(Dataset if isinstance(dataset, Dataset) else IterableDataset, name)
-    return session.handle(method(dataset, *arguments, **_named(named)), "object")
+    return method(dataset, *arguments, **_named(named))
 
 
-@operation
-def arrays(session: Session, leaves: Any) -> Any:
-    def frozen(leaf: Any, path: Any) -> Any:
+@maker
+def arrays(leaves: Tree) -> object:
+    def frozen(leaf: Leaf, path: Path) -> Leaf:
         leaf = from_r.owned(leaf)
         values = as_column(leaf).values
         if isinstance(values, np.ndarray) and as_column(leaf).kind is not from_r.R_TENSOR:
@@ -148,30 +159,29 @@ def arrays(session: Session, leaves: Any) -> Any:
         return leaf
 
     own = map_leaves(frozen, leaves)
-    made = twinset.TensorDataset(**own) if isinstance(own, dict) else twinset.TensorDataset(*own)
-    return session.handle(made, "object")
+    return twinset.TensorDataset(**own) if isinstance(own, dict) else twinset.TensorDataset(*own)
 
 
-@operation
-def table(session: Session, data: Any) -> Any:
+@maker
+def table(data: str | pa.Table) -> object:
     if isinstance(data, str):
         data = pa.RecordBatchReader._import_from_c(int(data)).read_all()
-    # "Tables keep their types", so R's doubles are float64 here, as tensors too.
+    # A table's columns keep their types, so R's doubles stay float64 when they become tensors.
     schema = pa.schema([_typed(field) for field in data.schema])
-    return session.handle(twinset.TableDataset(pa.table(data.columns, schema=schema)), "object")
+    return twinset.TableDataset(pa.table(data.columns, schema=schema))
 
 
 def _typed(field: pa.Field) -> pa.Field:
     return with_kind(field, replace(kind_of(field), untyped=False))
 
 
-@operation
-def subset(session: Session, dataset: Dataset, indices: Any) -> Any:
-    return session.handle(subset_of(as_dataset(dataset), _rows(indices)), "object")
+@maker
+def subset(dataset: Dataset, indices: int | Indices) -> object:
+    return subset_of(as_dataset(dataset), _rows(indices))
 
 
 @operation
-def passing(session: Session, dataset: Any, verb: str, arguments: Any) -> Any:
+def passing(session: Session, dataset: object, verb: str, arguments: Arguments) -> object:
     if verb == "filter":
         return positions(passing_rows(_node(dataset), as_transform(*arguments).keeps, ()))
     test = functools.partial(complete_rows, fields=arguments)
@@ -179,7 +189,7 @@ def passing(session: Session, dataset: Any, verb: str, arguments: Any) -> Any:
 
 
 @operation
-def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> Any:
+def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> object:
     """The rows of each part, or None if the parts are made member by member, by `part`."""
     node, shares = _node(dataset), np.atleast_1d(fractions).tolist()
     if by_member(node):
@@ -188,23 +198,14 @@ def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratif
     return [positions(np.flatnonzero(assigned == number)) for number in range(len(shares))]
 
 
-@operation
-def part(
-    session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any, k: int
-) -> Any:
-    parts = Dataset.split(
-        as_dataset(dataset), np.atleast_1d(fractions).tolist(), int(seed), stratify
-    )
-    return session.handle(parts[k - 1], "object")
+@maker
+def part(dataset: Dataset, fractions: Any, seed: int, stratify: Any, k: int) -> object:
+    shares = np.atleast_1d(fractions).tolist()
+    return Dataset.split(as_dataset(dataset), shares, int(seed), stratify)[k - 1]
 
 
 @operation
-def attribute(session: Session, target: Any, name: str) -> Any:
-    return session.handle(getattr(target, name), "object")
-
-
-@operation
-def about(session: Session, source: Any) -> Any:
+def about(session: Session, source: object) -> object:
     node = _node(source)
     return {
         "iterable": not isinstance(node, Indexed),
@@ -214,84 +215,79 @@ def about(session: Session, source: Any) -> Any:
 
 
 @operation
-def length(session: Session, source: Any) -> Any:
+def length(session: Session, source: object) -> object:
     dataset = as_dataset(source)
     return len(dataset) if isinstance(dataset, Dataset) else walk.length(node_of(dataset))
 
 
 @operation
-def rows_named(session: Session, dataset: Any, name: str) -> Any:
+def rows_named(session: Session, dataset: object, name: str) -> object:
     """`indices` or `dropped`: rows, or for a zip, rows by member."""
     rows = getattr(dataset, name, None)
     return None if rows is None else map_leaves(lambda each, _: positions(np.asarray(each)), rows)
 
 
 @operation
-def sizes(session: Session, dataset: Any) -> Any:
+def sizes(session: Session, dataset: Dataset) -> object:
     node = _node(dataset)
-    return _for_r(session, Dataset.sizes(dataset) if isinstance(node, Zip) else walk.sizes(node))
+    return argument(session, Dataset.sizes(dataset) if isinstance(node, Zip) else walk.sizes(node))
 
 
 @operation
-def summary(session: Session, source: Any, name: str) -> Any:
+def summary(session: Session, source: object, name: str) -> object:
     return summarise(_node(source), 1, name)
 
 
-def _work(session: Session, rows: Rows) -> Any:
+def _work(session: Session, rows: Rows) -> object:
     work = InR.of(rows, session)
     return work.expression, session.handle(work, "object")
 
 
 @operation
-def fetch(session: Session, source: Any, rows: Any, single: bool) -> Any:
+def fetch(session: Session, source: object, rows: int | Indices, single: bool) -> object:
     node: Any = node_of(as_dataset(source))
     return _work(session, node.fetch(_rows(rows), single))
 
 
-@operation
-def open_(session: Session, source: Any) -> Any:
-    return session.handle(_node(source).open_outside_loader(), "object")
+@maker
+def open_(source: object) -> object:
+    return _node(source).open_outside_loader()
 
 
 @operation
-def read(session: Session, reader: Any) -> Any:
+def read(session: Session, reader: Reader) -> object:
     rows = reader.read(1)
-    if not len(rows):
-        return reader.close()
-    return _work(session, rows)
+    if len(rows):
+        return _work(session, rows)
+    reader.close()
+    return None
 
 
 # Python classes.
 
 
 @operation
-def python_class(session: Session, source: str, name: str, process: bool | None) -> Any:
-    return session.handle(placement.FoundClass(source, name, process), "object")
+def class_about(session: Session, cls: placement.FoundClass) -> object:
+    return argument(session, cls.about())
+
+
+@maker
+def instantiate(cls: placement.FoundClass, arguments: Arguments, named: Named) -> object:
+    return cls.create(arguments, _named(named))
 
 
 @operation
-def class_about(session: Session, cls: placement.FoundClass) -> Any:
-    return _for_r(session, cls.about())
-
-
-@operation
-def instantiate(session: Session, cls: Any, arguments: Any, named: Any) -> Any:
-    return session.handle(cls.create(arguments, _named(named)), "object")
-
-
-@operation
-def member(session: Session, instance: Any, action: str, *arguments: Any) -> Any:
+def member(session: Session, instance: object, action: str, *arguments: object) -> object:
     """Reach a field or a method of a Python dataset."""
     seed_globals()
-    return _for_r(session, placement.act(instance, action, *arguments))
+    return argument(session, placement.act(instance, action, *arguments))
 
 
 # Loaders.
 
 
-@operation
-def loader(session: Session, dataset: Any, options: Any) -> Any:
-    options = dict(options)
+@maker
+def loader(dataset: object, options: dict[str, Any]) -> object:
     start = options.pop("worker_start", None)
     options |= {
         "output": ROutput(options["output"]),
@@ -299,15 +295,15 @@ def loader(session: Session, dataset: Any, options: Any) -> Any:
     }
     if isinstance(options.get("seed"), str):
         options["seed"] = int(options["seed"])
-    return session.handle(RLoader(dataset, **options), "object")
+    return RLoader(dataset, **options)
 
 
 @operation
-def control(session: Session, target: RLoader, place: Place, method: str, *given: Any) -> Any:
+def control(session: Session, target: RLoader, place: Place, method: str, *given: object) -> object:
     """Call a method of a loader at `place`. Gives its result, and its progress if that is new."""
     before = target.move_to(session, place)
     seed = before.seed
-    result: Any = None
+    result: object = None
     if method == "peek":
         run = target._peek_run()
         result = (*target._output.for_r(run, session), session.handle(run, "object"))
@@ -321,12 +317,7 @@ def control(session: Session, target: RLoader, place: Place, method: str, *given
 
 
 @operation
-def begin(session: Session, target: RLoader) -> Any:
-    return session.handle(RPass(target), "object")
-
-
-@operation
-def pull(session: Session, current: RPass, place: Place, first: bool) -> Any:
+def pull(session: Session, current: RPass, place: Place, first: bool) -> object:
     return current.pull(session, place, first)
 
 

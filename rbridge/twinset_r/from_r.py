@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.errors import DataError, Field
 from twinset.values import exact
 from twinset.values.arrow import to_arrow, to_record_batch
 from twinset.values.collate import arrow_cells
-from twinset.values.column import PLAIN, Column, Kind, as_column, duplicate
+from twinset.values.column import Column, Kind, Leaf, as_column, as_leaf, duplicate, replace_missing
 from twinset.values.present import dense
 from twinset.values.rows import holds_fields
-from twinset.values.tree import Path
+from twinset.values.strides import Array
+from twinset.values.tree import Path, Tree
 from twinset_r import wire
 from twinset_r.wire import Vector
 
@@ -29,7 +32,9 @@ _SIMPLE = (wire.LOGICAL, wire.INTEGER, wire.DOUBLE, wire.TEXT)
 SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 #: Classes that do not change what a vector's values mean.
 _TRANSPARENT = frozenset({"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "character"})
-#: Lists by which `R/values.R` stands in for other things.
+#: Lists whose elements are the parts of one value, such as the year and month of a date.
+_RECORDS = frozenset({"POSIXlt", "vctrs_rcrd"})
+#: The lists that `R/values.R` sends in place of tensors, long vectors and R objects.
 _BRIDGE_CLASSES = frozenset({"twinset_arrow", "twinset_leaf", "twinset_link", "twinset_tensor"})
 
 
@@ -38,12 +43,12 @@ class Peer(Protocol):
 
     r_is_host: bool
 
-    def resolve(self, link: dict[str, Any]) -> Any: ...
+    def resolve(self, link: dict[str, Vector]) -> object: ...
 
     def handle(self, value: object, kind: str) -> Vector: ...
 
 
-def fields(vector: Vector | None) -> dict[str, Any]:
+def fields(vector: Vector | None) -> dict[str, Vector]:
     """The elements of a named list, not converted."""
     if vector is None:
         return {}
@@ -58,7 +63,7 @@ def scalar(vector: Vector | None) -> Any:
     return value if vector.type == wire.TEXT else value.item()
 
 
-def batch(value: Vector | None, n: int, path: Path = ()) -> Any:
+def batch(value: Vector | None, n: int, path: Path = ()) -> Tree:
     """A batch of `n` rows. Its arrays may be views of the message or of R's memory."""
     if value is None:
         return None
@@ -75,7 +80,7 @@ def batch(value: Vector | None, n: int, path: Path = ()) -> Any:
     return tuple(batch(part, n, (*path, i)) for i, part in enumerate(value.data))
 
 
-def item(value: Vector | None, path: Path = ()) -> Any:
+def item(value: Vector | None, path: Path = ()) -> Tree:
     """One row, in which a vector of length one is a scalar."""
     if value is None:
         return None
@@ -142,11 +147,11 @@ def python(value: Vector | None, session: Peer, path: Path = (), whole: bool = F
     return result[0] if single else result
 
 
-def _is_whole(number: Any) -> bool:
+def _is_whole(number: object) -> bool:
     return isinstance(number, float) and number.is_integer() and abs(number) <= 2**53
 
 
-def _is_scalar(value: Vector, values: Any) -> bool:
+def _is_scalar(value: Vector, values: Array | pa.Array) -> bool:
     if "twinset_tensor" in value.classes():
         return False
     return len(values) == 1 and "dim" not in value.attributes and np.ndim(values) == 1
@@ -167,7 +172,7 @@ def _rows(value: Vector | None) -> int:
 
 def _keys(value: Vector, path: Path) -> list[str] | None:
     classes = value.classes()
-    if "POSIXlt" in classes or "vctrs_rcrd" in classes or "dim" in value.attributes:
+    if not _RECORDS.isdisjoint(classes) or "dim" in value.attributes:
         raise cannot_cross(path, f"a list of class {(classes or ['array'])[0]}")
     names = value.attribute("names")
     if names is None or (names and not any(names)):
@@ -179,15 +184,15 @@ def _keys(value: Vector, path: Path) -> list[str] | None:
     return list(names)
 
 
-def _branch(value: Vector, path: Path, convert: Any) -> Any:
+def _branch(value: Vector, path: Path, convert: Callable[[Vector, Path], Tree]) -> Tree:
     keys = _keys(value, path)
     parts = zip(keys or range(len(value.data)), value.data, strict=True)
     converted = {key: convert(part, (*path, key)) for key, part in parts}
     return tuple(converted.values()) if keys is None else converted
 
 
-def _frame(value: Vector, path: Path) -> dict[str, Any]:
-    def convert(part: Vector, at: Path) -> Any:
+def _frame(value: Vector, path: Path) -> dict[str, Tree]:
+    def convert(part: Vector, at: Path) -> Tree:
         if not _is_list(part):
             return column(part, at)
         return _frame(part, at) if "data.frame" in part.classes() else _cells(part, at)
@@ -195,15 +200,17 @@ def _frame(value: Vector, path: Path) -> dict[str, Any]:
     return dict(_branch(value, path, convert))
 
 
-def _cells(value: Vector, path: Path) -> list[Any]:
+def _cells(value: Vector, path: Path) -> list[Tree]:
     """A list column. Its vectors stay vectors, even those of length one."""
-    _keys(Vector(wire.LIST, [], {"class": value.attributes.get("class")}), path)
+    if not _RECORDS.isdisjoint(classes := value.classes()):
+        raise cannot_cross(path, f"a list of class {classes[0]}")
 
-    def cell(part: Vector | None) -> Any:
+    def cell(part: Vector | None) -> Tree:
+        if part is not None and _is_list(part) and "names" not in part.attributes:
+            return _cells(part, path)
         if part is None or _is_list(part) or part.type == wire.RAW:
-            unnamed = part is not None and _is_list(part) and "names" not in part.attributes
-            return _cells(part, path) if part is not None and unnamed else item(part, path)
-        leaf = column(part, path)
+            return item(part, path)
+        leaf: Any = column(part, path)
         if as_column(leaf).kind.levels is not None:
             raise cannot_cross(path, "a list of factors")
         return leaf.to_pylist() if part.type == wire.TEXT else leaf
@@ -215,7 +222,7 @@ def cannot_cross(path: Path, what: str) -> DataError:
     return DataError("{field} is {what}, and cannot cross to Python.", field=Field(path), what=what)
 
 
-def column(value: Vector, path: Path) -> Any:
+def column(value: Vector, path: Path) -> Column | pa.Array:
     """An atomic vector or a tensor as a leaf."""
     classes = value.classes()
     if not classes and value.type in (wire.DOUBLE, wire.INTEGER):
@@ -239,12 +246,10 @@ def column(value: Vector, path: Path) -> Any:
     if "factor" in classes:
         levels = _text(value.attributes["levels"], path).to_pylist()
         kind = Kind(codes=True, levels=tuple(levels), ordered="ordered" in classes)
-        return Column(
-            values - 1 if missing is None else np.where(missing, 0, values - 1), missing, kind
-        )
+        return Column(replace_missing(values, missing, 1) - 1, missing, kind)
     if "twinset_codes" in classes:
-        codes = values if missing is None else np.where(missing, 1, values)
-        return Column(exact.cast(codes, np.int64, path, None) - 1, missing, Kind(codes=True))
+        codes = exact.cast(replace_missing(values, missing, 1), np.int64, path, None)
+        return Column(codes - 1, missing, Kind(codes=True))
     if not _TRANSPARENT.issuperset(classes):
         return _temporal(value, path)
     if value.type == wire.RAW:
@@ -263,11 +268,11 @@ def _dimnames(value: Vector) -> list[list[str] | None]:
     return [None if part is None else part.data for part in value.attribute("dimnames") or [None]]
 
 
-def _equal(values: Any, lowest: int) -> Any:
+def _equal(values: Array, lowest: int) -> NDArray[np.bool_] | None:
     return values == lowest if values.size and _least(values, None) == lowest else None
 
 
-def _missing(value: Vector) -> Any:
+def _missing(value: Vector) -> NDArray[np.bool_] | None:
     values = value.data
     if value.type in (wire.INTEGER, wire.LOGICAL):
         return _equal(values, wire.NA_INTEGER)
@@ -288,12 +293,12 @@ def _text(value: Vector, path: Path) -> pa.Array:
     return pa.array(value.data, pa.string())
 
 
-def _temporal(value: Vector, path: Path) -> Any:
+def _temporal(value: Vector, path: Path) -> Column | pa.Array:
     classes = value.classes()
     numbers = value.data.astype(np.float64)
     missing = np.isnan(numbers) if value.type == wire.DOUBLE else value.data == wire.NA_INTEGER
     numbers[missing] = 0
-    origin: dict[str, Any] = {}
+    origin: dict[str, str | None] = {}
     if numbers.ndim > 1 or not {"Date", "POSIXct", "difftime"} & set(classes):
         raise cannot_cross(path, f"an R object of class {classes[0]}")
     if "Date" in classes:
@@ -304,8 +309,8 @@ def _temporal(value: Vector, path: Path) -> Any:
         origin = {} if zone else {"tzone": zone}
         arrow_type = pa.timestamp("us", zone or "UTC")
     else:
-        origin = {"units": value.attribute("units")[0]}
-        numbers *= SECONDS[origin["units"]]
+        origin = {"units": (units := value.attribute("units")[0])}
+        numbers *= SECONDS[units]
         arrow_type = pa.duration("us")
     if not (np.abs(numbers) < 9e12).all():
         raise cannot_cross(path, "a time that is infinite or more than 285,000 years away")
@@ -315,17 +320,18 @@ def _temporal(value: Vector, path: Path) -> Any:
     return Column(array, None, Kind(origin=json.dumps(origin))) if origin else array
 
 
-def _tensor(parts: dict[str, Any]) -> Column:
+def _tensor(parts: dict[str, Vector]) -> Column:
     dtype, shape = np.dtype(scalar(parts["dtype"])), [int(size) for size in parts["shape"].data]
     data = parts["data"]
     if data.type == wire.TEXT:
         # `lend_tensor()` in R keeps this memory alive for as long as the core may read it.
         memory = pa.foreign_buffer(int(scalar(data), 16), math.prod(shape) * dtype.itemsize)
-        return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
-    return Column(np.frombuffer(data.data.copy(), dtype).reshape(shape), None, R_TENSOR)
+    else:
+        memory = data.data.copy()
+    return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
 
 
-def _imported(parts: dict[str, Any]) -> Vector:
+def _imported(parts: dict[str, Vector]) -> Vector:
     """A long vector that came through Arrow's C interface."""
     array = pa.Array._import_from_c(int(scalar(parts["array"])), int(scalar(parts["schema"])))
     kind, attributes = scalar(parts["type"]), fields(parts["attributes"])
@@ -339,7 +345,7 @@ def _imported(parts: dict[str, Any]) -> Vector:
     return Vector(kind, data, attributes)
 
 
-def owned(leaf: Any, path: Path = ()) -> Any:
+def owned(leaf: Leaf, path: Path = ()) -> Leaf:
     """A leaf with row-major memory of its own."""
     if isinstance(leaf, list):
         return [owned(cell) for cell in leaf]
@@ -347,4 +353,4 @@ def owned(leaf: Any, path: Path = ()) -> Any:
         return leaf
     values = leaf.values if leaf.kind is R_TENSOR else np.array(leaf.values, order="C")
     missing = None if leaf.missing is None else np.ascontiguousarray(leaf.missing)
-    return values if missing is None and leaf.kind == PLAIN else Column(values, missing, leaf.kind)
+    return as_leaf(values, missing, leaf.kind)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import keyword
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from twinset.values.rows import Rows
 from twinset_r.deferred import InR, next_seed
 from twinset_r.grouping import Grouping
 from twinset_r.reference import Reference
-from twinset_r.to_r import Converter
+from twinset_r.to_r import argument
 
 _Parameter = inspect.Parameter
 
@@ -29,12 +31,10 @@ class RFunction(Transform):
     def __twinset_fingerprint__(self) -> object:
         return self._reference
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, *arguments: object, **named: object) -> Any:
         session = self._reference.session
-        convert = Converter(session)
-        given = [convert.value(value, (i,), exact_ints=True) for i, value in enumerate(arguments)]
-        by_name = convert.value(named, exact_ints=True)
-        return session.value("call", self._reference.wire, given, by_name, next_seed())
+        given = [argument(session, value, (i,)) for i, value in enumerate(arguments)]
+        return self._reference.ask("call", given, argument(session, named), next_seed())
 
     def _apply(self, op: str, rows: Rows) -> InR:
         source = InR.of(rows, self._reference.session)
@@ -61,23 +61,23 @@ class RDefault(str):
 class NamedRFunction(RFunction):
     """An R function or generator with a signature. A dot in an argument's name is an underscore."""
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        r_names = {_python_name(name): name for name, *_ in self._formals()}
+    def __call__(self, *arguments: object, **named: object) -> Any:
+        r_names = {_python_name(name): name for name, *_ in self._formals}
         spelled = {name: _python_name(name) if name in r_names.values() else name for name in named}
         # R allows a missing argument, but would take a misspelt name for a partial one.
         self.__signature__.bind_partial(*arguments, **{spelled[k]: v for k, v in named.items()})
         return super().__call__(*arguments, **{r_names.get(k, k): v for k, v in named.items()})
 
-    def _formals(self) -> Any:
-        if "_known" not in vars(self):
-            self._known = self._reference.session.value("formals", self._reference.wire)
-        return self._known
+    @functools.cached_property
+    def _formals(self) -> Sequence[tuple[str, str, Any]]:
+        """Each argument's name, whether its default is "none", a "value" or "code", and that."""
+        return tuple(self._reference.ask("formals"))
 
     @property
     def __signature__(self) -> inspect.Signature:
         parameters: list[inspect.Parameter] = []
-        kind: Any = _Parameter.POSITIONAL_OR_KEYWORD
-        for name, form, value in self._formals():
+        kind: inspect._ParameterKind = _Parameter.POSITIONAL_OR_KEYWORD
+        for name, form, value in self._formals:
             if name == "...":
                 parameters.append(_Parameter("args", _Parameter.VAR_POSITIONAL))
                 kind = _Parameter.KEYWORD_ONLY

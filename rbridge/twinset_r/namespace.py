@@ -16,17 +16,16 @@ class Namespace(Mapping[str, Any]):
     """What an R file defines or a package exports, by name."""
 
     def __init__(self, environment: RObject, label: str) -> None:
-        self._environment, self._label = environment, label
+        self._environment, self._label = environment._reference, label
 
     def __getitem__(self, name: str) -> Any:
-        found = self._environment._ask("get", name)
+        found = self._environment.ask("get", name)
         if not found:
             raise KeyError(f"{self._label} has no {name!r}. It has: {', '.join(self)}.")
         return found[0]
 
     def __iter__(self) -> Iterator[str]:
-        reference = self._environment._reference
-        return iter(reference.session.call("names", reference.wire).data)
+        return iter(self._environment.call("names").data)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import importlib.util
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from twinset_r import python_classes
 from twinset_r.conditions import NeedsOwnProcess
 from twinset_r.python_classes import PythonClass
-from twinset_r.remote import RemoteClass, RemoteInstance, restore_remotely
+from twinset_r.remote import RemoteClass, RemoteInstance, find_remotely, restore_remotely
 
 
 class FoundClass:
@@ -19,30 +19,27 @@ class FoundClass:
 
     def __init__(self, source: str, name: str, process: bool | None) -> None:
         self._source, self._name, self._may_move = source, name, process is None
-        self._class: Any = None
-        if process or (process is None and _names_torch(source)):
-            self._move()
-        else:
-            self._attempt(lambda: setattr(self, "_class", PythonClass(source, name)))
-
-    def _move(self) -> None:
-        self._class = RemoteClass(self._source, self._name)
-
-    def _attempt(self, action: Any) -> Any:
+        remote = process or (process is None and _names_torch(source))
+        self._class: PythonClass | RemoteClass
         try:
-            return action()
-        except NeedsOwnProcess:
-            if not self._may_move:
-                raise
-            self._move()
-            return None
+            self._class = find_remotely(source, name) if remote else PythonClass(source, name)
+        except NeedsOwnProcess as error:
+            self._move(error)
 
-    def about(self) -> Any:
+    def _move(self, error: NeedsOwnProcess) -> None:
+        if not self._may_move:
+            raise error
+        self._class = find_remotely(self._source, self._name)
+
+    def about(self) -> object:
         return self._class.about()
 
-    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
-        made = self._attempt(lambda: self._class.create(arguments, dict(named)))
-        return self._class.create(arguments, named) if made is None else made
+    def create(self, arguments: Sequence[object], named: dict[str, object]) -> object:
+        try:
+            return self._class.create(arguments, dict(named))
+        except NeedsOwnProcess as error:
+            self._move(error)
+        return self._class.create(arguments, named)
 
 
 def _names_torch(source: str) -> bool:
@@ -62,13 +59,13 @@ def _names_torch(source: str) -> bool:
     return any(module.split(".")[0] == "torch" for module in modules)
 
 
-def act(instance: object, action: str, *arguments: Any) -> Any:
+def act(instance: object, action: str, *arguments: object) -> object:
     if isinstance(instance, RemoteInstance):
         return instance.act(action, *arguments)
     return python_classes.act(instance, action, *arguments)
 
 
-def restore(data: bytes) -> Any:
+def restore(data: bytes) -> object:
     """Unpickle an object that an R object was serialised with."""
     try:
         return pickle.loads(data)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from twinset.verbs import Verbs
 from twinset_r import from_r
@@ -22,7 +21,7 @@ def link(session: Session, value: object) -> Vector | None:
     return session.handle(value, "function") if callable(value) else None
 
 
-def proxy(session: Session, parts: Mapping[str, Any]) -> object:
+def proxy(session: Session, parts: Mapping[str, Vector]) -> object:
     about = {name: from_r.python(part, session) for name, part in parts.items()}
     reference = Reference(session, about["id"])
     if about["kind"] == "function":

@@ -10,6 +10,7 @@ import inspect
 import io
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,7 +22,7 @@ from twinset.iterable import IterableDataset
 
 #: An instance that pickles to at most this size is saved with its R object, as it is.
 _SNAPSHOT_BYTES = 2**24
-#: What the R class has in its own way.
+#: Members that the R class defines itself, and so does not forward.
 _RESERVED = {*dir(Dataset), *dir(IterableDataset), "clone", "initialize", "print"}
 
 
@@ -32,7 +33,7 @@ class PythonClass:
             raise ArgumentError(f"{source} defines no class or function called {name!r}.")
         self._make = getattr(module, name)
 
-    def about(self) -> dict[str, Any]:
+    def about(self) -> dict[str, object]:
         """What R needs to write the class. Each parameter is (name, form, default)."""
         make = self._make
         try:
@@ -50,7 +51,7 @@ class PythonClass:
         parameters = tuple(map(_parameter, signature.parameters.values()))
         return {"parameters": parameters, "iterable": iterable, "methods": methods}
 
-    def create(self, arguments: Any, named: dict[str, Any]) -> Any:
+    def create(self, arguments: Sequence[object], named: dict[str, object]) -> object:
         # R names every argument, which Python's positional-only parameters do not allow.
         leading = []
         with contextlib.suppress(ValueError):
@@ -64,7 +65,7 @@ class PythonClass:
         return self._make(*leading, *arguments, **named)
 
 
-def _parameter(parameter: inspect.Parameter) -> tuple[str, str, Any]:
+def _parameter(parameter: inspect.Parameter) -> tuple[str, str, object]:
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         return "...", "none", None
     default = parameter.default
@@ -94,7 +95,7 @@ def _load(source: str) -> ModuleType:
     return module
 
 
-def act(instance: Any, action: str, *arguments: Any) -> Any:
+def act(instance: object, action: str, *arguments: Any) -> Any:
     if action == "members":
         return _members(instance)
     if action == "get":
@@ -107,7 +108,7 @@ def act(instance: Any, action: str, *arguments: Any) -> Any:
     return getattr(instance, name)(*given, **dict(named or {}))
 
 
-def _members(instance: Any) -> dict[str, bool]:
+def _members(instance: object) -> dict[str, bool]:
     """Whether each public name is a method. No property is evaluated."""
     names = {name for name in dir(instance) if not name.startswith("_")} - _RESERVED
     names |= {name for name in ("state_dict", "load_state_dict") if hasattr(instance, name)}
@@ -124,7 +125,7 @@ class _Bounded(io.BytesIO):
         return super().write(data)
 
 
-def _snapshot(instance: Any) -> bytes | None:
+def _snapshot(instance: object) -> bytes | None:
     stream = _Bounded()
     try:
         pickling.Pickler(stream, 5).dump(instance)

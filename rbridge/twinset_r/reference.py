@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from typing import Any
+from typing import Any, SupportsIndex
 
 import pyarrow as pa
 
@@ -23,36 +23,42 @@ class Reference:
     def __del__(self) -> None:
         self.session.released.append(self._key)
 
-    def __deepcopy__(self, memo: Any) -> Reference:
-        return _restore(self._packed(), not self.session.shares_memory)
+    def call(self, op: str, *arguments: object) -> Any:
+        """`Session.call` with this object as the first argument."""
+        return self.session.call(op, self.wire, *arguments)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        packed = self._packed()
-        data = pickle.PickleBuffer(packed) if protocol >= 5 else packed.tobytes()
+    def ask(self, op: str, *arguments: object) -> Any:
+        """Like `call`, with the result as an ordinary Python value."""
+        return from_r.python(self.call(op, *arguments), self.session)
+
+    def __deepcopy__(self, memo: object) -> Reference:
+        return _restore(self.call("serialize").data, not self.session.shares_memory)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        packed = self.call("serialize").data
+        data = pickle.PickleBuffer(packed) if int(protocol) >= 5 else packed.tobytes()
         return _restore, (data, self.session.r_is_host or not self.session.shares_memory)
 
-    def _packed(self) -> Any:
-        return self.session.call("serialize", self.wire).data
-
-    def __twinset_fingerprint__(self) -> Any:
+    def __twinset_fingerprint__(self) -> object:
         """By name, a hash of each value that the object reaches, and texts that may be paths."""
-        found = self.session.value("fingerprint", self.wire)
         return {
             name: Unhashable(part["unhashable"]) if "unhashable" in part else _hashed(**part)
-            for name, part in dict(found or {}).items()
+            for name, part in dict(self.ask("fingerprint") or {}).items()
         }
 
     def __twinset_revision__(self) -> str:
         """Changes when the object does, or anything that its code uses."""
-        return f"{self._key}.{from_r.scalar(self.session.call('revision', self.wire, self._key))}"
+        return f"{self._key}.{from_r.scalar(self.call('revision', self._key))}"
 
 
-def _hashed(hash: str, texts: Any, in_code: bool, python: Any = None) -> Any:
-    """Texts in an Arrow array count as a column's do: a bare word is not taken for a folder."""
+def _hashed(
+    hash: str, texts: str | list[str] | None, in_code: bool, python: object = None
+) -> object:
+    """Texts in code go in an Arrow array, where a word like "data" is not taken for a folder."""
     texts = [text for text in ([texts] if isinstance(texts, str) else texts or []) if text]
     return hash.encode(), pa.array(texts, pa.string()) if in_code else texts, python
 
 
-def _restore(packed: Any, own_process: bool) -> Reference:
+def _restore(packed: bytes, own_process: bool) -> Reference:
     session = transports.session(own_process)
     return Reference(session, from_r.scalar(session.call("unserialize", memoryview(packed))))

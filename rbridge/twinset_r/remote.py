@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -37,6 +38,8 @@ from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import Tree, branches, rebuild
 from twinset_r import python_classes
 
+_Answers = SimpleQueue[bytearray | Exception]
+
 
 class _Server:
     """Runs in the child. Its public methods are what the parent may ask."""
@@ -48,12 +51,12 @@ class _Server:
         self._arranged: tuple[object, Any] = (None, None)
         self._keys = itertools.count()
 
-    def _keep(self, value: Any) -> int:
+    def _keep(self, value: object) -> int:
         key = next(self._keys)
         self._objects[key] = value
         return key
 
-    def serve(self, released: list[int], folder: str, method: str, *arguments: Any) -> Any:
+    def serve(self, released: list[int], folder: str, method: str, *arguments: object) -> Any:
         for key in released:
             self._objects.pop(key)
             self._datasets.pop(key, None)
@@ -66,17 +69,19 @@ class _Server:
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def find(self, source: str, name: str) -> Any:
-        found = python_classes.PythonClass(source, name)
-        return self._keep(found), found.about()
+    def find(self, source: str, name: str) -> int:
+        return self._keep(python_classes.PythonClass(source, name))
 
-    def create(self, key: int, arguments: Any, named: Any) -> Any:
+    def about(self, key: int) -> object:
+        return self._objects[key].about()
+
+    def create(self, key: int, arguments: Sequence[object], named: dict[str, object]) -> int:
         return self._adopt(self._objects[key].create(arguments, named))
 
-    def restore(self, data: bytes) -> Any:
+    def restore(self, data: bytes) -> int:
         return self._adopt(pickle.loads(data))
 
-    def _adopt(self, instance: Any) -> int:
+    def _adopt(self, instance: object) -> int:
         key = self._keep(instance)
         self._datasets[key] = as_dataset(instance)
         return key
@@ -94,17 +99,15 @@ class _Server:
     def revision(self, key: int) -> str:
         return repr(pickling.revision(self._objects[key])[0])
 
-    def fingerprint(self, key: int) -> Any:
+    def fingerprint(self, key: int) -> object:
+        parts = {"dataset": self._objects[key]}
         try:
-            parts = fingerprint({"dataset": self._objects[key]}, Path(), has_key=False)
+            return repr(fingerprint(parts, Path(), has_key=False)).encode()
         except ArgumentError:
-            known = fingerprint({"dataset": self._objects[key]}, Path(), has_key=True)
-            return Unhashable("a Python object with a part that has no fingerprint"), repr(
-                known
-            ).encode()
-        return repr(parts).encode()
+            known = repr(fingerprint(parts, Path(), has_key=True)).encode()
+            return Unhashable("a Python object with a part that has no fingerprint"), known
 
-    def act(self, key: int, action: str, *arguments: Any) -> Any:
+    def act(self, key: int, action: str, *arguments: object) -> object:
         return _without_torch(python_classes.act(self._objects[key], action, *arguments))
 
     def length(self, key: int) -> int | None:
@@ -148,7 +151,7 @@ def _stop_once(*signal_and_frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def _without_torch(value: Any) -> Any:
+def _without_torch(value: Tree) -> Tree:
     """The parent cannot unpickle a tensor, or a class that only this process has loaded."""
     if isinstance(value, Columns):
         return Columns(_without_torch(value.tree), value.index)
@@ -179,15 +182,15 @@ class _Connection:
     def __init__(self) -> None:
         self.child = process.python_child(__name__, {})
         self.released: deque[int] = deque()
-        self._requests: SimpleQueue[tuple[bytes, SimpleQueue[Any]]] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[bytes, _Answers]] = SimpleQueue()
         #: The request whose answer is still wanted.
         self._wanted: bytes | None = None
         threading.Thread(target=self._trade, name="twinset-remote", daemon=True).start()
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def ask(self, method: str, *arguments: object) -> Any:
         released = [self.released.popleft() for _ in range(len(self.released))]
         request = pickling.dumps_whole(("serve", released, os.getcwd(), method, *arguments))
-        answers: SimpleQueue[Any] = SimpleQueue()
+        answers: _Answers = SimpleQueue()
         answer = None
         try:
             self._wanted = request
@@ -231,24 +234,20 @@ class _Remote:
     def __del__(self) -> None:
         self._connection.released.append(self._key)
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _ask(self, method: str, *arguments: object) -> Any:
         return self._connection.ask(method, self._key, *arguments)
 
 
 class RemoteClass(_Remote):
-    def __init__(self, source: str, name: str) -> None:
-        key, self._about = _connection().ask("find", source, name)
-        super().__init__(_connection(), key)
+    def about(self) -> object:
+        return self._ask("about")
 
-    def __del__(self) -> None:
-        if hasattr(self, "_key"):
-            super().__del__()
-
-    def about(self) -> Any:
-        return self._about
-
-    def create(self, arguments: Any, named: Any) -> Any:
+    def create(self, arguments: Sequence[object], named: dict[str, object]) -> object:
         return RemoteInstance(self._connection, self._ask("create", arguments, named))
+
+
+def find_remotely(source: str, name: str) -> RemoteClass:
+    return RemoteClass(_connection(), _connection().ask("find", source, name))
 
 
 class RemoteInstance(_Remote):
@@ -264,31 +263,33 @@ class RemoteInstance(_Remote):
     def collate(self, items: list[Tree]) -> Tree:
         return self._ask("on_node", _scope_key(), None, "collate", items)
 
-    def act(self, action: str, *arguments: Any) -> Any:
+    def act(self, action: str, *arguments: object) -> object:
         result = self._ask("act", action, *arguments)
         if action == "snapshot" and result is not None:
             return pickle.dumps(_Pickled(result))
         return result
 
-    def __reduce__(self) -> Any:
-        return _Pickled(self._ask("pickle")).__reduce__()
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore_anywhere, (self._ask("pickle"),)
 
-    def __twinset_fingerprint__(self) -> Any:
+    def __twinset_fingerprint__(self) -> object:
         return self._ask("fingerprint")
 
     def __twinset_revision__(self) -> str:
         return f"{self._key}.{self._ask('revision')}"
 
 
+@dataclass
 class _Pickled:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    """Pickles as the object that the child pickled into `data`."""
 
-    def __reduce__(self) -> Any:
-        return _restore_anywhere, (self._data,)
+    data: bytes
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore_anywhere, (self.data,)
 
 
-def _restore_anywhere(data: bytes) -> Any:
+def _restore_anywhere(data: bytes) -> object:
     """A worker may import PyTorch itself."""
     return pickle.loads(data) if is_child() or "torch" in sys.modules else restore_remotely(data)
 
@@ -311,7 +312,7 @@ class _RemoteCollater(PythonCollater):
     def code(self) -> object:
         return self.name
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _collater_of, (self.function.__self__,)  # type: ignore[attr-defined]
 
 
@@ -329,7 +330,7 @@ class _RemoteNode(Node):
     def __init__(self, owner: RemoteInstance, traits: Traits, hooks: Hooks) -> None:
         self.owner, self.traits, self.hooks = owner, traits, hooks
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return _node_of, (self.owner,)
 
     def steps(self) -> Any:

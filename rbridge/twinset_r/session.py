@@ -1,6 +1,6 @@
 """One R, wherever it runs, and the calls that go to it and come from it.
 
-This is the seam. A message is `list(op, arguments, released, warnings, options)` in R's
+A message is `list(op, arguments, released, warnings, options)` in R's
 serialisation format, where `op` is "value" or "error" in a reply. A transport only moves bytes, and
 must let a call arrive while one is waiting for its reply. `R/bridge.R` is the other half.
 """
@@ -21,7 +21,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from twinset.values.lazy import gathered
+from twinset.values.lazy import LazyTake, gathered
+from twinset.values.strides import Array
 from twinset_r import conditions, from_r, wire
 from twinset_r.filling import Filling
 from twinset_r.interrupts import interruptibly
@@ -36,7 +37,7 @@ class Services(NamedTuple):
 
     operations: Mapping[str, Callable[..., object]]
     link: Callable[[Session, object], Vector | None]
-    proxy: Callable[[Session, Mapping[str, Any]], object]
+    proxy: Callable[[Session, Mapping[str, Vector]], object]
 
 
 class Session(ABC):
@@ -63,7 +64,7 @@ class Session(ABC):
     def exchange(self, message: bytearray) -> Any:
         """Send a call to R, and return the bytes of its reply."""
 
-    def call(self, op: str, *arguments: Any) -> Any:
+    def call(self, op: str, *arguments: object) -> Any:
         """Run one of the operations in `R/operations.R`. Returns a `Vector` or None."""
         with self._lock:
             self.calls += 1
@@ -72,7 +73,7 @@ class Session(ABC):
             raise conditions.raised_by_r(payload, self)
         return payload
 
-    def value(self, op: str, *arguments: Any) -> Any:
+    def value(self, op: str, *arguments: object) -> Any:
         """Like `call`, with the result as an ordinary Python value."""
         return from_r.python(self.call(op, *arguments), self)
 
@@ -86,7 +87,9 @@ class Session(ABC):
             except (Exception, KeyboardInterrupt, conditions.NeedsOwnProcess) as error:
                 return self._seal("error", conditions.report_for_r(error, self), caught or ())
 
-    def _seal(self, op: str, payload: Any, caught: Any) -> bytearray:
+    def _seal(
+        self, op: str, payload: object, caught: Iterable[warnings.WarningMessage]
+    ) -> bytearray:
         released = [self.released.popleft() for _ in range(len(self.released))]
         return wire.dumps((op, payload, released, [str(each.message) for each in caught]))
 
@@ -102,20 +105,20 @@ class Session(ABC):
                 print(notice, end="", file=sys.stderr)
         return op.data[0], payload
 
-    def handle(self, value: Any, kind: str) -> Vector:
+    def handle(self, value: object, kind: str) -> Vector:
         """What R turns into a handle that keeps `value` alive."""
         return Vector(wire.PERSISTENT, [kind, str(self.hold(value))])
 
-    def hold(self, value: Any) -> int:
+    def hold(self, value: object) -> int:
         key = next(self._ids)
         self._held[key] = value
         return key
 
-    def link(self, value: Any) -> Vector | None:
+    def link(self, value: object) -> Vector | None:
         """What stands for a function or a dataset in R. None for any other value."""
         return self.services.link(self, value)
 
-    def resolve(self, link: dict[str, Any]) -> Any:
+    def resolve(self, link: dict[str, Vector]) -> object:
         """The Python object, or the proxy of the R object, that a link from R stands for."""
         if "id" not in link:
             return self._held[from_r.scalar(link["python"])]
@@ -136,21 +139,20 @@ class Session(ABC):
         """A record batch as a nanoarrow array."""
         return Vector(wire.PERSISTENT, ["arrow", *self._export(batch), str(batch.nbytes)])
 
-    def _export(self, exportable: Any) -> list[str]:
+    def _export(self, exportable: pa.Array | pa.RecordBatch) -> list[str]:
         """R moves the two C structures out. Their capsules release whatever it has not taken."""
         capsules = exportable.__arrow_c_array__()
         names = (b"arrow_schema", b"arrow_array")
         addresses = [_capsule_pointer(c, name) for c, name in zip(capsules, names, strict=True)]
         return [str(self.hold(capsules)), *map(str, addresses)]
 
-    def tensors(self, values: Any, n: int | None) -> Vector:
+    def tensors(self, values: Array | LazyTake, n: int | None) -> Vector:
         """An array or a `LazyTake` as an R torch tensor, or as a list of `n` of equal size."""
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         about.append(str(values.nbytes))
         if not self.shares_memory:
-            data = gathered(values)
-            about.append(base64.b64encode(data.tobytes()).decode())
+            about.append(base64.b64encode(gathered(values).tobytes()).decode())
         return Vector(wire.PERSISTENT, ["tensor", *about])
 
     def fill(self, targets: Iterable[tuple[int, int]], wait: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field
@@ -17,11 +18,13 @@ from twinset.sources.table import as_table
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
-from twinset.values.column import Column, Kind, as_column, is_array
+from twinset.values.column import Column, Kind, Leaf, as_column, is_array, replace_missing
 from twinset.values.lazy import LazyTake
 from twinset.values.present import for_tensor
 from twinset.values.ragged import Padded
-from twinset.values.tree import Path, branches
+from twinset.values.sizes import ragged_lengths, row_slices
+from twinset.values.strides import Array
+from twinset.values.tree import Branch, Path, Tree, branches
 from twinset_r import wire
 from twinset_r.from_r import SECONDS
 from twinset_r.session import Session
@@ -32,6 +35,9 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TENSOR_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 _SCALARS = (bool, int, float, complex, str, datetime.date, datetime.timedelta, np.generic)
 
+#: What `wire.dumps` writes as one R vector.
+Value = Vector | bool | int | None
+
 
 def positions(rows: Indices) -> Vector:
     """0-based rows as R's indices: integers, unless one is too large."""
@@ -39,7 +45,12 @@ def positions(rows: Indices) -> Vector:
     return Vector(wire.INTEGER if fits else wire.DOUBLE, rows + 1)
 
 
-def r_list(node: Any, parts: list[Any], path: Path) -> Vector:
+def argument(session: Session, value: object, path: Path = ()) -> Value:
+    """An argument or a result of a call. Functions and datasets cross as links."""
+    return Converter(session).value(value, path, exact_ints=True)
+
+
+def r_list(node: Branch, parts: list[Value], path: Path) -> Vector:
     """The list for a branch, named if the branch is."""
     names = list(node) if isinstance(node, Mapping) else getattr(node, "_fields", None)
     if names is None:
@@ -72,17 +83,17 @@ class Converter:
     #: Whether codes keep a class, by which they are known when an R function passes them on.
     marked: bool = False
 
-    def batch(self, node: Any, n: int | None = None, path: Path = ()) -> Any:
+    def batch(self, node: Tree, n: int | None = None, path: Path = ()) -> Value:
         """A batch. With `n`, each column is cut into a list of `n` equal batches, for R to zip."""
         children = branches(node)
         if children is None:
             return self._column(node, path, n)
         return r_list(node, [self.batch(v, n, (*path, k)) for k, v in children.items()], path)
 
-    def _column(self, leaf: Any, path: Path, n: int | None = None) -> Any:
+    def _column(self, leaf: Leaf | LazyTake | Padded, path: Path, n: int | None = None) -> Value:
         if isinstance(leaf, Padded):
             batches = [self._column(Column(p, None, leaf.kind), path) for p in leaf.batches(n or 1)]
-            return Vector(wire.LIST, batches, {"class": "twinset_cells"}) if n else batches[0]
+            return _cells(batches) if n else batches[0]
         if isinstance(leaf, LazyTake):
             return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
@@ -97,12 +108,10 @@ class Converter:
         if n is None:
             return self.session.attach(vector)
         size = len(vector.data) // n
-        batches = [_rows(vector, start, start + size) for start in range(0, n * size, size)]
-        return Vector(
-            wire.LIST, list(map(self.session.attach, batches)), {"class": "twinset_cells"}
-        )
+        rows = (slice(start, start + size) for start in range(0, n * size, size))
+        return _cells([self.session.attach(_rows(vector, each)) for each in rows])
 
-    def value(self, value: Any, path: Path = (), exact_ints: bool = False) -> Any:
+    def value(self, value: Tree, path: Path = (), exact_ints: bool = False) -> Value:
         """An item, or with `exact_ints` an argument, whose integers may become doubles."""
         if value is None or isinstance(value, bool | Vector):
             return value
@@ -124,11 +133,8 @@ class Converter:
             return self._arrow_like(value, path)
         if is_array(value) or isinstance(value, np.number):
             converted = self._column(as_column(value), path)
-            if (
-                self.marked
-                and np.shape(as_column(value).values) == (1,)
-                and converted.type in wire.DTYPES
-            ):
+            single = self.marked and np.shape(as_column(value).values) == (1,)
+            if single and isinstance(converted, Vector) and converted.type in wire.DTYPES:
                 # R would collate a bare vector of length one as a scalar.
                 converted.attributes["dim"] = 1
             return converted
@@ -137,7 +143,7 @@ class Converter:
             raise cannot_cross(path, f"a Python {type(value).__name__}")
         return link
 
-    def _sequence(self, values: list[Any], path: Path, exact_ints: bool = False) -> Any:
+    def _sequence(self, values: list[Tree], path: Path, exact_ints: bool = False) -> Value:
         """A vector if the values are scalars of one sort, and otherwise a list."""
         sorts = {_sort(value) for value in values if value is not None}
         if len(sorts) != 1 or None in sorts:
@@ -148,15 +154,15 @@ class Converter:
         leaf = collate(values, np.resize(rows, len(values)), path)
         return self._column(leaf, path) if self.tensors else self.vector(leaf, path)
 
-    def _arrow_like(self, value: Any, path: Path) -> Any:
+    def _arrow_like(self, value: object, path: Path) -> Value:
         if not hasattr(value, "columns"):
             return self._column(from_arrow(_whole(as_table({"": value}).column(0))), path)
         table = as_table(value)
         columns = {f.name: from_arrow(_whole(table[f.name]), kind_of(f)) for f in table.schema}
         return self._frame(columns, table.num_rows, path)
 
-    def _frame(self, columns: dict[str, Any], rows: int, path: Path) -> Vector:
-        parts = [
+    def _frame(self, columns: dict[str, Tree], rows: int, path: Path) -> Vector:
+        parts: list[Value] = [
             self._frame(leaf, rows, (*path, name))
             if isinstance(leaf, dict)
             else self.session.attach(self.vector(leaf, (*path, name)))
@@ -167,18 +173,17 @@ class Converter:
         frame.attributes |= {"class": "data.frame", "row.names": Vector(wire.INTEGER, row_names)}
         return frame
 
-    def _tensor(self, column: Column, path: Path) -> Any:
+    def _tensor(self, column: Column, path: Path) -> Array | None:
         values, kind = column.values, column.kind
-        if not _wants_tensor(self.tensors, kind) or not isinstance(values, np.ndarray | np.generic):
-            return None
-        if values.dtype.kind not in "biufc":
+        numeric = isinstance(values, np.ndarray | np.generic) and values.dtype.kind in "biufc"
+        if not (numeric and _wants_tensor(self.tensors, kind)):
             return None
         numbers = np.asarray(for_tensor(column, path, self.index))
         native = _TENSOR_TYPES.get(numbers.dtype.name, numbers.dtype.newbyteorder("="))
         numbers = exact.cast(numbers, native, path, self.index)
         return numbers + 1 if kind.codes else numbers
 
-    def vector(self, leaf: Any, path: Path) -> Vector:
+    def vector(self, leaf: Leaf, path: Path) -> Vector:
         """A leaf as one R vector."""
         column = as_column(leaf)
         if isinstance(column.values, list):
@@ -209,27 +214,30 @@ class Converter:
         sort, container = values.dtype.kind, column.kind.attributes().get("as")
         if sort == "f":
             values = exact.cast(values, np.float64, path, self.index)
-            return Vector(wire.DOUBLE, _with(values, missing, _NA_DOUBLE))
+            return Vector(wire.DOUBLE, replace_missing(values, missing, _NA_DOUBLE))
         if sort == "c":
-            return Vector(wire.COMPLEX, _with(values, missing, _NA_DOUBLE))
+            return Vector(wire.COMPLEX, replace_missing(values, missing, _NA_DOUBLE))
         if sort == "b":
-            return Vector(wire.LOGICAL, _with(values.astype(np.int32), missing, wire.NA_INTEGER))
+            return Vector(
+                wire.LOGICAL, replace_missing(values.astype(np.int32), missing, wire.NA_INTEGER)
+            )
         if sort not in "iu":
             raise cannot_cross(path, f"an array of {values.dtype}")
         if container == "raw":
             return Vector(wire.RAW, values)
-        values = _with(values, missing, 0)
+        values = replace_missing(values, missing, 0)
         if kind.codes:
             values = values.astype(np.int64) + 1
         wide = values.dtype.itemsize == 8 or values.dtype == np.uint32
         if container == "integer64" or (wide and self.session.integer64 and not kind.codes):
             self._check_range(values, 63, path, "")
-            bits = _with(values.astype(np.int64), missing, -(2**63)).view(np.float64)
+            bits = replace_missing(values.astype(np.int64), missing, -(2**63)).view(np.float64)
             return Vector(wire.DOUBLE, bits, {"class": "integer64"})
         if values.dtype.itemsize >= 4:
             self._check_range(values, 31, path, ' Use `options(twinset.int64 = "integer64")`.')
         vector = Vector(
-            wire.INTEGER, _with(values.astype(np.int32, copy=False), missing, wire.NA_INTEGER)
+            wire.INTEGER,
+            replace_missing(values.astype(np.int32, copy=False), missing, wire.NA_INTEGER),
         )
         if kind.levels is not None:
             vector.attributes["levels"] = _text(list(map(_label, kind.levels)), path)
@@ -238,7 +246,7 @@ class Converter:
             vector.attributes["class"] = "twinset_codes"
         return vector
 
-    def _check_range(self, values: Any, bits: int, path: Path, advice: str) -> None:
+    def _check_range(self, values: NDArray[np.integer], bits: int, path: Path, advice: str) -> None:
         # The lowest value of each type is R's NA.
         if values.size and (int(values.min()) <= -(2**bits) or int(values.max()) >= 2**bits):
             outside = np.abs(values.astype(object)) >= 2**bits
@@ -262,11 +270,7 @@ class Converter:
             array = array.cast(pa.large_list(arrow_type.value_type))
         if is_ragged(array.type):
             return self._ragged(array, column, path)
-        if (
-            types.is_date(arrow_type)
-            or types.is_timestamp(arrow_type)
-            or types.is_duration(arrow_type)
-        ):
+        if any(test(arrow_type) for test in (types.is_date, types.is_timestamp, types.is_duration)):
             return self._temporal(array, column.kind.attributes(), path)
         if "binary" in str(arrow_type):
             return Vector(wire.LIST, [self.value(cell, path) for cell in array.to_pylist()])
@@ -278,22 +282,21 @@ class Converter:
         return self.vector(leaf, path)
 
     def _ragged(self, array: pa.Array, column: Column, path: Path) -> Vector:
-        lengths = np.asarray(array.value_lengths().fill_null(0))
         flat = from_arrow(array.flatten(), column.kind)
         if isinstance(flat, dict):
             return Vector(wire.LIST, [self.value(cell, path) for cell in array.to_pylist()])
         rows = self.index if self.index is not None and len(self.index) == len(array) else None
-        index = np.repeat(np.arange(len(array)) if rows is None else rows, lengths)
+        index = np.repeat(np.arange(len(array)) if rows is None else rows, ragged_lengths(array))
         vector = Converter(self.session, index, marked=self.marked).vector(flat, path)
-        ends = np.cumsum(lengths).tolist()
-        spans = zip(array.is_valid().to_pylist(), [0, *ends], ends, strict=False)
-        return Vector(wire.LIST, [_rows(vector, a, b) if valid else None for valid, a, b in spans])
+        return Vector(wire.LIST, [row and _rows(vector, row) for row in row_slices(array)])
 
-    def _temporal(self, array: pa.Array, origin: dict[str, Any], path: Path) -> Vector:
+    def _temporal(self, array: pa.Array, origin: dict[str, str], path: Path) -> Vector:
         missing = np.asarray(array.is_null())
         if pa.types.is_date(array.type):
             days = np.asarray(array.cast(pa.date32()).view(pa.int32()).fill_null(0), np.float64)
-            return Vector(wire.DOUBLE, _with(days, missing, _NA_DOUBLE), {"class": "Date"})
+            return Vector(
+                wire.DOUBLE, replace_missing(days, missing, _NA_DOUBLE), {"class": "Date"}
+            )
         ticks = np.asarray(array.view(pa.int64()).fill_null(0))
         per_second = _PER_SECOND[array.type.unit]
         if per_second > 10**6:
@@ -316,7 +319,7 @@ class Converter:
             zone = origin.get("tzone", _zone(array.type.tz))
             attributes = {"class": text(["POSIXct", "POSIXt"])}
             attributes |= {} if zone is None else {"tzone": zone}
-        return Vector(wire.DOUBLE, _with(seconds, missing, _NA_DOUBLE), attributes)
+        return Vector(wire.DOUBLE, replace_missing(seconds, missing, _NA_DOUBLE), attributes)
 
 
 def _zone(zone: str | None) -> str:
@@ -333,7 +336,7 @@ def _label(level: object) -> str | None:
     return None if level is None else str(level)
 
 
-def _sort(value: Any) -> Any:
+def _sort(value: object) -> str | type | None:
     if isinstance(value, str):
         return "text"
     if isinstance(value, bool | np.bool_):
@@ -343,18 +346,19 @@ def _sort(value: Any) -> Any:
     return type(value) if isinstance(value, _SCALARS) else None
 
 
-def _text(strings: list[Any], path: Path) -> Vector:
+def _text(strings: list[str | None], path: Path) -> Vector:
     if "\0" in "".join(filter(None, strings)):
         raise cannot_cross(path, "text with a NUL character")
     return text(strings)
 
 
-def _with(values: Any, missing: Any, stand_in: Any) -> Any:
-    return values if missing is None else np.where(missing, stand_in, values)
+def _rows(vector: Vector, rows: slice) -> Vector:
+    return Vector(vector.type, vector.data[rows], vector.attributes)
 
 
-def _rows(vector: Vector, start: int, stop: int) -> Vector:
-    return Vector(vector.type, vector.data[start:stop], vector.attributes)
+def _cells(batches: list[Value]) -> Vector:
+    """One column's part of each of several batches, for `zip_cells()` in R."""
+    return Vector(wire.LIST, batches, {"class": "twinset_cells"})
 
 
 def _whole(data: pa.ChunkedArray) -> pa.Array:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,11 +61,11 @@ class Vector:
         return ("class" in self.attributes and self.attribute("class")) or []
 
 
-def text(values: list[Any]) -> Vector:
+def text(values: Sequence[str | None]) -> Vector:
     return Vector(TEXT, values)
 
 
-def dumps(value: Any) -> bytearray:
+def dumps(value: object) -> bytearray:
     """Besides vectors, takes None, scalars, bytes, and lists and dictionaries of all these."""
     parts: list[Any] = [_HEADER]
     _write(value, parts)
@@ -149,7 +149,7 @@ class _Parser:
     def __init__(self, message: Any) -> None:
         self._message = message
         self._at = len(_HEADER)
-        self._seen: list[Any] = []
+        self._seen: list[Vector] = []
 
     def _integer(self) -> int:
         self._at += 4
@@ -182,9 +182,9 @@ class _Parser:
             data = data.reshape(attributes["dim"].data.tolist(), order="F")
         return Vector(kind, data, attributes)
 
-    def _strings(self, size: int) -> list[Any]:
+    def _strings(self, size: int) -> list[str | bytes | None]:
         message, at = self._message, self._at
-        strings: list[Any] = []
+        strings: list[str | bytes | None] = []
         for _ in range(size):
             flags, length = _two.unpack_from(message, at)
             at += 8
@@ -202,7 +202,7 @@ class _Parser:
         self._at = at
         return strings
 
-    def _pairs(self, flags: int) -> dict[str, Any]:
+    def _pairs(self, flags: int) -> dict[str, Vector]:
         pairs = {}
         while flags & 255 in (_PAIRLIST, _CALL):
             if flags & _ATTRIBUTES:
@@ -212,7 +212,7 @@ class _Parser:
             flags = self._integer()
         return pairs
 
-    def _other(self, flags: int) -> Any:
+    def _other(self, flags: int) -> Vector:
         kind = flags & 255
         if kind == _REFERENCE:
             return self._seen[(flags >> 8 or self._integer()) - 1]
