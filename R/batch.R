@@ -42,10 +42,6 @@ map_columns <- function(batch, n, f, path = list(), in_frame = FALSE) {
   f(batch)
 }
 
-take_rows <- function(batch, rows, n) {
-  map_columns(batch, n, function(column) slice_rows(column, rows))
-}
-
 slice_rows <- function(x, rows) {
   if (is_tensor(x)) {
     return(tensor_rows(x, rows))
@@ -84,7 +80,7 @@ split_batch <- function(batch, n) {
 
 as_cells <- function(cells) structure(cells, class = "twinset_cells")
 
-# From a tree of columns that are cut into cells, a tree for each cell.
+# Turns a tree of columns, each cut by `as_cells()`, into a list of trees.
 zip_cells <- function(x) {
   if (inherits(x, "twinset_cells")) {
     return(unclass(x))

@@ -45,7 +45,7 @@ check_present <- function(items, index, path) {
   }
 }
 
-# Text vectors and objects stay a list, in which no row holds numbers.
+# Text vectors and objects stay a list. A row of numbers among them is an error.
 as_objects <- function(items, index, path) {
   other <- !vapply(items, is.character, NA)
   if (any(other)) {
@@ -112,7 +112,7 @@ stack_vectors <- function(items, first, index, path) {
     return(flat)
   }
   sizes <- lengths(items)
-  if (is.character(first) && (any(sizes > 1L) || has_empty(items, sizes))) {
+  if (is.character(first) && !all(vapply(items[sizes != 1L], is.null, NA))) {
     return(as_objects(items, index, path))
   }
   labels <- item_labels(first)
@@ -167,10 +167,7 @@ are_uncoerced <- function(items, flat, sizes) {
   all(vapply(items, fits, NA))
 }
 
-has_empty <- function(items, sizes) {
-  !all(vapply(items[sizes == 0L], is.null, NA))
-}
-
+# Replaces each missing row with NAs of the type and shape of `model`.
 fill_gaps <- function(items, model, index, path) {
   scalar <- length(model) == 1L && is.null(dim(model))
   if (!scalar || is.raw(model)) {
@@ -195,7 +192,7 @@ item_labels <- function(x) {
   }
 }
 
-# The attributes that say what a vector's values are, as against its shape.
+# The attributes that give a vector's values their meaning, such as `levels`.
 meaning <- function(x) {
   kept <- attributes(x)
   kept[setdiff(names(kept), c("names", "dim", "dimnames"))]

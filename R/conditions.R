@@ -17,6 +17,10 @@ abort_argument <- function(message, ..., .envir = parent.frame()) {
   )
 }
 
+abort_state <- function(message, .envir = parent.frame()) {
+  cli::cli_abort(message, class = errors("state"), call = NULL, .envir = .envir)
+}
+
 # A fault in a value. The template and its facts go along, so that Python can
 # give the positions in its own base.
 abort_data <- function(template, ...) {

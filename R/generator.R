@@ -54,7 +54,7 @@ rebase <- function(r6, root) {
   )
 }
 
-# twinset's class over an empty one that has R torch's name for it.
+# A root class whose empty parent has R torch's name, so `inherits()` finds it.
 new_root <- function(theirs, ours, public) {
   base <- R6Class(theirs, lock_objects = FALSE)
   new_class(ours, base, public, NULL, NULL, topenv())

@@ -62,10 +62,7 @@ is_live <- function(handle) {
 handle_id <- function(handle) {
   if (!is_live(handle)) {
     if (is.null(handle$pickle)) {
-      cli::cli_abort(
-        "This object was saved without the Python object behind it.",
-        class = errors("state"), call = NULL
-      )
+      abort_state("This object was saved without the Python object behind it.")
     }
     handle$restored <- core_call("unpickle", handle$pickle)
     handle$id <- handle$restored$id
@@ -90,7 +87,7 @@ follow_recipe <- function(holder, recipe) {
   handle
 }
 
-# What a recipe's result depends on, besides the recipe.
+# The handles and hooks of the datasets in a recipe, to notice when they change.
 input_handles <- function(x) {
   if (is_any_dataset(x)) {
     list(core_of(x), hook_names %in% names(x), .subset2(x, "splits_by_rank"))

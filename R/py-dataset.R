@@ -91,13 +91,10 @@ python_instance <- function(self) {
     return(handle)
   }
   if (isTRUE(handle$changed)) {
-    cli::cli_abort(
-      c(
-        "This Python dataset was changed, and was too large to save with it.",
-        i = "Make it again, or save it with {.fn save_dataset}."
-      ),
-      class = errors("state"), call = NULL
-    )
+    abort_state(c(
+      "This Python dataset was changed, and was too large to save with it.",
+      i = "Make it again, or save it with {.fn save_dataset}."
+    ))
   }
   class <- follow_recipe(self$.class, self$.class$recipe)
   arguments <- self$.arguments

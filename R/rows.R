@@ -46,7 +46,7 @@ take_from <- function(rows, chosen) {
   if (has_items(rows)) {
     rows$items <- rows$items[chosen]
   } else if (is.null(rows$members)) {
-    rows$batch <- take_rows(rows$batch, chosen, n)
+    rows$batch <- map_columns(rows$batch, n, function(x) slice_rows(x, chosen))
   } else {
     rows$members <- lapply(rows$members, take_from, chosen)
   }
@@ -96,7 +96,7 @@ items_of <- function(rows) {
   rows$items %||% split_batch(rows$batch, length(rows$index))
 }
 
-# The core can `check` a batch that it gets by itself.
+# `check = FALSE` is for a batch that goes to the core, which checks it there.
 batch_of <- function(rows, check = TRUE) {
   if (!is.null(rows$members)) {
     batches <- lapply(rows$members, batch_of)

@@ -81,14 +81,10 @@ sampled_rows <- function(draw) {
 }
 
 #' @export
-length.twinset_sampler <- function(x) {
-  known_length(x) %||% NA_integer_
-}
+length.twinset_sampler <- length.twinset_iterable
 
 #' @export
-as_iterator.twinset_sampler <- function(x) {
-  as_iterator(x$.iter())
-}
+as_iterator.twinset_sampler <- as_iterator.twinset_iterable
 
 #' @export
 print.twinset_order <- function(x, ...) {

@@ -22,9 +22,8 @@ is_array_field <- function(x) {
 check_state_names <- function(state, known) {
   unknown <- setdiff(rlang::names2(state), known)
   if (!is.list(state) || length(unknown)) {
-    cli::cli_abort(
-      "The state has field{?s} {.val {unknown}}, which this dataset lacks.",
-      class = errors("state"), call = NULL
+    abort_state(
+      "The state has field{?s} {.val {unknown}}, which this dataset lacks."
     )
   }
 }
