@@ -61,7 +61,7 @@ class Session(ABC):
         self.calls = 0
 
     @abstractmethod
-    def exchange(self, message: bytearray) -> Any:
+    def exchange(self, message: bytearray) -> wire.Message:
         """Send a call to R, and return the bytes of its reply."""
 
     def call(self, op: str, *arguments: object) -> Any:
@@ -77,7 +77,7 @@ class Session(ABC):
         """Like `call`, with the result as an ordinary Python value."""
         return from_r.python(self.call(op, *arguments), self)
 
-    def serve(self, request: Any) -> bytearray:
+    def serve(self, request: wire.Message) -> bytearray:
         """Run one of the operations in `entry.py` for R."""
         with warnings.catch_warnings(record=self.r_is_host) as caught:
             try:
@@ -93,7 +93,7 @@ class Session(ABC):
         released = [self.released.popleft() for _ in range(len(self.released))]
         return wire.dumps((op, payload, released, [str(each.message) for each in caught]))
 
-    def _open(self, message: Any) -> tuple[str, Any]:
+    def _open(self, message: wire.Message) -> tuple[str, Any]:
         op, payload, released, notices, integer64 = wire.loads(message).data
         self.integer64 = integer64 is not None
         for key in released.data.tolist() if released is not None else ():

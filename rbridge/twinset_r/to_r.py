@@ -6,7 +6,6 @@ import datetime
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -311,10 +310,11 @@ class Converter:
             ).astype(np.int64)
             if (back != ticks).any():
                 raise cannot_cross(path, "a time too far from 1970 for R to hold its microseconds")
-        attributes: dict[str, Any]
+        attributes: dict[str, str | Vector]
         if pa.types.is_duration(array.type):
-            attributes = {"class": "difftime", "units": origin.get("units", "secs")}
-            seconds /= SECONDS[attributes["units"]]
+            units = origin.get("units", "secs")
+            attributes = {"class": "difftime", "units": units}
+            seconds /= SECONDS[units]
         else:
             zone = origin.get("tzone", _zone(array.type.tz))
             attributes = {"class": text(["POSIXct", "POSIXt"])}

@@ -22,7 +22,9 @@ PERSISTENT = 247
 OPAQUE = 0
 NA_INTEGER = -(2**31)
 
-DTYPES: dict[int, np.dtype[Any]] = {
+Message = bytes | bytearray | memoryview
+
+DTYPES: dict[int, np.dtype[np.generic]] = {
     LOGICAL: np.dtype(np.int32),
     INTEGER: np.dtype(np.int32),
     DOUBLE: np.dtype(np.float64),
@@ -138,7 +140,7 @@ def _tag(name: str) -> bytes:
     return _two.pack(_PAIRLIST | _TAG, _SYMBOL) + _string(name)
 
 
-def loads(message: Any) -> Any:
+def loads(message: Message) -> Any:
     """A `Vector`, or None for NULL. Arrays are views of `message`."""
     return _Parser(message).value()
 
@@ -146,7 +148,7 @@ def loads(message: Any) -> Any:
 class _Parser:
     __slots__ = ("_at", "_message", "_seen")
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: Message) -> None:
         self._message = message
         self._at = len(_HEADER)
         self._seen: list[Vector] = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -162,7 +161,7 @@ def _with_gaps(column: Column, path: Path, index: Indices) -> Ragged:
     return end_to_end(flat, lengths, column.kind)
 
 
-def _with_masks(branch: Any, masks: dict[str | int, Padded]) -> object:
+def _with_masks(branch: Tree, masks: dict[str | int, Padded]) -> object:
     """Named fields gain `<name>_mask`, and positional ones their masks at the end."""
     if hasattr(branch, "_fields"):
         masks = {branch._fields[key]: mask for key, mask in masks.items()}
