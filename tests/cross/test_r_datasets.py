@@ -144,7 +144,8 @@ def test_code_that_names_r_torch_gets_its_own_process(write, code):
 
 def test_an_r_torch_file_works_beside_pytorch(write, r_torch, monkeypatch):
     # In an R of its own, since `library(torch)` would mask `dataset()` for the other tests.
-    monkeypatch.setattr(twinset_r.transports, "_sessions", {})
+    embedded = twinset_r.transports.session()
+    monkeypatch.setattr(twinset_r.transports, "_sessions", {"embedded": embedded})
     names = twinset_r.source(
         write("""
         library(torch)
