@@ -1,4 +1,4 @@
-# The R half of the protocol that `twinset_r/session.py` describes. `the$exchange`
+# The R half of the calls that `twinset_r/session.py` describes. `the$exchange`
 # is the transport: it takes the bytes of a call and returns those of the reply.
 
 # Runs an operation of `twinset_r/entry.py`. With `owner`, the R objects among

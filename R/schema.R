@@ -24,8 +24,8 @@ check_aligned <- function(batch, index) {
     if (length(rows) && rows != first[[2L]]) {
       abort_data(
         paste(
-          "In the batch of row {row}, {field} has {m} rows and {other} has {n}.",
-          "Every field needs one value for each row.",
+          "In the batch of row {row}, {field} has {m} rows and {other} has",
+          "{n}. Every field needs one value for each row.",
           if (length(index) == 1L) "Index with `drop = FALSE`."
         ),
         row = c(index, 1L)[[1L]], field = first[[1L]], m = first[[2L]],
