@@ -44,3 +44,7 @@ dependencies:
   - r-remotes
   - r-nycflights13
   - r-janeaustenr
+  - h5py
+  - r-data.table
+  - r-tibble
+  - r-hms

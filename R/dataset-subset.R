@@ -52,7 +52,7 @@ dataset_split <- function(dataset, fractions, seed = NULL, stratify = NULL) {
   } else if (!is.null(stratify)) {
     stratify <- as_leaf(stratify)
   }
-  seed <- as_seed(seed) %||% draw_seed()
+  seed <- as_seed(seed) %||% core_call("split_seed", draw_seed())
   how <- list(dataset, unname(unlist(fractions)), seed, stratify)
   rows <- rlang::exec(core_call, "split", !!!how)
   parts <- lapply(seq_along(fractions), function(k) {

@@ -102,6 +102,7 @@ operations <- list(
   fingerprint = function(x) fingerprint(x),
   watch = function() start_watching(),
   touched = function() stop_watching(),
+  environment = function() as.list(Sys.getenv()),
   message = function(text) message(text),
   seed = function(seed) set.seed(seed),
   draw_seed = function(output) draw_seed(output),

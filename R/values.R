@@ -60,6 +60,7 @@ describe_object <- function(x) {
     hooks <- own_hooks(x)
     list(
       kind = "dataset", batched = reads_batches(x), hooks = hooks,
+      splits_by_rank = if (hooks$splits_by_rank) x$splits_by_rank,
       collater = if (hooks$collater) rlang::hash(deparse(x$collater))
     )
   } else if (is_iterable_dataset(x) || is_sampler(x)) {

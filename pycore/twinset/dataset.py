@@ -14,7 +14,8 @@ from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
 from twinset.graph.transform import presented_items
-from twinset.randomness import active_scope
+from twinset.randomness import active_scope, draw_seed
+from twinset.ranks.peers import split_seed
 from twinset.recipe import Recipe, built_in_node, current_node, recheck, recipe_of, set_recipe
 from twinset.sources.hooks import derived, hooks_of
 from twinset.sources.user import UserSource
@@ -126,6 +127,7 @@ class Dataset(Verbs["Dataset"]):
         """
         named, node = isinstance(fractions, Mapping), current_node(self)
         shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
+        seed = split_seed(draw_seed(False)) if seed is None else seed
         split, numbers = Split.of(node, shares, seed, stratify), range(len(shares))
         if by_member(node):
             parts = [view(part, self, choice=split.choice(node, number)) for number in numbers]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,20 +13,23 @@ from typing import Any
 from twinset.arguments import checked_seed, whole_number
 from twinset.combining import as_dataset
 from twinset.errors import ArgumentError, RowError
-from twinset.fetch.pool import Pool
 from twinset.fetch.preparing import Output, Run
+from twinset.fetch.worker import Setup
+from twinset.fetch.workers import Workers, start_method
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.summary import as_html, summarise
-from twinset.hashing import derive
-from twinset.output import OUTPUTS, SEED_LIMIT, NumpyOutput, pin
+from twinset.output import OUTPUTS, NumpyOutput, pin
 from twinset.passes import Pass
 from twinset.pipeline import Pipeline
-from twinset.plan import ranks, version1
+from twinset.plan import version1
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.choose import choose_plan
 from twinset.plan.progress import Progress, from_state, read_state, to_state
 from twinset.plan.share import Share
+from twinset.plan.streamed import StreamedPlan
+from twinset.randomness import SEED_LIMIT, on_main_thread, seeding
+from twinset.ranks.agreement import Agreement
 from twinset.recipe import Recipe, recheck, unchanged
 from twinset.store.atomic import write_json
 from twinset.values.padding import Padding
@@ -39,8 +44,8 @@ _FIXED = frozenset(
 class DataLoader:
     """Batches of a dataset, in an order that a seed fixes and a saved state resumes.
 
-    The arguments up to `in_order` are torch's. `multiprocessing_context`, `pin_memory_device` and
-    `in_order` have no effect: workers are always fresh processes, and batches always come in order.
+    The arguments up to `in_order` are torch's. `pin_memory_device` and `in_order` have no effect,
+    since batches always come in order.
 
     Args:
         seed: Fixes the order and the random numbers of the dataset's code. By default it is drawn
@@ -53,6 +58,7 @@ class DataLoader:
             values, `mask` or `max_tokens` also pads items of unequal length. False pads nothing.
         mask: Adds `<field>_mask`, true at real tokens, for each padded field or for these.
         rank, world_size: This process's place in a job. By default, its place in torch's group.
+        group: In place of those, the data-parallel sub-group of torch.distributed.
         even_ranks: Whether all ranks must get the same number of batches.
         output: "torch", "numpy" or "arrow".
 
@@ -78,7 +84,7 @@ class DataLoader:
         generator: Any = None,
         *,
         prefetch_factor: int | None = None,
-        persistent_workers: bool = True,
+        persistent_workers: bool | None = None,
         pin_memory_device: str = "",
         in_order: bool = True,
         seed: int | None = None,
@@ -90,6 +96,7 @@ class DataLoader:
         mask: bool | str | Sequence[str] = False,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         even_ranks: bool = True,
         output: str | Output = "torch",
     ) -> None:
@@ -109,7 +116,7 @@ class DataLoader:
         self.pin_memory, self.drop_last, self.timeout = pin_memory, drop_last, timeout
         self.generator, self.persistent_workers = generator, persistent_workers
         self.prefetch_factor = whole_number("prefetch_factor", prefetch_factor or 2, 1)
-        self._ranks, self._even_ranks = (rank, world_size), even_ranks
+        self.multiprocessing_context = multiprocessing_context
         self._asked_seed = None if seed is None else checked_seed(seed)
 
         made = output if isinstance(output, Output) else OUTPUTS[output]()
@@ -127,12 +134,24 @@ class DataLoader:
         self._progress = Progress(seed=self._asked_seed)
         #: The last pipeline, with the node and the kind of keys that it was made for.
         self._made: tuple[object, bool, Pipeline] | None = None
-        self._pipeline().reserve_memory()
-        self._share()
-        self._pool: Pool | None = None
+        pipeline = self._pipeline()
+        pipeline.reserve_memory()
+        alone = Share(self.batch_size or 1, drop_last, even=even_ranks)
+        self._ranks = Agreement(alone, rank, world_size, group, type(pipeline.plan).__name__)
+        #: Whether the seed was drawn here, and the other ranks have yet to agree on it.
+        self._drawn_alone = False
+        if self._ranks.peers() is None:
+            self._share(pipeline)
+        # Posted now, so that one rank alone can ask for the length. An error comes again then.
+        with contextlib.suppress(Exception):
+            self._ranks.announce(pipeline, 0)
+        method = start_method(multiprocessing_context)
+        self._workers = Workers(
+            self.num_workers, self.prefetch_factor, timeout or None, method, persistent_workers
+        )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_pool" in vars(self):
+        if name in _FIXED and "_workers" in vars(self):
             raise ArgumentError(f"A loader's `{name}` cannot be changed. Make another loader.")
         super().__setattr__(name, value)
 
@@ -159,7 +178,8 @@ class DataLoader:
         pipeline = self._pipeline()
         # Only a budget of tokens makes the count depend on the seed.
         seed = self._seed(pipeline) if isinstance(pipeline.plan, BudgetedPlan) else None
-        return pipeline.plan.count(self._share(), derive(seed or 0, self.epoch))
+        share = self._share(pipeline)
+        return pipeline.plan.count(share, share.key(seed or 0, self.epoch))
 
     def memory_needed(self) -> int:
         """The bytes of a stored dataset that this order keeps in memory, to read each only once.
@@ -177,7 +197,7 @@ class DataLoader:
         """A copy goes on from here, as if it had loaded this loader's state."""
         self._seed(self._pipeline())
         progress = replace(self._progress, loaded=True, coming=[])
-        return vars(self) | {"_progress": progress, "_made": None, "_pool": None}
+        return vars(self) | {"_progress": progress, "_made": None}
 
     def __enter__(self) -> DataLoader:
         return self
@@ -189,8 +209,7 @@ class DataLoader:
         """Stop the workers. Another pass starts them again."""
         if self._made is not None:
             self._made[2].forget_peek()
-        if self._pool is not None:
-            self._pool.close()
+        self._workers.close()
 
     @property
     def epoch(self) -> int:
@@ -209,14 +228,15 @@ class DataLoader:
         """The loader's position, as a few JSON-safe values that either language can load."""
         pipeline = self._pipeline()
         self._seed(pipeline)
-        return to_state(self._progress, pipeline.plan.name, self._rows(pipeline), pipeline.node)
+        return to_state(self._progress, pipeline.plan.name, pipeline.node, self._share(pipeline))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass finish the epoch in which `state` was saved."""
         made = self._pipeline()
-        progress = from_state(state, made.plan.name, self._rows(made), made.node, self._asked_seed)
-        progress.cursor = self._pipeline(progress).plan.checked(progress.cursor, self._share())
-        self._progress = progress
+        share = self._share(made)
+        progress = from_state(state, made.plan.name, made.node, share, self._asked_seed)
+        progress.cursor = self._pipeline(progress).plan.checked(progress.cursor, share)
+        self._progress, self._drawn_alone = progress, False
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Write `state_dict()` to a JSON file, atomically."""
@@ -244,29 +264,27 @@ class DataLoader:
             self._made = (node, old, pipeline)
         return self._made[2]
 
-    def _rows(self, pipeline: Pipeline) -> int | None:
-        """The length, unless it may differ from rank to rank."""
-        alike = self._share().world_size == 1 or walk.splits_by_rank(pipeline.node) is False
-        return walk.length(pipeline.node) if alike else None
-
-    def _share(self) -> Share:
-        """Worked out anew each time, since a process group may start after the loader is made."""
-        rank, world_size = ranks.resolve(*self._ranks)
-        if self._output.single and world_size > 1 and self._even_ranks and not self.drop_last:
+    def _share(self, pipeline: Pipeline) -> Share:
+        share = self._ranks.share(pipeline, self.epoch)
+        if self._output.single and share.world_size > 1 and share.even and not self.drop_last:
             raise ArgumentError(
                 "Without batches, rows that are left over cannot be spread evenly over the ranks. "
                 "Set `drop_last`, or turn `even_ranks` off."
             )
-        return Share(self.batch_size or 1, self.drop_last, rank, world_size, self._even_ranks)
+        return share
 
     def _seed(self, pipeline: Pipeline) -> int | None:
         """The seed, which is drawn now if anything depends on it."""
+        progress, in_group = self._progress, self._ranks.peers() is not None
         pure = pipeline.node.traits.pure and self.collate_fn is None
-        if self._progress.seed is None and (pipeline.plan.seeded or not pure):
-            world_size = self._share().world_size
+        if progress.seed is None and (pipeline.plan.seeded or not pure):
             draw = self._output.draw_seed if self.generator is None else self._draw_own_seed
-            self._progress.seed = ranks.agreed_seed(world_size, draw) if world_size > 1 else draw()
-        return self._progress.seed
+            # Ranks that cannot reach each other have only a constant in common.
+            progress.seed = draw() if in_group or self._ranks.place()[1] == 1 else 0
+            self._drawn_alone = True
+        if self._drawn_alone and in_group:
+            progress.seed, self._drawn_alone = self._ranks.seed(progress.seed or 0), False
+        return progress.seed
 
     def _draw_own_seed(self) -> int:
         return int(
@@ -282,17 +300,36 @@ class DataLoader:
         pipeline = self._pipeline(progress)
         if progress.seed is None:
             progress.seed = self._seed(pipeline)
-        start = (progress.cursor, progress.seed or 0, self._share())
+        seed, share = progress.seed or 0, self._share(pipeline)
         pipeline.reserve_memory()
-        if not self.num_workers:
-            return pipeline.run_here(start, merge, peeking)
-        self._pool = self._pool or Pool(
-            self.num_workers, self.prefetch_factor, self.timeout or None
-        )
-        self._pool.load(pipeline.job, self.worker_init_fn, start[1], dataset_of)
-        return pipeline.run_in(self._pool, start, peeking), False
+        runs: Iterator[Run]
+        if self.num_workers:
+            setup = Setup(pipeline.job, self.worker_init_fn, self.dataset, dataset_of)
+            runs = self._workers.runs(
+                setup,
+                seed,
+                progress.cursor,
+                lambda pool, at: pipeline.run_in(pool, (at, seed, share), peeking),
+            )
+            merged = False
+        else:
+            runs, merged = pipeline.run_here((progress.cursor, seed, share), merge, peeking)
+        # Ranks and old states rely on the order that seeded generators give a stream.
+        ordered = share.world_size > 1 or progress.in_old_epoch
+        if on_main_thread() or (ordered and isinstance(pipeline.plan, StreamedPlan)):
+            return runs, merged
+        context = contextvars.copy_context()
+        context.run(seeding.set, False)
+        return iter(lambda: context.run(next, runs, None), None), merged
+
+    def _meet(self) -> None:
+        if self._ranks.peers() is not None:
+            pipeline = self._pipeline(self._progress.next_pass())
+            self._seed(pipeline)
+            self._ranks.meet(pipeline, self._progress.next_pass())
 
     def _peek_run(self) -> Run:
+        self._seed(self._pipeline())
         for run in self._runs(self._progress.next_pass(), merge=False, peeking=True)[0]:
             return run
         raise RowError("The loader has no batch to show.")
@@ -309,10 +346,12 @@ class DataLoader:
 class _Batches:
     """Hands out the batches of a pass. The pass starts when the first one is asked for."""
 
-    __slots__ = ("_batches", "_begun", "_loader", "_pass", "_progress")
+    __slots__ = ("_batches", "_begun", "_loader", "_pass", "_progress", "_step")
 
     def __init__(self, loader: DataLoader) -> None:
         self._loader, self._progress, self._begun = loader, Progress(), False
+        #: How many runs it has made. None until the ranks have met.
+        self._step: int | None = None
 
     def __iter__(self) -> _Batches:
         return self
@@ -339,16 +378,23 @@ class _Batches:
 
     def _refill(self) -> None:
         loader = self._loader
+        if self._step is None:
+            loader._meet()
+            self._step = 0
         if not self._begun:
             self._progress = loader._progress.next_pass()
             self._pass = Pass(self._progress, loader._runs, loader._deliver)
         # The last run is let go first, since it may hold memory that the next one needs.
         self._batches: Iterator[Tree] = iter(())
-        batches = self._pass.next_run()
+        was_over, batches = self._pass.is_over, self._pass.next_run()
+        if loader._ranks.in_step and not was_over:
+            left = 0 if batches is None else 2 if self._progress.coming[0][1] else 1
+            least, self._step = loader._ranks.all_go_on(self._step, left), self._step + 1
+            if least < left:
+                self._pass.end_after(least)
+                batches = batches if least else None
         if batches is None:
             if not self._begun:
                 self._begin()
-            if not loader.persistent_workers:
-                loader.close()
             raise StopIteration
         self._batches = batches

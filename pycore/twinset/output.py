@@ -16,7 +16,7 @@ from twinset.errors import ArgumentError
 from twinset.fetch.preparing import Output, Run
 from twinset.graph.transform import presented_items
 from twinset.plan.task import Cursor
-from twinset.randomness import seed_globals
+from twinset.randomness import draw_seed, seed_globals
 from twinset.values.column import Column, Kind, Leaf, as_column, duplicate, is_tensor
 from twinset.values.lazy import LazyTake
 from twinset.values.present import for_tensor, present_leaf
@@ -24,8 +24,6 @@ from twinset.values.ragged import Padded
 from twinset.values.rows import Rows
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
-#: Drawn seeds stay below this, so that every language holds them exactly.
-SEED_LIMIT = 2**48
 #: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
 _LARGE_BYTES = 2**14
 
@@ -83,7 +81,7 @@ class NumpyOutput(Output):
         return batches
 
     def draw_seed(self) -> int:
-        return int(np.random.randint(SEED_LIMIT, dtype=np.int64))
+        return draw_seed(self._makes_tensors)
 
 
 class TorchOutput(NumpyOutput):
@@ -107,9 +105,6 @@ class TorchOutput(NumpyOutput):
     def _finish(self, batches: Iterable[object], model: object) -> Iterable[object]:
         plain = type(model) is np.ndarray and model.dtype.kind in "biufc" and model.dtype.isnative
         return map(sys.modules["torch"].from_numpy if plain else _to_tensors, batches)
-
-    def draw_seed(self) -> int:
-        return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
 
 
 def _to_tensors(value: object) -> object:

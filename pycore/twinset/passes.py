@@ -30,6 +30,17 @@ class Pass(Generic[Batches]):
         self._merges = True
         self._schema: Schema | None = None
 
+    @property
+    def is_over(self) -> bool:
+        return self.progress.cursor[0] > self._epoch and not self.progress.cursor[1]
+
+    def end_after(self, batches: int) -> None:
+        """End the epoch early: now, or with the next batch."""
+        end, self._runs = (self.progress.cursor[0] + 1, 0, None), None
+        self.progress.coming = [end] * batches
+        if not batches:
+            self.progress.cursor = end
+
     def check(self, schema: Schema) -> None:
         self._schema = (self._schema or schema).extended(schema)
 
@@ -41,9 +52,9 @@ class Pass(Generic[Batches]):
     def next_run(self) -> Batches | None:
         """The batches that follow the cursor, or None once the epoch is over."""
         progress = self.progress
-        epoch, position, _ = progress.cursor
+        epoch = progress.cursor[0]
         runs, self._runs = self._runs, None
-        if epoch > self._epoch and not position:
+        if self.is_over:
             return None
         if runs is None:
             runs, self._merges = self._runs_from(progress, self._merges)
@@ -59,7 +70,8 @@ class Pass(Generic[Batches]):
             if not self._merges:
                 raise
         else:
-            progress.coming, self._runs = run.cursors[::-1], runs
+            # After the last run, files and workers are let go at once.
+            progress.coming, self._runs = run.cursors[::-1], runs if run.cursors[-1][1] else None
             return batches
         # The batches before a bad value are still due, so go on one batch at a time.
         self._merges = False

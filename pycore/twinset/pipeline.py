@@ -18,6 +18,7 @@ from twinset.plan.indexed import IndexedPlan
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.sources.iterated import Iterated
 
 #: Where a pass starts, with which seed, and for which rank.
 Start = tuple[Cursor, int, Share]
@@ -58,7 +59,9 @@ class Pipeline:
 
     def run_in(self, pool: Pool, start: Start, peeking: bool) -> Iterator[Run]:
         job = self.job
-        if type(self.plan) is StreamedPlan and not self.plan.needs_peers(start[2]):
+        # A worker would use up only its copy of an iterator, or share a file's position with it.
+        once = any(isinstance(n, Iterated) and n.is_one_shot for n in walk.nodes(job.source))
+        if type(self.plan) is StreamedPlan and not once:
             return pool.run_stream(*start, bool(job.stages) or job.output.collate is not None)
         tasks = self._tasks(start, peeking)
         if isinstance(job.source, Indexed) and job.source.traits.limited and job.source.traits.pure:

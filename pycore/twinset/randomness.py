@@ -7,8 +7,11 @@ than a gather, so a scope does it only once some code calls `seed_globals()`.
 
 from __future__ import annotations
 
+import copy
+import itertools
 import random
 import sys
+import threading
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,7 +19,13 @@ import numpy as np
 
 from twinset.hashing import derive
 
+#: Drawn seeds stay below this, so that every language holds them exactly.
+SEED_LIMIT = 2**48
+
+_copies = itertools.count()
 _active: ContextVar[Scope | None] = ContextVar("twinset_scope", default=None)
+#: Off for a loader on another thread than the main one, whose generators these are.
+seeding: ContextVar[bool] = ContextVar("twinset_seeding", default=True)
 
 
 class Scope:
@@ -42,7 +51,7 @@ class Scope:
             self._outer = None
 
     def seed_globals(self) -> None:
-        if self._outer is not None:
+        if self._outer is not None or not seeding.get():
             return
         self._outer = _capture()
         if self._inner is not None:
@@ -67,6 +76,22 @@ def seed_globals() -> None:
     """Call this before running users' Python code. Outside a loader it does nothing."""
     if scope := _active.get():
         scope.seed_globals()
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def draw_seed(from_torch: bool) -> int:
+    """From numpy's or torch's global generator. Off the main thread, from a copy."""
+    torch, main = sys.modules.get("torch"), on_main_thread()
+    if from_torch and torch:
+        copied = None if main else torch.Generator().set_state(torch.get_rng_state())
+        seed = int(torch.randint(SEED_LIMIT, (), generator=copied, device="cpu"))
+    else:
+        source: Any = np.random if main else copy.deepcopy(np.random.mtrand._rand)
+        seed = int(source.randint(SEED_LIMIT, dtype=np.int64))
+    return seed if main else derive(seed, next(_copies)) % SEED_LIMIT
 
 
 def _capture() -> tuple[Any, ...]:

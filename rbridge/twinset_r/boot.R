@@ -64,6 +64,11 @@ run_child <- function() {
     writeBin(c(size, bytes), socket)
   }
   send(charToRaw(parent[[2]]))
+  # The parent proves itself too, before anything that it sends is run.
+  proof <- charToRaw(parent[[3]])
+  if (!identical(readBin(socket, "raw", 8L + length(proof))[-(1:8)], proof)) {
+    quit("no")
+  }
   problem <- boot(commandArgs(trailingOnly = TRUE))
   if (length(problem)) {
     send(charToRaw(paste0("p", problem)))

@@ -26,6 +26,7 @@ from twinset.graph.summary import summarise
 from twinset.graph.transform import as_transform
 from twinset.iterable import IterableDataset
 from twinset.randomness import Scope, active_scope, seed_globals
+from twinset.ranks import peers
 from twinset.recipe import current_node
 from twinset.sources.foreign import node_of
 from twinset.values.arrow import kind_of, with_kind
@@ -130,7 +131,7 @@ def pickle_(session: Session, value: object) -> bytes:
 
 @operation
 def revision(session: Session, value: object) -> str:
-    return repr(pickling.revision(value)[0])
+    return repr(pickling.Revision(value).checksum)
 
 
 # Datasets. R makes each with a recipe, which it can follow again in another process.
@@ -192,6 +193,11 @@ def passing(session: Session, dataset: object, verb: str, arguments: Arguments) 
         return positions(passing_rows(_node(dataset), as_transform(*arguments).keeps, ()))
     test = functools.partial(complete_rows, fields=arguments)
     return positions(passing_rows(_node(dataset), test, arguments))
+
+
+@operation
+def split_seed(session: Session, drawn: int) -> int:
+    return peers.split_seed(drawn, may_import_torch=not session.r_is_host)
 
 
 @operation

@@ -13,12 +13,13 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from twinset import resources
 from twinset.values.lazy import LazyTake
 from twinset.values.strides import Array
 
 #: The threads share the work in parts of about this size.
 _PART_BYTES = 2**21
-_THREADS = max(1, min(3, (os.cpu_count() or 1) - 1))
+_THREADS = max(1, min(3, resources.processors() - 1))
 
 
 class Filling:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import _signal as signal  # The public module spends 10 microseconds on enums.
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from twinset.randomness import on_main_thread
+
 Result = TypeVar("Result")
-
-
-def on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
 
 
 class Interrupts:

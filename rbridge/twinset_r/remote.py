@@ -97,7 +97,7 @@ class _Server:
         return pickling.dumps_whole(self._objects[key])
 
     def revision(self, key: int) -> str:
-        return repr(pickling.revision(self._objects[key])[0])
+        return repr(pickling.Revision(self._objects[key]).checksum)
 
     def fingerprint(self, key: int) -> object:
         found = Fingerprint({"dataset": self._objects[key]}, Path(), has_key=True)
@@ -222,6 +222,7 @@ class _Connection:
                         self.child.process.send_signal(signal.SIGINT)
                 answers.put(channel.receive())
             except Exception as error:
+                self.child.close(grace=0.2)
                 answers.put(error)
 
 
@@ -265,7 +266,7 @@ class RemoteInstance(_Remote):
         if not indexed:
             return _RemoteStream(self, traits, Hooks(splits_by_rank=splits_by_rank))
         hook = collater and _RemoteCollater(self.collate, collater)
-        return _RemoteSource(self, traits, Hooks(collater=hook))
+        return _RemoteSource(self, traits, Hooks(collater=hook, splits_by_rank=splits_by_rank))
 
     def collate(self, items: list[Tree]) -> Tree:
         return self._ask("on_node", _scope_key(), None, "collate", items)

@@ -49,7 +49,7 @@ def test_loader_arguments_and_members(rscript):
     in_python = set(inspect.signature(ts.DataLoader).parameters)
     of_one_torch = {
         *("worker_globals", "worker_packages", "multiprocessing_context", "generator"),
-        *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order"),
+        *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order", "group"),
     }
     assert in_python ^ set(arguments) == of_one_torch
     assert set(members) - set(arguments) - {"clone", "initialize"} == public(ts.DataLoader)

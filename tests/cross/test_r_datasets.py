@@ -234,4 +234,4 @@ def test_batches_that_share_a_crossing_are_as_they_would_be_alone(r, monkeypatch
 
     monkeypatch.setattr(grouping, "_GROUP_SECONDS", 60)
     assert received(32) == received(1)
-    assert len(received(32)) == (20 if odd in ("missing", "error") else 42)
+    assert len(received(32)) == (20 if odd in ("factor", "missing", "error") else 42)

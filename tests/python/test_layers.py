@@ -7,8 +7,9 @@ from pathlib import Path
 import twinset
 import twinset_r
 
-NODES = "errors arguments hashing randomness notices values graph sources store orders views files"
-LOADING = "plan fetch saving output passes pipeline"
+BASICS = "errors arguments hashing randomness resources notices"
+NODES = f"{BASICS} values graph sources store orders views files"
+LOADING = "plan fetch saving output passes pipeline ranks"
 PUBLIC = "recipe overrides view verbs dataset iterable tables combining reading loader"
 
 

@@ -59,7 +59,7 @@ def test_random_numbers_are_the_same_with_workers_and_after_a_resume():
 
 @pytest.mark.linux
 def test_workers_persist_through_breaks_and_end_on_closing():
-    loader = load(kinds.Pids(100), num_workers=2)
+    loader = load(kinds.Pids(100), num_workers=2, persistent_workers=True)
     pids = {int(pid) for _ in range(10) for _, ids in islice(loader, 2) for pid in ids}
     assert len(pids) == 2
     loader.close()
@@ -158,7 +158,7 @@ def test_a_field_that_cannot_travel_is_named():
     dataset = kinds.ByItem()
     dataset.guard = threading.Lock()
     with pytest.raises(ts.ArgumentError, match="`guard`"):
-        list(load(dataset, num_workers=1))
+        list(load(dataset, num_workers=1, multiprocessing_context="spawn"))
 
 
 def test_worker_init_fn():
@@ -210,11 +210,12 @@ def test_workers_follow_the_working_folder_and_torchs_default_type(tmp_path, mon
 def test_a_message_right_behind_the_greeting_is_not_lost():
     code = """
 import os, socket
-port, token = os.environ["TWINSET_PARENT"].split(":")
+port, token, _ = os.environ["TWINSET_PARENT"].split(":")
 frames = [len(body).to_bytes(8, "little") + body for body in (token.encode(), b"first")]
 parent = socket.create_connection(("127.0.0.1", int(port)))
 parent.sendall(b"".join(frames))
-parent.recv(1)
+while parent.recv(99):
+    pass
 """
     with contextlib.closing(Child([sys.executable, "-c", code], {})) as child:
         assert child.channel.wait(30)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import hashlib
 import io
 import mmap
 import pickle
 import sys
 import traceback
+import types
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,34 +32,77 @@ class Pickler(_Base):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.memmap and (mapped := mapped_region(value)):
             return _map_again, mapped
+        if type(value) is np.ndarray and not value.flags.forc and (strided := _strided(value)):
+            return np.ndarray, strided
         if is_tensor(value) and type(value) is sys.modules["torch"].Tensor:
             return _reduce_tensor(value)
         inherited = getattr(super(), "reducer_override", None)
         return inherited(value) if inherited else NotImplemented
 
 
-class _Outliner(Pickler):
+class ForkPickler(Pickler):
+    """For a process that has this one's classes. Copies of them would fail `isinstance`."""
+
     def reducer_override(self, value: Any) -> Any:
-        if hasattr(type(value), "__twinset_revision__"):
-            return str, (value.__twinset_revision__(),)
+        if isinstance(value, type):
+            if getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value:
+                return NotImplemented
+            if default is ForkPickler and _is_from_before_fork(value):
+                return _subclass_at, (value.__base__, id(value))
         return super().reducer_override(value)
 
 
-def revision(value: Any) -> tuple[Any, list[memoryview]]:
-    """Something that differs once `value` has changed, and buffers to hold while comparing it.
+#: A forked worker changes this.
+default: type[Pickler] = Pickler
 
-    An object whose data are elsewhere can stand for them with `__twinset_revision__()`. A
-    read-only buffer counts by its address, which cannot be reused while it is held.
+
+@functools.cache
+def _is_from_before_fork(cls: type) -> bool:
+    """A forked worker freezes what it inherits, and the collector then no longer lists that."""
+    return gc.is_tracked(cls) and all(each is not cls for each in gc.get_objects())
+
+
+def _subclass_at(base: type, address: int) -> type:
+    return next(cls for cls in type.__subclasses__(base) if id(cls) == address)
+
+
+class Revision:
+    """Equal to a later one unless `value` has changed.
+
+    An object whose data are elsewhere can stand for them with `__twinset_revision__()`.
     """
-    body, buffers = dumps(value, _Outliner)
-    marks = [
-        (part.nbytes, np.asarray(part).ctypes.data if part.readonly else zlib.crc32(part))
-        for part in buffers
-    ]
-    return (hashlib.sha256(body).digest(), marks), [part for part in buffers if part.readonly]
+
+    def __init__(self, value: object) -> None:
+        #: The modules that the value's classes and functions are from.
+        self.modules: set[str] = set()
+        # Arrays that nothing can write to count by their address, which is theirs while held.
+        self._held: list[object] = []
+        self.checksum = checksum(*dumps(value, functools.partial(_Outliner, self)))
 
 
-def dumps(value: Any, pickler: type[Pickler] = Pickler) -> tuple[bytes, list[memoryview]]:
+class _Outliner(Pickler):
+    def __init__(self, revision: Revision, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._revision = revision
+
+    def reducer_override(self, value: Any) -> Any:
+        if hasattr(type(value), "__twinset_revision__"):
+            return str, (value.__twinset_revision__(),)
+        if type(value) is np.ndarray and value.flags.owndata and not value.flags.writeable:
+            self._revision._held.append(value)
+            return int, (id(value),)
+        if isinstance(value, type | types.FunctionType | types.ModuleType):
+            self._revision.modules.add(getattr(value, "__module__", None) or value.__name__)
+        return super().reducer_override(value)
+
+
+def checksum(body: bytes, buffers: list[memoryview]) -> object:
+    return hashlib.sha256(body).digest(), [(part.nbytes, zlib.crc32(part)) for part in buffers]
+
+
+def dumps(
+    value: Any, pickler: Callable[..., Pickler] | None = None
+) -> tuple[bytes, list[memoryview]]:
     buffers: list[memoryview] = []
 
     def place(buffer: pickle.PickleBuffer) -> bool:
@@ -65,14 +112,25 @@ def dumps(value: Any, pickler: type[Pickler] = Pickler) -> tuple[bytes, list[mem
         return raw.nbytes < _OUT_OF_BAND
 
     stream = io.BytesIO()
-    pickler(stream, 5, buffer_callback=place).dump(value)
+    (pickler or default)(stream, 5, buffer_callback=place).dump(value)
     return stream.getvalue(), buffers
 
 
-def dumps_whole(value: Any) -> bytes:
+def dumps_whole(value: Any, pickler: type[Pickler] | None = None) -> bytes:
     stream = io.BytesIO()
-    Pickler(stream, 5).dump(value)
+    (pickler or default)(stream, 5).dump(value)
     return stream.getvalue()
+
+
+def _strided(array: np.ndarray) -> tuple[object, ...] | None:
+    """For a view whose elements overlap, such as sliding windows: its memory, and how it lies."""
+    reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
+    size = sum(map(abs, reaches)) + array.itemsize
+    if size >= array.nbytes or array.dtype.hasobject or array.dtype.kind == "T":
+        return None
+    lowest = array[tuple(slice(-1, None) if reach < 0 else slice(1) for reach in reaches)]
+    memory = np.lib.stride_tricks.as_strided(lowest.reshape(1).view(np.uint8), (size,), (1,))
+    return array.shape, array.dtype, memory, -sum(min(0, r) for r in reaches), array.strides
 
 
 def _reduce_tensor(tensor: Any) -> Any:

@@ -1,26 +1,28 @@
 """A child process in any language, and the socket on which it and its parent trade messages.
 
-The child finds the parent's loopback port and a one-time token in `TWINSET_PARENT`. It connects,
-sends the token, and exits when the socket closes, so it does not outlive a parent that is killed.
+A fork inherits its socket. Any other child finds the parent's loopback port and two one-time tokens
+in `TWINSET_PARENT`. It connects and sends the first, and trusts the parent once that has answered
+with the second. A child exits when its socket closes or its parent ends.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import hmac
 import json
 import os
 import secrets
-import select
 import selectors
 import signal
 import socket
 import subprocess
 import sys
 import time
+import traceback
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -37,6 +39,10 @@ _BOOTSTRAP = (
 
 _children: weakref.WeakSet[Child] = weakref.WeakSet()
 _is_child = False
+#: How often this process has forked.
+forks = 0
+#: In a child, the process that it works for.
+parent_id = os.getppid()
 
 
 class ProcessLostError(WorkerError):
@@ -55,15 +61,22 @@ def _read(connection: socket.socket, size: int) -> bytearray:
     return data
 
 
+def _selector(connection: socket.socket) -> selectors.BaseSelector:
+    """`select` itself fails for descriptors from 1,024 on."""
+    selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+    selector.register(connection, selectors.EVENT_READ)
+    return selector
+
+
 class Channel:
     """Length-prefixed messages. One that is cut short, by Ctrl-C for example, ends the channel."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(None)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if connection.family == socket.AF_INET:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = connection
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._selector.register(connection, selectors.EVENT_READ)
+        self._selector = _selector(connection)
 
     def send(self, *parts: bytes | bytearray | memoryview) -> None:
         views = [memoryview(part) for part in parts]
@@ -107,14 +120,14 @@ class Child:
         self, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = ()
     ) -> None:
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._token = secrets.token_hex(16).encode()
+        self._tokens = [secrets.token_hex(16) for _ in range(2)]
         self._channel: Channel | None = None
         self._owner = os.getpid()
-        parent = f"{self._listener.getsockname()[1]}:{self._token.decode()}"
+        parent = ":".join([str(self._listener.getsockname()[1]), *self._tokens])
         # A session of its own keeps the terminal's Ctrl-C away. Grandchildren stay in it, so that
         # one signal ends them all.
         self._leads = not _is_child
-        self.process = subprocess.Popen(
+        self.process: subprocess.Popen[bytes] | _Fork = subprocess.Popen(
             command,
             env={**os.environ, **env, "TWINSET_PARENT": parent},
             stdin=subprocess.DEVNULL,
@@ -128,23 +141,24 @@ class Child:
         while self._channel is None:
             if self._listener.fileno() < 0 or self.process.poll() is not None:
                 raise ProcessLostError(f"A helper process {self.fate()} before it connected.")
-            if select.select([self._listener], [], [], 0.05)[0]:
+            if _selector(self._listener).select(0.05):
                 self._accept()
         return self._channel
 
     def _accept(self) -> None:
         connection, _ = self._listener.accept()
         connection.settimeout(5)
-        expected = len(self._token).to_bytes(_HEADER, "little") + self._token
+        expected, answer = map(_framed, self._tokens)
         with contextlib.suppress(OSError):
             if hmac.compare_digest(_read(connection, len(expected)), expected):
+                connection.sendall(answer)
                 self._channel = Channel(connection)
                 self._listener.close()
                 return
         connection.close()
 
     def is_alive(self) -> bool:
-        return self in _children and self.process.poll() is None
+        return os.getpid() == self._owner and self in _children and self.process.poll() is None
 
     def fate(self) -> str:
         code = self.process.poll()
@@ -164,7 +178,7 @@ class Child:
         self.hang_up()
         deadline = time.monotonic() + (grace if self._channel else 0)
         while self.process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.002)
+            time.sleep(0.0005)
         if self._leads and hasattr(os, "killpg"):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -172,6 +186,96 @@ class Child:
         self.process.wait()
         _remove_openmp_file(self.process.pid)
         _children.discard(self)
+
+
+class _Fork:
+    """As much of `Popen` as a `Child` needs."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._code: int | None = None
+
+    def poll(self, flags: int = getattr(os, "WNOHANG", 0)) -> int | None:
+        if self._code is None:
+            try:
+                pid, status = os.waitpid(self.pid, flags)
+            except ChildProcessError:  # The user's program has reaped it.
+                pid, status = self.pid, 0
+            self._code = os.waitstatus_to_exitcode(status) if pid else None
+        return self._code
+
+    def wait(self) -> None:
+        self.poll(0)
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+
+class ForkedChild(Child):
+    def __init__(self, main: Callable[[Channel], object]) -> None:
+        self._listener, theirs = socket.socketpair()
+        self._owner, self._leads = os.getpid(), not _is_child
+        _flush()
+        if not (pid := os.fork()):
+            try:
+                self._listener.close()
+                _detach(self._owner, self._leads)
+                main(Channel(theirs))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        theirs.close()
+        self._channel, self.process = Channel(self._listener.dup()), _Fork(pid)
+        self._listener.close()
+        _children.add(self)
+
+
+def _detach(parent: int, leads: bool) -> None:
+    """Leave the parent its objects, its terminal and its handlers of signals."""
+    global parent_id
+    parent_id = parent
+    mark_as_child()
+    gc.freeze()
+    if leads:
+        os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _count_fork() -> None:
+    global forks
+    forks += 1
+
+
+def _disown_children() -> None:
+    """In any fork. A socket that stayed open here would keep a child alive after its parent."""
+    for child in list(_children):
+        child._listener.close()
+        if child._channel is not None:
+            child._channel._socket.close()
+    _children.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_children, after_in_parent=_count_fork)
+
+
+def _framed(token: str) -> bytes:
+    return len(token).to_bytes(_HEADER, "little") + token.encode()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 def _remove_openmp_file(pid: int) -> None:
@@ -190,13 +294,13 @@ def python_child(module: str, env: Mapping[str, str], pass_fds: Sequence[int] = 
 
 def connect_to_parent() -> Channel:
     mark_as_child()
-    port, token = os.environ.pop("TWINSET_PARENT").split(":")
-    try:
-        channel = Channel(socket.create_connection(("127.0.0.1", int(port))))
-    except ConnectionError:
-        sys.exit()
-    channel.send(token.encode())
-    return channel
+    port, ours, theirs = os.environ.pop("TWINSET_PARENT").split(":")
+    with contextlib.suppress(ConnectionError):
+        connection = socket.create_connection(("127.0.0.1", int(port)))
+        connection.sendall(_framed(ours))
+        if hmac.compare_digest(_read(connection, len(_framed(theirs))), _framed(theirs)):
+            return Channel(connection)
+    sys.exit()
 
 
 def mark_as_child() -> None:
@@ -212,9 +316,7 @@ def is_child() -> bool:
 def leave() -> NoReturn:
     """End this child and its own children now, even if its main thread is stuck."""
     close_children(grace=0.5)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
+    _flush()
     _remove_openmp_file(os.getpid())
     os._exit(0)
 

@@ -53,14 +53,13 @@ class Segment:
             memory[start:stop] = buffer
         return spans
 
-    def read(self, spans: Spans, private: bool = False) -> tuple[Any, list[Any]]:
+    def read(self, spans: Spans) -> tuple[Any, list[Any]]:
         """An array that lives as long as any view does, and a view of each span.
 
-        With `private`, what is written to the views stays in this process.
+        What is written to the views stays in this process.
         """
-        size = spans[-1][1]
-        memory = mmap.mmap(self.fileno(), size, access=mmap.ACCESS_COPY) if private else None
-        whole = np.frombuffer(self._mapped(size) if memory is None else memory, np.uint8)
+        memory = mmap.mmap(self.fileno(), spans[-1][1], access=mmap.ACCESS_COPY)
+        whole = np.frombuffer(memory, np.uint8)
         return whole, [whole[start:stop] for start, stop in spans]
 
     def _mapped(self, size: int) -> mmap.mmap:

@@ -11,10 +11,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from twinset.fetch import pickling, process
+from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Run
 from twinset.fetch.shared_memory import Segment, Spans
@@ -33,47 +34,60 @@ class Setup:
 
     job: Job
     #: Called with the worker's number, from 0.
-    init: Callable[[int], Any] | None
-    workers: int
-    #: Gives the dataset that torch's `get_worker_info()` shows for a node.
-    dataset_of: Callable[[Node], object] | None
-    #: What a dataset's code may depend on without holding it.
-    folder: str = field(default_factory=os.getcwd)
-    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
-    torch_dtype: Any = field(default_factory=lambda: _default_dtype())
+    init: Callable[[int], object] | None = None
+    #: What torch's `get_worker_info()` shows. Only a fork has the user's own object. Any other
+    #: worker gets one from the job's source, by `dataset_of`.
+    dataset: object = None
+    dataset_of: Callable[[Node], object] | None = None
 
-
-def _default_dtype() -> Any:
-    """None if the process does not use torch."""
-    torch = sys.modules.get("torch")
-    return torch and torch.get_default_dtype()
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"dataset": None}
 
 
 class Worker:
     """Its public methods are the requests that a pool may send."""
 
-    def __init__(self, number: int, shared_setup: Segment | None) -> None:
-        self._number = number
-        self._shared_setup = shared_setup
-        self._stream: Generator[Task] | None = None
-        self._next_read: Any = None
+    def __init__(self, number: int, count: int, shared: Segment | None, setup: Setup | None):
+        self._number, self._count, self._shared, self._new = number, count, shared, setup
 
-    def load(self, body: bytes, buffers: list[Any], spans: Spans, seed: int) -> None:
-        if self._shared_setup and spans:
-            body, *buffers = self._shared_setup.read(spans, private=True)[1]
-        setup: Setup = pickle.loads(body, buffers=buffers)
-        self._job, self._stream, self._next_read = setup.job, None, None
-        key = derive(seed, self._number)
-        os.chdir(setup.folder)
-        os.environ.update(setup.environment)
+    def begin(self, parts: list[Any], spans: Spans, seed: int, epoch: int) -> None:
+        """Start a pass. A new setup comes as the `parts` of a pickle, or at `spans`."""
+        parts = self._shared.read(spans)[1] if self._shared and spans else parts
+        if parts:
+            # The settings come first, since importing a module may depend on them.
+            settings, body, buffers = pickle.loads(parts[0], buffers=parts[1:])
+            settings.apply()
+            self._new = pickle.loads(body, buffers=buffers)
+        setup, self._new = self._new, None
+        self._stream: Generator[Task] | None = None
+        self._next_read: object = None
+        if setup is not None:
+            self._job, self._dataset = setup.job, setup.dataset
+            if setup.dataset is None and setup.dataset_of is not None:
+                self._dataset = setup.dataset_of(setup.job.source)
+        key = derive(seed, epoch, self._number)
         if "torch" in sys.modules:
-            self._introduce_to_torch(setup, key)
-        with Scope(key) as scope:
-            scope.seed_globals()
-            if setup.init is not None:
-                setup.init(self._number)
+            self._introduce_to_torch(key)
+        if setup is not None:
+            self._find_generators(derive(seed, epoch) if epoch else None)
+            with Scope(key) as scope:
+                scope.seed_globals()
+                if setup.init is not None:
+                    setup.init(self._number)
+
+    def _find_generators(self, later_epoch: int | None) -> None:
+        """Every worker has a copy of each, so they would all draw the same numbers."""
+        self._held = Contents.of(self._job)
+        if isinstance(self._job.source, Stream) and not self._number:
+            # These may set the stream's order. They run on from epoch to epoch, if they can.
+            own = Contents.of(self._job.source)
+            self._held.generators = [g for g in self._held.generators if g not in own.generators]
+            if later_epoch is not None:
+                own.reseed([derive(later_epoch, draw) for draw in own.draws()])
+        self._draws = self._held.draws()
 
     def run(self, task: Task) -> Run:
+        self._held.reseed([derive(task.key, draw) for draw in self._draws])
         return self._job.run(task)
 
     def read(self, start: Cursor, seed: int, share: Share, step: int, finish: bool) -> Any:
@@ -88,33 +102,36 @@ class Worker:
         task = next(self._stream, None)
         return self.run(task) if task and finish else task
 
-    def _introduce_to_torch(self, setup: Setup, key: int) -> None:
+    def _introduce_to_torch(self, key: int) -> None:
         """Make `get_worker_info()` work. An iterable is told that it has the only worker."""
         import torch
         from torch.utils.data._utils import worker
 
         torch.set_num_threads(1)
-        torch.set_default_dtype(setup.torch_dtype or torch.float32)
-        source = setup.job.source
-        alone = isinstance(source, Stream)
-        worker._worker_info = worker.WorkerInfo(
-            id=0 if alone else self._number,
-            num_workers=1 if alone else setup.workers,
-            seed=key >> 1,
-            dataset=setup.dataset_of and setup.dataset_of(source),
+        number, count = (
+            (0, 1) if isinstance(self._job.source, Stream) else (self._number, self._count)
         )
+        info = worker.WorkerInfo(id=number, num_workers=count, seed=key >> 1, dataset=self._dataset)
+        worker._worker_info = info
 
 
 def main() -> None:
-    number, descriptors = json.loads(os.environ.pop("TWINSET_WORKER"))
-    segments = [Segment(descriptor) for descriptor in descriptors]
-    worker = Worker(number, segments.pop() if segments else None)
-    channel = process.connect_to_parent()
+    number, count, descriptors = json.loads(os.environ.pop("TWINSET_WORKER"))
+    slots = [Segment(descriptor) for descriptor in descriptors]
+    worker = Worker(number, count, slots.pop() if slots else None, None)
+    _serve(worker, slots, process.connect_to_parent())
+
+
+def main_in_fork(worker: Worker, slots: list[Segment], channel: process.Channel) -> None:
+    pickling.default = pickling.ForkPickler
+    _serve(worker, slots, channel)
+
+
+def _serve(worker: Worker, slots: list[Segment], channel: process.Channel) -> None:
     for message in listen(channel):
         slot, request = pickle.loads(message)
-        outcome, notices = attempt(worker, request)
-        body, buffers = outcome
-        spans = segments[slot].write(buffers) if buffers and slot is not None else []
+        (body, buffers), notices = attempt(worker, request)
+        spans = slots[slot].write(buffers) if buffers and slot is not None else []
         inline = [] if spans else [bytearray(buffer) for buffer in buffers]
         try:
             channel.send(pickle.dumps((body, inline, spans, notices), 5))
@@ -128,8 +145,10 @@ def listen(channel: process.Channel) -> Generator[bytearray]:
 
     def read() -> None:
         try:
-            while True:
-                messages.put(channel.receive())
+            # A fork of the parent may keep the socket open.
+            while os.getppid() == process.parent_id:
+                if channel.wait(0.5):
+                    messages.put(channel.receive())
         finally:
             process.leave()
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from twinset import resources
+
 Given = TypeVar("Given")
 Made = TypeVar("Made")
 
-_THREADS = min(4, os.cpu_count() or 1)
+_THREADS = min(4, resources.processors())
 
 
 def map_ahead(function: Callable[[Given], Made], values: Iterator[Given]) -> Generator[Made]:

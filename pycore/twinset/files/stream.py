@@ -13,7 +13,6 @@ from twinset.errors import StateError
 from twinset.files.fileset import FileSet
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
-from twinset.graph.node import Hooks
 from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
 from twinset.store.path_columns import paths_in
@@ -29,7 +28,6 @@ _SAMPLED_BYTES = 2**12
 
 class FileStream(Stream):
     label = "stream"
-    hooks = Hooks(splits_by_rank=False)
 
     def __init__(self, files: Sequence[File], format: Format) -> None:
         self.files, self._format = files, format

@@ -98,8 +98,6 @@ def collater(node: Indexed) -> Collater | None:
 
 def splits_by_rank(node: Node) -> bool | None:
     """Whether each rank reads only its own share already. None if the data do not say."""
-    if isinstance(node, Indexed):
-        return False
     if node.hooks.splits_by_rank is not None or not node.inputs:
         return node.hooks.splits_by_rank
     found = {splits_by_rank(each) for each in node.inputs}

@@ -15,7 +15,7 @@ from twinset.graph.indexed import Indexed
 from twinset.hashing import derive, hash_each
 from twinset.orders.order import permutation
 from twinset.plan.share import Share
-from twinset.plan.task import Cursor, Plan, Task
+from twinset.plan.task import Cursor, Plan, Task, own_tasks, too_few_rows
 from twinset.values.strides import ranges
 
 _BLOCK = 2**15
@@ -76,18 +76,24 @@ class BudgetedPlan(Plan):
         return self._kept[1:]
 
     def count(self, share: Share, key: int) -> int:
+        if share.steps is not None:
+            return share.steps
         rows, starts = self.batches(key)
         return len(_for_ranks(starts, 0, len(rows), share)[share.rank : -1 : share.world_size])
 
     def checked(self, cursor: Cursor, share: Share) -> Cursor:
-        if cursor[1] >= max(1, len(self.node)):
+        if not share.own and cursor[1] >= max(1, len(self.node)):
             raise StateError(f"The state is at position {cursor[1]}, past the end of an epoch.")
         return cursor
 
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         epoch, position, _ = start
-        key = derive(seed, epoch)
+        key = share.key(seed, epoch)
         rows, starts = self.batches(key)
+        if share.own:
+            edges = _in_steps(np.append(starts, len(rows)), share.steps)
+            yield from own_tasks(edges, rows.take, start, key, self.seeded)
+            return
         cuts = _for_ranks(starts, position, len(rows), share).tolist()
         own = range(share.rank, len(cuts) - 1, share.world_size)
         announced = 0
@@ -125,6 +131,17 @@ def _for_ranks(starts: Indices, position: int, total: int, share: Share) -> Indi
         batch = splittable[lengths[splittable].argmax()]
         cuts = np.insert(cuts, batch + 1, cuts[batch] + lengths[batch] // 2)
     return cuts
+
+
+def _in_steps(edges: Indices, steps: int | None) -> Indices:
+    """Halves the batches with the most rows until there are `steps`."""
+    if steps is not None and steps > edges[-1]:
+        raise too_few_rows(int(edges[-1]), steps)
+    while steps is not None and (lacking := steps + 1 - len(edges)) > 0:
+        lengths = np.diff(edges)
+        largest = np.argsort(-lengths, kind="stable")[:lacking]
+        edges = np.union1d(edges, edges[largest] + lengths[largest] // 2)
+    return edges if steps is None else edges[: steps + 1]
 
 
 def bucketed(sizes: Indices, budget: Budget, key: int) -> tuple[Indices, Indices]:

@@ -6,13 +6,14 @@ from collections.abc import Generator
 
 import numpy as np
 
+from twinset.arguments import Indices
 from twinset.errors import StateError
 from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
 from twinset.hashing import derive
 from twinset.orders.order import Order
 from twinset.plan.share import Share
-from twinset.plan.task import Cursor, Plan, Task
+from twinset.plan.task import Cursor, Plan, Task, own_tasks, too_few_rows
 
 #: Positions are turned into rows this many at a time, which spreads numpy's call overhead.
 _BLOCK = 2**15
@@ -29,7 +30,11 @@ class IndexedPlan(Plan):
         order.length(len(node))
 
     def count(self, share: Share, key: int) -> int:
-        return share.count(self.order.length(len(self.node)))
+        return (
+            share.steps
+            if share.steps is not None
+            else share.count(self.order.length(len(self.node)))
+        )
 
     def pages_needed(self, layout: Layout) -> int:
         return self.order.pages_needed(layout)
@@ -37,6 +42,10 @@ class IndexedPlan(Plan):
     def checked(self, cursor: Cursor, share: Share) -> Cursor:
         epoch, position, _ = cursor
         length = self.order.length(len(self.node))
+        if share.own:
+            return (
+                cursor if share.steps or not position or position < length else (epoch + 1, 0, None)
+            )
         if position > length:
             raise StateError(f"The state is at position {position}, but an epoch has {length}.")
         return (epoch + 1, 0, None) if position and share.is_over(length - position) else cursor
@@ -44,9 +53,12 @@ class IndexedPlan(Plan):
     def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         """With `merge`, a task may cover many batches."""
         epoch, position, _ = start
-        key = derive(seed, epoch)
+        key = share.key(seed, epoch)
         length = self.order.length(len(self.node))
         rows_at = self.order.epoch(len(self.node), key)
+        if share.steps is not None:
+            yield from own_tasks(_edges(length, share), rows_at, start, key, self.seeded)
+            return
         size, full, first = share.batch_size, share.full, share.rank * share.batch_size
         arrangement = key if self.seeded else None
         merged = self._batches_per_task(size) if merge else 1
@@ -72,3 +84,13 @@ class IndexedPlan(Plan):
         room = _MERGED_BYTES_UNDER_LIMIT if self.node.traits.limited else _MERGED_BYTES
         fitting = room // (batch_size * self.node.row_bytes())
         return max(1, min(fitting, _MERGED_BATCHES))
+
+
+def _edges(length: int, share: Share) -> Indices:
+    """A rank with fewer rows than another makes smaller batches, so that no row is left out."""
+    steps = share.steps or 0
+    if steps <= share.count(length):
+        return np.minimum(np.arange(steps + 1) * share.batch_size, length)
+    if steps > length:
+        raise too_few_rows(length, steps)
+    return np.arange(steps + 1) * length // steps

@@ -12,11 +12,7 @@ from twinset.graph.stream import Digest, State, Stream
 from twinset.hashing import derive
 from twinset.plan.task import Mark
 from twinset.randomness import Scope
-from twinset.values.digest import portable_checksum
 from twinset.values.rows import Rows, join_rows
-
-#: Ranks whose first so many rows differ are taken to split the stream by themselves.
-_PROBE_ROWS = 64
 
 
 class _Read(NamedTuple):
@@ -34,9 +30,9 @@ class Lookahead:
     numbers are seeded by read, so the epoch then has the same rows.
     """
 
-    def __init__(self, source: Stream, epoch: int, key: int, mark: Mark) -> None:
+    def __init__(self, source: Stream, epoch: int, key: int, mark: Mark, per_read: int) -> None:
         self._key, self._saved = key, mark
-        self._per_read: int | None = mark.get("reads")
+        self._per_read: int = mark.get("reads", per_read)
         self._state: State = mark.get("state")
         self._state_position = self._position = self._read = int(mark.get("at", 0))
         self._digest: Digest = {}
@@ -50,10 +46,9 @@ class Lookahead:
     def close(self) -> None:
         self._reader.close()
 
-    def fill(self, wanted: int, per_read: int) -> int:
+    def fill(self, wanted: int) -> int:
         """Read until `wanted` rows are waiting, and say how many are."""
-        reader = self._reader
-        self._per_read = per_read = self._per_read or per_read
+        reader, per_read = self._reader, self._per_read
         while not (self._ended or self._error) and self._read - self._position < wanted:
             try:
                 with self._rng if reader.continuous else Scope(derive(self._key, self._read)):
@@ -86,10 +81,10 @@ class Lookahead:
         joined = join_rows(parts)
         return joined if high - low == n else joined.take(np.arange(low, high))
 
-    def skip_to(self, position: int, per_read: int) -> None:
+    def skip_to(self, position: int) -> None:
         """Read up to the saved position again. That must give the items that it gave before."""
         while lacking := position - self._position:
-            n = min(lacking, self.fill(1, per_read))
+            n = min(lacking, self.fill(1))
             if not n:
                 raise StateError(
                     f"The state is at row {position}, but the data end after {self._position}."
@@ -108,7 +103,3 @@ class Lookahead:
         if self._state is not None:
             mark |= {"state": self._state, "at": self._state_position}
         return mark | {"digest": self._digest} if self._digest else mark
-
-    def probe(self, per_read: int) -> int:
-        self.fill(_PROBE_ROWS, per_read)
-        return portable_checksum(tuple(tuple(read.rows.items()) for read in self._reads))

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from twinset.errors import StateError
+from twinset.graph import walk
 from twinset.graph.identity import identity
 from twinset.graph.node import Node
 from twinset.plan import version1
+from twinset.plan.share import Share
 from twinset.plan.task import Cursor
 
 FORMAT = "twinset loader state"
@@ -49,10 +51,12 @@ class Progress:
         return self.cursor[0] == self.old_epoch
 
 
-def to_state(progress: Progress, order: str, rows: int | None, node: Node) -> dict[str, Any]:
+def to_state(progress: Progress, order: str, node: Node, share: Share) -> dict[str, Any]:
     epoch, position, mark = progress.cursor
     state = {"epoch": epoch, "position": position, "seed": progress.seed, "order": order}
-    state |= {"rows": rows, **identity(node), "keys": 1 if progress.in_old_epoch else None}
+    state |= {"rows": walk.length(node), **identity(node)}
+    state |= dict(zip(("rank", "ranks"), share.own or (), strict=False))
+    state["keys"] = 1 if progress.in_old_epoch else None
     state["stream"] = json.dumps(mark, separators=(",", ":")) if mark else None
     return {"format": FORMAT, "version": VERSION} | {
         name: str(value) if isinstance(value, int) and value >= _JSON_SAFE else value
@@ -61,7 +65,7 @@ def to_state(progress: Progress, order: str, rows: int | None, node: Node) -> di
     }
 
 
-def from_state(state: Any, order: str, rows: int | None, node: Node, seed: int | None) -> Progress:
+def from_state(state: Any, order: str, node: Node, share: Share, seed: int | None) -> Progress:
     """Raises unless the state fits the loader that the other arguments describe."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("This is not a loader's state: it lacks twinset's `format` entry.")
@@ -71,20 +75,35 @@ def from_state(state: Any, order: str, rows: int | None, node: Node, seed: int |
             f"up to {VERSION}. Upgrade twinset."
         )
     old = state["version"] == 1
-    _compare("order", state.get("order"), order)
-    if "rows" in state and rows is not None:
-        _compare("number of rows", _number(state, "rows"), rows)
-    _compare_data(state, {"data": version1.data_checksum(node)} if old else identity(node))
-    if "seed" in state:
-        _compare("seed", _number(state, "seed"), _number(state, "seed") if seed is None else seed)
-        seed = _number(state, "seed")
     try:
-        mark = json.loads(state.get("stream", "{}"))
-        mark = dict(version1.converted_mark(mark, node) if old else mark)
-    except (TypeError, ValueError, LookupError):
-        raise StateError("The state's `stream` is damaged, or is that of other data.") from None
-    cursor = (_number(state, "epoch"), _number(state, "position"), mark or None)
-    return Progress(cursor, True, seed, cursor[0] if old or "keys" in state else None)
+        mark = dict(json.loads(state.get("stream", "{}")))
+    except (TypeError, ValueError):
+        raise StateError("The state's `stream` is damaged.") from None
+    epoch, position = _number(state, "epoch"), _number(state, "position")
+    _compare_ranks(state.get("ranks", mark.pop("ranks", None)), share, position)
+    if (share.own or (None, None)) != (state.get("rank"), state.get("ranks")):
+        # It was saved for another rank's data, so only its counts apply here.
+        mark = {name: mark[name] for name in ("reads", "step", "of") if name in mark}
+    else:
+        _compare("order", state.get("order"), order)
+        if "rows" in state and (rows := walk.length(node)) is not None:
+            _compare("number of rows", _number(state, "rows"), rows)
+        _compare_data(state, {"data": version1.data_checksum(node)} if old else identity(node))
+        if "seed" in state and seed is not None:
+            _compare("seed", _number(state, "seed"), seed)
+    seed = _number(state, "seed") if "seed" in state and seed is None else seed
+    cursor = (epoch, position, (version1.converted_mark(mark, node) if old else mark) or None)
+    return Progress(cursor, True, seed, epoch if old or "keys" in state else None)
+
+
+def _compare_ranks(saved: object, share: Share, position: int) -> None:
+    if position and saved != (share.own and share.own[1]):
+        raise StateError(
+            "The state was saved for data that the loader split, but now each rank has its own."
+            if saved is None
+            else f"The data split themselves among {saved} ranks when the state was saved, so they "
+            "can resume mid-epoch only in the same way. Let the loader do the splitting."
+        )
 
 
 def _compare_data(state: Mapping[str, Any], here: Mapping[str, str]) -> None:

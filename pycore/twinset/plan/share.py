@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from twinset.errors import ArgumentError
+from twinset.hashing import derive
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,15 @@ class Share:
     world_size: int = 1
     #: Whether every rank must get a batch in every step.
     even: bool = True
+    #: The rank and the world size, if each rank has data of its own. It then cuts them as if alone.
+    own: tuple[int, int] | None = None
+    #: How many batches it must make of them, if the ranks would not all make as many.
+    steps: int | None = None
+
+    def key(self, seed: int, epoch: int) -> int:
+        return (
+            derive(seed, epoch, *self.own[:1]) if self.own and self.own[0] else derive(seed, epoch)
+        )
 
     @property
     def full(self) -> int:

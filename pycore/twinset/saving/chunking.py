@@ -21,8 +21,9 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError
 from twinset.fetch import pickling, process
 from twinset.fetch.job import Job
-from twinset.fetch.pool import Pool
 from twinset.fetch.preparing import Output, Run
+from twinset.fetch.worker import Setup
+from twinset.fetch.workers import Workers
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
@@ -154,9 +155,11 @@ class Chunks:
                     closing(_on_ray(self._job, tasks, workers))
                 )
             elif workers:
-                pool = stack.enter_context(closing(Pool(workers, 2, None)))
-                pool.load(self._job, None, 0)
-                computed = (run.prepared for run in pool.run_tasks(tasks))
+                pools = stack.enter_context(closing(Workers(workers)))
+                runs = pools.runs(
+                    Setup(self._job), 0, (0, 0, None), lambda pool, _: pool.run_tasks(tasks)
+                )
+                computed = (run.prepared for run in stack.enter_context(closing(runs)))
             else:
                 computed = (self._job.run(task).prepared for task in tasks)
             yield from map(self._with_reads, computed)

@@ -36,6 +36,7 @@ def hooks_of(owner: object) -> Hooks:
         None if ours else _Sizes(owner),
         prefetch if prefetches else None,
         PythonCollater(collater) if callable(collater) else None,
+        getattr(owner, "splits_by_rank", None),
     )
 
 

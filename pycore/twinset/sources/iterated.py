@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class _History:
     kept: object = None
     #: If it keeps its own position: the state in which an unfinished pass found it.
     start: list[State] = field(default_factory=list)
+    #: If it can be read only once: the items that were looked at before its pass.
+    first: list[Tree] = field(default_factory=list)
 
 
 _histories: dict[int, _History] = {}
@@ -72,6 +75,14 @@ class Iterated(Stream):
     def is_one_shot(self) -> bool:
         return isinstance(self.owner, Iterator) and not _may_rewind(self.owner)
 
+    def first_items(self, n: int) -> list[Tree]:
+        """Look at the start of an iterator. Its pass still gets these items."""
+        first = self.history.first
+        seed_globals()
+        if self.history.spent is None:
+            first += map(_snapshot, itertools.islice(self.owner, max(0, n - len(first))))
+        return list(first)
+
     def note_iterator(self, iterator: object) -> None:
         fields = getattr(self.owner, "__dict__", {}).values()
         held = not _may_rewind(iterator) and any(iterator is v for v in (self.owner, *fields))
@@ -105,7 +116,7 @@ class IteratorReader(Reader):
 
     def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
         seed_globals()
-        self._stream = stream
+        self._stream, self._first = stream, stream.history.first
         self._unfinished = [] if epoch is None else _rewind(iterable, stream.history)
         if epoch is not None:
             offer_epoch(iterable, epoch)
@@ -135,7 +146,7 @@ class IteratorReader(Reader):
 
     def take(self, n: int) -> Rows:
         seed_globals()
-        items: list[Tree] = []
+        items, self._first[:n] = self._first[:n], []
         try:
             # Not a for loop, which would call `__iter__` again and so rewind some iterators.
             while len(items) < n and (item := next(self.iterator, _END)) is not _END:

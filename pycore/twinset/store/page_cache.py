@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from twinset import resources
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError
 from twinset.graph.layout import Layout
@@ -26,16 +27,22 @@ _MAPPED_PAGES = 2**16
 _FEW_PAGES = 16
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
+# A loader may gather on a thread while its user indexes the dataset, or while the process forks.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 def limit_in_bytes(os_cache: bool, memory_limit: float | str | None) -> int | None:
-    """None where the system's cache is in charge. The default is half the machine's memory."""
+    """None where the system's cache is in charge. The default is half of what may be used."""
     if os_cache:
         if memory_limit is not None:
             raise ArgumentError("`memory_limit` applies only when `os_cache` is turned off.")
         return None
     if memory_limit is None:
-        known = hasattr(os, "sysconf")
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if known else 2**32
+        return resources.memory() // 2
     return as_bytes("memory_limit", memory_limit)
 
 
@@ -61,8 +68,6 @@ class PageCache:
         self._batches: dict[int, pa.RecordBatch] = {}
         self._columns: dict[str, ChunkedColumn] = {}
         self._clock = 1
-        # A loader may gather on a thread while its user indexes the dataset.
-        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return PageCache, (self.generation, self.limit)
@@ -96,7 +101,7 @@ class PageCache:
     def read_ahead(self, rows: Indices) -> None:
         """Have the system fetch the pages of `rows`, which takes none of this process's memory."""
         due = np.flatnonzero(np.bincount(self.generation.pages.of(rows)))
-        with self._lock:
+        with _lock:
             for page in due[: max(self._capacity, 256)].tolist():
                 if page not in self._batches:
                     self.generation.read_ahead(page)
@@ -105,7 +110,7 @@ class PageCache:
         """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
         pages = self.generation.pages
         located = Located(pages, rows)
-        with self._lock:
+        with _lock:
             if self.limit is None and len(pages) <= self._capacity:
                 if len(self._batches) < len(pages):
                     self._admit(located.parts)

@@ -150,8 +150,9 @@ class Itemised(Columns):
 
     def take(self, positions: Indices) -> Rows:
         taken: Any = Columns(self.tree, self.index).take(positions)
-        forms = column.take(self._forms, positions)
-        return Itemised(taken, lambda: copy.deepcopy(column.take(self._all, positions)), forms)
+        places = positions.tolist()
+        forms = [self._forms[at] for at in places]
+        return Itemised(taken, lambda: copy.deepcopy([self._all[at] for at in places]), forms)
 
     @functools.cached_property
     def _all(self) -> list[Tree]:

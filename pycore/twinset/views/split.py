@@ -50,10 +50,8 @@ class Split:
     classes: Indices | None
 
     @classmethod
-    def of(
-        cls, node: Indexed, fractions: Sequence[float], seed: int | None, stratify: Any
-    ) -> Split:
-        seed = int(np.random.randint(2**48, dtype=np.int64)) if seed is None else checked_seed(seed)
+    def of(cls, node: Indexed, fractions: Sequence[float], seed: int, stratify: Any) -> Split:
+        seed = checked_seed(seed)
         _sizes(fractions, len(node))
         if node.traits.repeats and not np.isclose(sum(fractions), 1):
             raise ArgumentError("A zip or a mix is split member by member, so give fractions.")

@@ -46,7 +46,16 @@ class ChildSession(Session):
 
     def _converse(self, message: bytearray, interrupts: Interrupts) -> Any:
         channel = self._child.channel
-        channel.send(_CALL, message)
+        try:
+            channel.send(_CALL, message)
+            return self._await_reply(interrupts)
+        except BaseException:
+            # The reply would be taken for that of the next call.
+            self._child.close(grace=0.2)
+            raise
+
+    def _await_reply(self, interrupts: Interrupts) -> Any:
+        channel = self._child.channel
         while True:
             # Even after Ctrl-C the reply must be read, or it would be taken for the next one.
             while not channel.wait(POLL_SECONDS):
@@ -56,7 +65,6 @@ class ChildSession(Session):
             received = channel.receive()
             kind, body = received[:1], memoryview(received)[1:]
             if kind == _PROBLEM:
-                self._child.close()
                 raise SetupError(str(body, "utf-8"))
             if kind == _REPLY:
                 return body

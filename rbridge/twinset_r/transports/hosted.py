@@ -8,9 +8,10 @@ from typing import Any
 
 from twinset import notices
 from twinset.errors import WorkerError
+from twinset.fetch import settings
+from twinset.randomness import on_main_thread
 from twinset_r import transports
 from twinset_r.conditions import NeedsOwnProcess
-from twinset_r.interrupts import on_main_thread
 from twinset_r.session import Session
 
 
@@ -23,6 +24,7 @@ class HostedSession(Session):
         self._depth = 0
         sys.meta_path.insert(0, self)
         transports.set_host(self)
+        settings.environments.append(lambda: self.value("environment"))
         notices.sinks.append(
             lambda text: self.call("message", text) if self._depth else notices.sinks[0](text)
         )

@@ -1,0 +1,145 @@
+"""What users' objects hold that matters to workers: generators, and what a fork would break."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.fetch.settings import is_users
+
+#: A larger collection is searched only if its first element has a generator.
+_LARGE = 256
+_MOST_OBJECTS = 200_000
+#: The threads of these libraries are gone in a fork, which then waits for them forever.
+_THREADED = ("polars", "jax", "jaxlib", "tensorflow", "duckdb", "twinset_r", "rpy2")
+_LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, pa.Array, pa.Table)
+
+
+@dataclass
+class Contents:
+    #: The random generators other than the global ones.
+    generators: list[Any] = field(default_factory=list)
+    forks: bool = True
+
+    @classmethod
+    def of(cls, *roots: object) -> Contents:
+        found, seen = cls(), set[int]()
+        found._search(roots, seen)
+        return found
+
+    def _search(self, roots: Iterable[object], seen: set[int]) -> None:
+        torch, waiting = sys.modules.get("torch"), list(roots)
+        ambient = (random._inst, np.random.mtrand._rand, torch and torch.default_generator)
+        kinds = (random.Random, np.random.Generator, np.random.RandomState)
+        while waiting and len(seen) < _MOST_OBJECTS:
+            value = waiting.pop()
+            if isinstance(value, _LEAVES) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, kinds) or (torch and isinstance(value, torch.Generator)):
+                own = not isinstance(value, random.SystemRandom) and all(
+                    value is not a for a in ambient
+                )
+                self.generators += [value] if own else []
+                continue
+            home = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+            remote = str(home).startswith("pyarrow._") and getattr(value, "type_name", "") not in (
+                "",
+                "local",
+            )
+            self.forks &= not (remote or str(home).partition(".")[0] in _THREADED)
+            parts = _parts(value)
+            if len(parts) > _LARGE and isinstance(value, list | tuple | dict):
+                before = len(self.generators)
+                self._search(itertools.islice(parts, 1), seen)
+                if len(self.generators) == before:
+                    continue
+            waiting += parts
+
+    def draws(self) -> list[int]:
+        """A number from each generator. Two that were seeded alike give the same."""
+        with restored(self.generators):
+            return [_draw(generator) for generator in self.generators]
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        for generator, seed in zip(self.generators, seeds, strict=True):
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            elif isinstance(generator, np.random.RandomState):
+                generator.seed([seed % 2**32, seed >> 32])
+            else:
+                getattr(generator, "manual_seed", generator.seed)(seed)
+
+
+def _parts(value: Any) -> Any:
+    """A collection of what `value` refers to. Of a library, only its objects' fields count."""
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        return [value.__self__, getattr(value, "__func__", None)]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.FunctionType):
+        closure = [
+            cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
+        ]
+        return [*closure, value.__defaults__, *_named_by(value)]
+    if isinstance(value, types.ModuleType):
+        return ()
+    if isinstance(value, type):
+        return [vars(cls).copy() for cls in value.__mro__ if is_users(cls.__module__)]
+    with contextlib.suppress(AttributeError, TypeError):
+        return [object.__getstate__(value), type(value)]
+    return ()
+
+
+def _named_by(function: types.FunctionType) -> Iterator[object]:
+    """The globals that a user's function names, and those of the user's modules among them."""
+    codes, names = [function.__code__] if is_users(function.__module__) else [], set[str]()
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+        names.update(code.co_names)
+    scopes: list[Mapping[str, object]] = [function.__globals__]
+    for scope in scopes:
+        for value in (scope[name] for name in sorted(names) if name in scope):
+            yield value
+            if isinstance(value, types.ModuleType) and is_users(value.__name__) and len(scopes) < 8:
+                scopes.append(vars(value))
+
+
+def _draw(generator: Any) -> int:
+    if hasattr(generator, "manual_seed"):
+        return int(
+            sys.modules["torch"].randint(2**53, (), generator=generator, device=generator.device)
+        )
+    return int(generator.random() * 2**53)
+
+
+@contextlib.contextmanager
+def restored(generators: Sequence[Any]) -> Iterator[None]:
+    holders = [getattr(each, "bit_generator", each) for each in generators]
+    states = [
+        h.state if hasattr(h, "state") else getattr(h, "get_state", None) or h.getstate
+        for h in holders
+    ]
+    states = [state() if callable(state) else state for state in states]
+    try:
+        yield
+    finally:
+        for holder, state in zip(holders, states, strict=True):
+            if hasattr(holder, "state"):
+                holder.state = state
+            else:
+                (getattr(holder, "set_state", None) or holder.setstate)(state)

@@ -1,0 +1,1 @@
+"""What the ranks of a process group check and agree on before they share an epoch."""

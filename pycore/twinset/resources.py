@@ -1,0 +1,41 @@
+"""How many processors and how much memory this process may use, also inside a container."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def processors() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    for quota, period in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        counts.append(math.ceil(quota / period))
+    return min(counts)
+
+
+def memory() -> int:
+    """In bytes. Where the system does not say, 8 GiB."""
+    known = hasattr(os, "sysconf")
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**33
+    return min(
+        [total, *(n for (n,) in (*_limits("memory.max"), *_limits("memory.limit_in_bytes")))]
+    )
+
+
+def _limits(*files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group around this process that sets a limit."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for folder in (_GROUPS / controllers / each for each in (own, *own.parents)):
+            # No limit is "max" or -1.
+            with contextlib.suppress(OSError, ValueError):
+                numbers = [int(n) for file in files for n in (folder / file).read_text().split()]
+                if numbers[0] > 0:
+                    yield numbers
