@@ -2,18 +2,25 @@
 
 # Returns the `values` that were reached, by name; those that are `globals`; and
 # the `packages` and `namespaces` that the code calls. Something that cannot
-# leave this process is an error, unless `lenient`.
-find_dependencies <- function(x, lenient = FALSE) {
+# leave this process is an error, unless `lenient`. With `methods`, it also
+# finds those of the session that a worker would lack.
+find_dependencies <- function(x, lenient = FALSE, methods = FALSE) {
   found <- new.env(parent = emptyenv())
   found$lenient <- lenient
   found$values <- found$globals <- found$seen <- list()
   visit(x, "the dataset", found)
+  if (methods) {
+    visit_session_methods(found)
+  }
   found
 }
 
 visit <- function(x, name, found) {
   if (found$lenient && !is.function(x)) {
     lapply(Filter(is.recursive, attributes(x)), visit, name, found)
+  }
+  if (!found$lenient && is.object(x)) {
+    visit_class(x, name, found)
   }
   if (is.atomic(x) && !inherits(x, "connection")) {
     return()
@@ -34,6 +41,17 @@ visit <- function(x, name, found) {
     }
   } else if (is.function(x) || is.environment(x)) {
     visit_once(x, name, found)
+  }
+}
+
+visit_class <- function(x, name, found) {
+  found$classes <- union(found$classes, class(x))
+  if (inherits(x, "data.table")) {
+    # It changes in place, so comparing it with itself would show nothing.
+    record(found, name, rlang::hash(x))
+  } else if (typeof(x) == "S4" && !is.environment(x)) {
+    found$namespaces <- union(found$namespaces, attr(class(x), "package"))
+    lapply(attributes(x), visit, name, found)
   }
 }
 
@@ -87,6 +105,10 @@ visit_function <- function(f, found) {
   used <- names_used(f)
   for (name in intersect(used$texts, names(options()))) {
     record(found, name, getOption(name))
+    if (!found$lenient && is_from_script(getOption(name))) {
+      found$options[name] <- list(getOption(name))
+      visit(getOption(name), name, found)
+    }
   }
   visit_s3_methods(env, found)
   found$namespaces <- union(found$namespaces, used$namespaces)

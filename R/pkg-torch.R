@@ -51,6 +51,14 @@ type_name <- function(dtype) {
   if (name %in% names(numpy_types)) numpy_types[[name]] else name
 }
 
+default_torch_type <- function() {
+  type_name(torch::torch_get_default_dtype())
+}
+
+set_default_torch_type <- function(name) {
+  torch::torch_set_default_dtype(torch_type(name))
+}
+
 # On the CPU, whatever the default device is.
 empty_tensor <- function(shape, dtype) {
   the$cpu <- the$cpu %||% torch::torch_device("cpu")

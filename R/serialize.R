@@ -62,58 +62,51 @@ orphan <- function(handle) {
   handle
 }
 
-# An object with the globals and packages that its code uses.
+# An object with the globals, packages and methods that it needs.
 serialize_object <- function(x) {
-  found <- find_dependencies(x)
-  settings <- list(
+  found <- find_dependencies(x, methods = TRUE)
+  needs <- list(
     packages = intersect(rev(.packages()), found$packages),
     namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
-    libraries = .libPaths(),
-    rng = RNGkind(),
-    folder = getwd(),
-    options = travelling_options()
+    settings = session_settings()
   )
-  object <- serialize_value(list(x, found$globals))
-  serialize(list(settings, object), NULL, xdr = FALSE)
-}
-
-# Any option may change what code computes, but some only steer the session.
-travelling_options <- function() {
-  local <- c("echo", "warn", "verbose", "warning.expression", "width", "device")
-  Filter(is.atomic, options()[setdiff(names(options()), local)])
+  object <- serialize_value(list(x, found$globals, found$methods, found$options))
+  serialize(list(needs, object), NULL, xdr = FALSE)
 }
 
 unserialize_object <- function(bytes) {
   parts <- unserialize(bytes)
-  settings <- parts[[1L]]
-  if (isTRUE(the$is_worker)) {
-    .libPaths(settings$libraries)
-    suppressWarnings(do.call(RNGkind, as.list(settings$rng)))
-    setwd(settings$folder)
-    current <- options()[names(settings$options)]
-    options(settings$options[!mapply(identical, settings$options, current)])
+  needs <- parts[[1L]]
+  is_worker <- isTRUE(the$is_worker)
+  if (is_worker) {
+    apply_settings(needs$settings)
   }
-  lapply(settings$namespaces, loadNamespace)
-  for (package in settings$packages) {
+  lapply(needs$namespaces, loadNamespace)
+  for (package in needs$packages) {
     suppressPackageStartupMessages(
       library(package, character.only = TRUE, warn.conflicts = FALSE)
     )
   }
   object <- unserialize_value(parts[[2L]])
   globals <- object[[2L]]
-  if (!isTRUE(the$is_worker)) {
+  if (!is_worker) {
     globals <- globals[setdiff(names(globals), names(globalenv()))]
   }
   list2env(globals, globalenv())
+  if (is_worker) {
+    rm(list = no_longer_sent("globals", names(globals)), envir = globalenv())
+    install_methods(object[[3L]])
+    options(as.list(object[[4L]]))
+  }
   object[[1L]]
 }
 
-# A number that grows when `x`, or anything that its code uses, has changed.
-# R copies a value before it modifies it, so comparing is nearly free.
+# A number that grows when `x`, anything that its code uses, or a setting of the
+# session has changed. R copies a value before it modifies it, so comparing is
+# nearly free.
 revision_of <- function(x, id) {
   key <- as.character(id)
-  used <- find_dependencies(x)$values
-  values <- list(used, RNGkind(), getOption("twinset.int64"))
+  values <- list(find_dependencies(x, methods = TRUE)$values, session_settings())
   known <- the$revisions[[key]]
   if (is.null(known) || !identical(attached(known$values), values)) {
     the$revision <- the$revision + 1L

@@ -275,7 +275,7 @@ class DataLoader:
 
     def _seed(self, pipeline: Pipeline) -> int | None:
         """The seed, which is drawn now if anything depends on it."""
-        progress, in_group = self._progress, self._ranks.peers() is not None
+        progress, in_group = self._progress, self._ranks.shares_seed
         pure = pipeline.node.traits.pure and self.collate_fn is None
         if progress.seed is None and (pipeline.plan.seeded or not pure):
             draw = self._output.draw_seed if self.generator is None else self._draw_own_seed
@@ -323,7 +323,7 @@ class DataLoader:
         return iter(lambda: context.run(next, runs, None), None), merged
 
     def _meet(self) -> None:
-        if self._ranks.peers() is not None:
+        if self._ranks.shares_seed:
             pipeline = self._pipeline(self._progress.next_pass())
             self._seed(pipeline)
             self._ranks.meet(pipeline, self._progress.next_pass())

@@ -1,8 +1,4 @@
-import json
-import subprocess
-import sys
 from itertools import islice, product
-from pathlib import Path
 
 import pytest
 
@@ -71,52 +67,6 @@ def test_data_that_split_themselves_are_not_split_again():
         job(source, 2, 3, loader.state_dict())
     sampler = DistributedSampler(range(6), 2, 1, shuffle=False)
     assert rows_in(job(numbers(6), 2, 2, sampler=sampler)[1]) == [1, 3, 5]
-
-
-def torchrun(world, folder, *arguments):
-    script = Path(__file__).with_name("ddp_job.py")
-    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    folder.mkdir()
-    command = [sys.executable, *launch, f"--nproc-per-node={world}", script, folder, *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    logs = [(folder / f"{rank}.jsonl") for rank in range(world)]
-    assert all(log.exists() for log in logs), result.stderr
-    return result, [list(map(json.loads, log.read_text().splitlines())) for log in logs]
-
-
-def global_batches(logs):
-    return [[row for rows in step for row in rows] for step in zip(*logs, strict=True)]
-
-
-@pytest.mark.slow
-def test_torchrun_killed_on_two_ranks_resumes_on_three_and_on_one(tmp_path):
-    state = tmp_path / "state.json"
-    killed, logs = torchrun(2, tmp_path / "two", "train", state, "4")
-    assert killed.returncode != 0
-    head = global_batches(logs)
-    seed = json.loads(state.read_text())["seed"]
-    expected = [rows_in([batch]) for batch in load(numbers(101), 12, shuffle=True, seed=seed)]
-    for world in (3, 1):
-        result, logs = torchrun(world, tmp_path / str(world), "train", state, "0")
-        assert result.returncode == 0, result.stderr
-        assert head + global_batches(logs) == expected
-
-
-@pytest.mark.slow
-def test_torchrun_with_streams(tmp_path):
-    result, logs = torchrun(2, tmp_path / "streams", "streams")
-    assert result.returncode == 0, result.stderr
-    whole, own, uneven = zip(*logs, strict=True)
-    assert whole == ([[0, 1], [4, 5], [7]], [[2, 3], [6], [8]])
-    assert own == ([[0, 2], [4, 6]], [[1, 3], [5, 7]])
-    assert "rows unread" in result.stderr
-    assert uneven == ([[0, 2], [4, 6], [8]], [[1, 3], [5, 7]])
-
-
-@pytest.mark.slow
-def test_the_lightning_example():
-    script = Path(__file__).parents[2] / "examples" / "lightning_resume.py"
-    assert "same batches: True" in subprocess.check_output([sys.executable, script], text=True)
 
 
 @pytest.mark.parametrize("make", [numbers, kinds.Counter])

@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -220,3 +221,14 @@ while parent.recv(99):
     with contextlib.closing(Child([sys.executable, "-c", code], {})) as child:
         assert child.channel.wait(30)
         assert child.channel.receive() == b"first"
+
+
+def test_a_child_runs_nothing_for_a_parent_without_the_token():
+    code = "from twinset.fetch.process import connect_to_parent as c; c(); print('trusted')"
+    with socket.create_server(("127.0.0.1", 0)) as impostor:
+        env = os.environ | {"TWINSET_PARENT": f"{impostor.getsockname()[1]}:child:right"}
+        child = subprocess.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE)
+        with child, impostor.accept()[0] as connection:
+            assert connection.recv(13, socket.MSG_WAITALL)[8:] == b"child"
+            connection.sendall((5).to_bytes(8, "little") + b"wrong")
+            assert child.stdout.read() == b""

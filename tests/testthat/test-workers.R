@@ -114,3 +114,94 @@ test_that("workers have the session's S3 methods and options", {
   })
   expect_identical(values, list(c(11, 21), c(12, 22)))
 })
+
+# Runs `code` as a script, which may call `both(ds)` for the values of an epoch
+# without a worker and with one that lasts.
+in_script <- function(code) {
+  in_new_r(code = substitute(code), f = function(code) {
+    library(twinset)
+    loaders <- NULL
+    assign("both", envir = globalenv(), function(ds) {
+      loaders <<- loaders %||% lapply(0:1, function(workers) {
+        dataloader(ds, NULL, num_workers = workers, output = "array", seed = 1)
+      })
+      lapply(loaders, function(loader) unlist(coro::collect(loader)))
+    })
+    eval(code, globalenv())
+  })
+}
+
+test_that("a worker follows the session's settings, set or removed", {
+  seen <- in_script({
+    ds <- dataset(.length = \() 1, .getitem = function(i) {
+      option <- getOption(tolower("CHOICE"), list("none"))[[1]]
+      c(Sys.getenv("PART", "none"), option, RNGkind()[[1]], Sys.getlocale("LC_TIME"))
+    })()
+    Sys.setlocale("LC_TIME", "C")
+    first <- both(ds)
+    Sys.setenv(PART = "test")
+    options(choice = list("b"))
+    RNGkind("Wichmann-Hill")
+    second <- both(ds)
+    Sys.unsetenv("PART")
+    options(choice = NULL)
+    list(first, second, both(ds))
+  })
+  expect_identical(seen, lapply(list(
+    c("none", "none", "Mersenne-Twister", "C"),
+    c("test", "b", "Wichmann-Hill", "C"),
+    c("none", "none", "Wichmann-Hill", "C")
+  ), \(x) list(x, x)))
+})
+
+test_that("a worker has the methods of packages' classes", {
+  lapply(c("data.table", "tibble", "hms"), skip_without)
+  seen <- in_script({
+    table <- data.table::data.table(a = 1:2, b = 3:4)
+    saveRDS(tibble::tibble(a = 1:2), file <- tempfile())
+    time <- hms::hms(61)
+    ds <- dataset(.length = \() 1, .getitem = function(i) {
+      c(toString(table[i]), class(readRDS(file)[i, "a"])[[1]], format(time))
+    })()
+    first <- both(ds)
+    data.table::set(table, 1L, "a", 9L)
+    list(first, both(ds))
+  })
+  rest <- c("tbl_df", "00:01:01")
+  expect_identical(seen[[1]], rep(list(c("1, 3", rest)), 2))
+  expect_identical(seen[[2]], rep(list(c("9, 3", rest)), 2))
+})
+
+test_that("a worker has the script's S4 and registered S3 methods", {
+  seen <- in_script({
+    setClass("Tens", representation(v = "numeric"))
+    setGeneric("scaled", function(x) standardGeneric("scaled"))
+    factor <- 10
+    setMethod("scaled", "Tens", function(x) x@v * factor)
+    setMethod("length", "Tens", function(x) 77L)
+    .S3method("as.double", "half", function(x, ...) unclass(x) / 2)
+    tens <- new("Tens", v = 2)
+    ds <- dataset(.length = \() 1, .getitem = function(i) {
+      c(scaled(tens), length(tens), as.double(structure(1, class = "half")))
+    })()
+    first <- both(ds)
+    setMethod("scaled", "Tens", function(x) -x@v)
+    setMethod("length", "Tens", function(x) 5L)
+    list(first, both(ds))
+  })
+  expect_identical(seen[[1]], rep(list(c(20, 77, 0.5)), 2))
+  expect_identical(seen[[2]], rep(list(c(-2, 5, 0.5)), 2))
+})
+
+test_that("in mclapply a loader starts workers of its own", {
+  skip_on_os("windows")
+  seen <- in_script({
+    ds <- dataset(.length = \() 6, .getitem = \(i) c(i, Sys.getpid()))()
+    loader <- dataloader(ds, 6, num_workers = 1, output = "array")
+    pass <- function(...) coro::collect(loader)[[1]]
+    c(list(pass()), parallel::mclapply(1:2, pass, mc.cores = 2), list(pass()))
+  })
+  expect_identical(lapply(seen, \(x) x[, 1]), rep(list(1:6), 4))
+  workers <- vapply(seen, \(x) x[1, 2], 0L)
+  expect_identical(match(workers, workers), c(1L, 2L, 3L, 1L))
+})

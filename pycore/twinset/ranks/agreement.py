@@ -92,12 +92,16 @@ class Agreement:
         assert self._agreed is not None
         return self._agreed
 
+    @property
+    def shares_seed(self) -> bool:
+        return self._group is not None or self.peers() is not None
+
     def seed(self, drawn: int) -> int:
         """Rank 0's. Sub-groups share one too, so that the ranks of one model see one batch."""
-        peers, everyone = self.peers(), messages.in_group()
-        assert peers is not None and everyone is not None  # noqa: PT018
+        everyone = messages.in_group()
+        assert everyone is not None
         topic, purpose = messages.next_name(f"{self._name}/draw"), f"to use this loader. {_ALONE}"
-        return everyone.seed(topic, drawn, peers.rank == 0, purpose)
+        return everyone.seed(topic, drawn, self.place()[0] == 0, purpose)
 
     def meet(self, pipeline: Pipeline, progress: Progress) -> None:
         """Wait until all ranks start this pass, and check that they can share it."""

@@ -13,9 +13,12 @@ import re
 import shutil
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+import pyarrow as pa
 
 from twinset.errors import StorageError
 from twinset.store import manifest
@@ -61,6 +64,22 @@ else:
                     "disk, and copy the folder afterwards."
                 ) from error
         return True
+
+
+class Lease:
+    """A shared lock on a generation's table of pages, for as long as this object lives."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        file: Any = open_file(folder, name)
+        if sys.platform == "linux":
+            # Here a memory map keeps the lock, so thousands of leases need no descriptors.
+            with file, pa.memory_map(f"/proc/self/fd/{file.fileno()}") as mapped:
+                self._memory, locked = mapped.read_buffer(), try_lock(mapped, shared=True)
+        else:
+            weakref.finalize(self, file.close)
+            locked = try_lock(file, shared=True)
+        if not locked:
+            raise StorageError(f"{folder} is being replaced.")
 
 
 def local_path(path: Any) -> Path:

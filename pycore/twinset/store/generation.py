@@ -21,7 +21,9 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import grid
 
-_OPEN_FILES = 64
+_MOST_OPEN_FILES = 128
+#: The shards that were read last, of all generations, by a generation's token and their number.
+_open_files: dict[tuple[object, int], _OpenFile] = {}
 #: An Arrow file is its magic number, a stream and a footer.
 _MAGIC_BYTES = 8
 
@@ -29,11 +31,9 @@ _MAGIC_BYTES = 8
 class Generation:
     def __init__(self, folder: Path, content: dict[str, Any]) -> None:
         self.folder, self.content = folder, content
-        self._lease = folders.open_file(folder, content["pages"]["file"])
-        self._files: dict[int, IO[bytes]] = {}
-        weakref.finalize(self, _close, self._lease, self._files)
-        if not folders.try_lock(self._lease, shared=True):
-            raise StorageError(f"{folder} is being replaced.")
+        self._lease = folders.Lease(folder, content["pages"]["file"])
+        self._token = object()
+        weakref.finalize(self, _forget_files, self._token)
         self._readers: dict[int, tuple[pa.Buffer, pa.ipc.RecordBatchFileReader]] = {}
         self._heads: dict[int, bytes] = {}
         for entry in manifest.files(content):
@@ -154,7 +154,8 @@ class Generation:
         skipped = (start - len(prefix) - room.ctypes.data) % self._step
         data = room.data[skipped : skipped + len(prefix) + size]
         data[: len(prefix)] = prefix
-        file: Any = self._file(shard)
+        opened = self._file(shard)
+        file: Any = opened.file
         if hasattr(os, "preadv"):
             # A forked process shares the file's position.
             os.preadv(file.fileno(), [data[len(prefix) :]], start)
@@ -164,21 +165,32 @@ class Generation:
         self._verify(shard, section, data[len(prefix) :])
         return data
 
-    def _file(self, shard: int) -> IO[bytes]:
-        if shard not in self._files:
-            if len(self._files) == _OPEN_FILES:
-                self._files.pop(next(iter(self._files))).close()
-            self._files[shard] = folders.open_file(
-                self.folder, self.content["shards"][shard]["file"]
-            )
-            # The system's own read-ahead would fetch pages that are not due.
-            _advise(self._files[shard], 0, 0, "POSIX_FADV_RANDOM")
-        return self._files[shard]
+    def _file(self, shard: int) -> _OpenFile:
+        key, name = (self._token, shard), self.content["shards"][shard]["file"]
+        opened = _open_files.pop(key, None) or _OpenFile(folders.open_file(self.folder, name))
+        for oldest in list(_open_files)[: 1 - _MOST_OPEN_FILES]:
+            _open_files.pop(oldest, None)
+        _open_files[key] = opened
+        return opened
 
     def read_ahead(self, page: int) -> None:
         """Have the system start reading a page, without waiting for it."""
         shard, section = self._place(page)
-        _advise(self._file(shard), *self._byte_range(section), "POSIX_FADV_WILLNEED")
+        self._file(shard).advise(*self._byte_range(section), "POSIX_FADV_WILLNEED")
+
+
+class _OpenFile:
+    """Closes when its last user lets go, so that no thread loses it in the middle of a read."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        weakref.finalize(self, file.close)
+        # The system's own read-ahead would fetch pages that are not due.
+        self.advise(0, 0, "POSIX_FADV_RANDOM")
+
+    def advise(self, start: int, size: int, advice: str) -> None:
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self.file.fileno(), start, size, getattr(os, advice))
 
 
 def _map(file: IO[bytes]) -> pa.Buffer:
@@ -190,11 +202,7 @@ def _map(file: IO[bytes]) -> pa.Buffer:
         return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _advise(file: IO[bytes], start: int, size: int, advice: str) -> None:
-    if hasattr(os, "posix_fadvise"):
-        os.posix_fadvise(file.fileno(), start, size, getattr(os, advice))
-
-
-def _close(lease: IO[bytes], files: dict[int, IO[bytes]]) -> None:
-    for file in (lease, *files.values()):
-        file.close()
+def _forget_files(token: object) -> None:
+    for key in list(_open_files):
+        if key[0] is token:
+            _open_files.pop(key, None)
