@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,41 @@ from twinset.plan.task import Cursor
 from twinset.randomness import draw_seed, seed_globals
 from twinset.values.column import Column, Kind, Leaf, as_column, duplicate, is_tensor
 from twinset.values.lazy import LazyTake
+from twinset.values.plain import Stacker
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
-from twinset.values.rows import Rows
+from twinset.values.rows import Items, Rows
+from twinset.values.schema import Schema
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 #: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
 _LARGE_BYTES = 2**14
 
 
+@dataclass(slots=True)
+class _Whole:
+    """One batch that needs nothing more."""
+
+    batch: Tree
+
+
 class NumpyOutput(Output):
     _makes_tensors = False
+    #: The outline of the last batch that went the long way, and the fields of its schema.
+    _usual: tuple[object, Any] = (None, None)
 
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if self.collate is not None:
             items = presented_items(rows)
             seed_globals()
-            with _outside_torch_worker():
-                return Run(self.collate(items[0] if self.single else items), cursors)
+            given = items[0] if self.single else items
+            return Run(_Whole(_outside_torch_worker(self.collate, given)), cursors)
+        outline = None
+        if type(rows) is Items and not (self.single or self.padding.asked):
+            batch, outline = self._stacker(rows.values)
+            if outline is not None and outline == self._usual[0]:
+                fields = self._usual[1]
+                return Run(_Whole(batch), cursors, fields and Schema(fields, rows.index.item(0)))
         if self.single:
             item = map_leaves(duplicate, rows.items()[0])
             return Run(self._prepare_tree(item, rows.index), cursors)
@@ -44,8 +62,16 @@ class NumpyOutput(Output):
         def is_large(take: LazyTake, kind: Kind) -> bool:
             return len(cursors) > 1 and take.nbytes >= len(cursors) * _LARGE_BYTES
 
-        batch, schema = self.padded(rows, is_large, self._makes_tensors)
+        batch, schema = self.padded(rows, is_large, self._makes_tensors, len(cursors))
+        self._usual = (outline, schema and schema.fields)
         return Run(self._prepare_tree(batch, rows.index), cursors, schema)
+
+    @functools.cached_property
+    def _stacker(self) -> Stacker:
+        return Stacker(importlib.import_module("torch") if self._makes_tensors else None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _prepare_tree(self, tree: Tree, index: Indices) -> Tree:
         return map_leaves(lambda leaf, path: self._prepare_leaf(leaf, path, index), tree)
@@ -57,8 +83,8 @@ class NumpyOutput(Output):
 
     def deliver(self, prepared: Tree, n: int) -> Iterable[Tree]:
         """The `n` batches in what `prepare` made."""
-        if self.collate is not None:
-            return [prepared]
+        if type(prepared) is _Whole:
+            return [prepared.batch]
 
         def cut(leaf: Leaf | LazyTake | Padded, path: Path) -> Iterable[object]:
             if isinstance(leaf, Padded):
@@ -120,9 +146,9 @@ class ArrowOutput(NumpyOutput):
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         return (self.as_arrow if self.collate is None else super().prepare)(rows, cursors)
 
-    def deliver(self, prepared: pa.RecordBatch, n: int) -> list[pa.RecordBatch]:
+    def deliver(self, prepared: Tree, n: int) -> list[pa.RecordBatch]:
         if n == 1:
-            return [prepared]
+            return [prepared.batch if type(prepared) is _Whole else prepared]
         size = len(prepared) // n
         return [prepared.slice(start, size) for start in range(0, n * size, size)]
 
@@ -145,15 +171,14 @@ def pin(batch: object) -> Tree:
     return batch
 
 
-@contextmanager
-def _outside_torch_worker() -> Iterator[None]:
+def _outside_torch_worker(collate: Callable[[Tree], Tree], items: Tree) -> Tree:
     """Inside a worker, torch's `default_collate` would put each batch in a /dev/shm file."""
     module: Any = sys.modules.get("torch.utils.data._utils.worker")
     info = getattr(module, "_worker_info", None)
     if info is not None:
         module._worker_info = None
     try:
-        yield
+        return collate(items)
     finally:
         if info is not None:
             module._worker_info = info

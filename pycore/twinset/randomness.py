@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import random
 import sys
 import threading
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from twinset import generators
 from twinset.hashing import derive
 
 #: Drawn seeds stay below this, so that every language holds them exactly.
@@ -35,8 +35,8 @@ class Scope:
         self.key = key
         self.lasting = lasting
         self._seeds_given = 0
-        self._outer: tuple[Any, ...] | None = None
-        self._inner: tuple[Any, ...] | None = None
+        self._outer: generators.States | None = None
+        self._inner: generators.States | None = None
 
     def __enter__(self) -> Scope:
         self._token = _active.set(self)
@@ -46,21 +46,18 @@ class Scope:
         _active.reset(self._token)
         if self._outer is not None:
             if self.lasting:
-                self._inner = _capture()
-            _restore(self._outer)
+                self._inner = generators.capture()
+            generators.restore(self._outer)
             self._outer = None
 
     def seed_globals(self) -> None:
         if self._outer is not None or not seeding.get():
             return
-        self._outer = _capture()
-        if self._inner is not None:
-            _restore(self._inner)
-            return
-        random.seed(self.key)
-        np.random.set_bit_generator(np.random.PCG64(derive(self.key, -1)))
-        if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(derive(self.key, -2))
+        self._outer = generators.capture()
+        if self._inner is None:
+            generators.seed(self.key)
+        else:
+            generators.restore(self._inner)
 
     def next_seed(self) -> int:
         self._seeds_given += 1
@@ -92,23 +89,3 @@ def draw_seed(from_torch: bool) -> int:
         source: Any = np.random if main else copy.deepcopy(np.random.mtrand._rand)
         seed = int(source.randint(SEED_LIMIT, dtype=np.int64))
     return seed if main else derive(seed, next(_copies)) % SEED_LIMIT
-
-
-def _capture() -> tuple[Any, ...]:
-    torch = sys.modules.get("torch")
-    return (
-        random.getstate(),
-        np.random.get_bit_generator(),
-        np.random.get_state(legacy=False),
-        torch.default_generator.get_state() if torch else None,
-    )
-
-
-def _restore(states: tuple[Any, ...]) -> None:
-    python, bit_generator, numpy, torch = states
-    random.setstate(python)
-    np.random.set_bit_generator(bit_generator)
-    if numpy["has_gauss"]:  # The only part of numpy's state that is not in its bit generator.
-        np.random.set_state(numpy)
-    if torch is not None:
-        sys.modules["torch"].default_generator.set_state(torch)

@@ -317,14 +317,16 @@ def control(session: Session, target: RLoader, place: Place, method: str, *given
     seed = before.seed
     result: object = None
     if method == "peek":
-        run = target._peek_run()
-        result = (*target._output.for_r(run, session), session.handle(run, "object"))
+        run = target._epochs.peek()
+        result = (*target.output.for_r(run, session), session.handle(run, "object"))
     elif method == "state_dict":
         result = json.dumps(target.state_dict())
+    elif method == "length":
+        result = target._epochs.count()
     else:
-        found = getattr(target, {"summary": "__repr__", "length": "_count"}.get(method, method))
+        found = getattr(target, "__repr__" if method == "summary" else method)
         result = found(*given) if callable(found) else found
-    after = target._progress
+    after = target._epochs.progress
     return result, None if after is before and after.seed == seed else as_text(after)
 
 

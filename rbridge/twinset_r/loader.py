@@ -70,7 +70,8 @@ class ROutput(OutputInR):
             tensors = self.name == "torch"
             lazy = functools.partial(fits_tensor, tensors)
             # A worker cannot pass on a view of the source.
-            batch, schema = self.padded(rows, (lambda *_: False) if is_child() else lazy, tensors)
+            wanted = (lambda *_: False) if is_child() else lazy
+            batch, schema = self.padded(rows, wanted, tensors, len(cursors))
             return Run(Columns(batch, rows.index), cursors, schema)
         if is_child():
             return Run([_Finished(rows.ask("finished", self.name, self.single).data)], cursors)
@@ -114,16 +115,16 @@ def as_text(progress: Progress) -> str:
 
 
 class RLoader(DataLoader):
-    _output: ROutput
+    output: ROutput
 
     def move_to(self, session: Session, place: Place) -> Progress:
         _requester[:] = [session]
         text, received, read_back = place
-        progress = Progress(seed=self._asked_seed) if text is None else Progress(*json.loads(text))
+        progress = Progress(seed=self.seed) if text is None else Progress(*json.loads(text))
         epoch, position, mark = progress.coming[-received] if received else progress.cursor
         progress.cursor, progress.coming = (epoch, position, mark), []
         progress.loaded |= read_back
-        self._progress = progress
+        self._epochs.progress = progress
         return progress
 
 
@@ -141,7 +142,9 @@ class RPass:
             if not first and not progress.cursor[1]:
                 return "batches", [], as_text(progress), 0
             start = progress.next_pass() if first else replace(progress, loaded=False)
-            self.current = Pass(start, loader._runs, functools.partial(_for_r, loader, session))
+            self.current = Pass(
+                start, loader._epochs.runs, functools.partial(_for_r, loader, session)
+            )
         progress = self.current.progress
         if progress.coming:
             progress.cursor, progress.coming = progress.coming[0], []
@@ -152,5 +155,5 @@ class RPass:
 
 
 def _for_r(loader: RLoader, session: Session, run: Run) -> tuple[str, object, object]:
-    form, content = loader._output.for_r(run, session)
+    form, content = loader.output.for_r(run, session)
     return form, content, run.prepared if form == "work" else None

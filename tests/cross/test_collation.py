@@ -34,7 +34,7 @@ CASES = [
     (["c('a', 'b')", "NULL"], [["a", "b"], None], [["a", "b"], None]),
     (
         ["list(a = 1L, b = 2L)", "list(b = 4L, a = 3L)"],
-        [AB(1, 2), BA(4, 3)],
+        [{"a": 1, "b": 2}, {"b": 4, "a": 3}],
         [{"a": 1, "b": 2}, {"a": 3, "b": 4}],
     ),
     (["c(1, 2)", "NULL"], [np.ones(2), None], "missing in row"),
@@ -53,7 +53,7 @@ CASES = [
     (["factor('a')", "1L"], ONLY_R, "levels"),
     (["factor('a')", "factor('b')"], ONLY_R, "levels"),
     (["1:2", "1:3"], [[1, 2], [1, 2, 3]], "shape"),
-    (["list(a = 1, b = 2)", "list(a = 1, c = 2)"], [AB(1, 2), {"a": 1, "c": 2}], "fields"),
+    (["list(a = 1, b = 2)", "list(a = 1, c = 2)"], [{"a": 1, "b": 2}, {"a": 1, "c": 2}], "fields"),
     (["c(a = 1, b = 2)", "c(a = 1, c = 2)"], ONLY_R, "names"),
 ]
 
@@ -110,3 +110,8 @@ def test_named_vectors_are_matched_by_name(in_r, rows, tmp_path):
     from_r = in_r["rows_of"](*rows)
     for dataset in (from_r, from_r.map(lambda item: item), from_r.cache(tmp_path, key="rows")):
         assert in_r["column"](dataset, "a").tolist() == [1, 3]
+
+
+def test_named_tuples_are_matched_by_name():
+    batch = load([{"v": AB(1, 2)}, {"v": BA(4, 3)}], 2).peek()["v"]
+    assert (batch.a.tolist(), batch.b.tolist()) == ([1, 3], [2, 4])

@@ -52,7 +52,8 @@ def test_loader_arguments_and_members(rscript):
         *("prefetch_factor", "persistent_workers", "pin_memory_device", "in_order", "group"),
     }
     assert in_python ^ set(arguments) == of_one_torch
-    assert set(members) - set(arguments) - {"clone", "initialize"} == public(ts.DataLoader)
+    methods = public(ts.DataLoader) - in_python
+    assert set(members) - set(arguments) - {"clone", "initialize"} == methods
 
 
 def test_the_reference_names_everything(rscript):

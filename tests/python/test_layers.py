@@ -7,10 +7,11 @@ from pathlib import Path
 import twinset
 import twinset_r
 
-BASICS = "errors arguments hashing randomness resources notices"
+BASICS = "errors arguments hashing generators randomness resources notices"
 NODES = f"{BASICS} values graph sources store orders views files"
 LOADING = "plan fetch saving output passes pipeline ranks"
-PUBLIC = "recipe overrides view verbs dataset iterable tables combining reading loader"
+DATASETS = "recipe overrides view verbs dataset iterable tables combining reading"
+PUBLIC = f"{DATASETS} epochs frameworks batches loader"
 
 
 def imports():

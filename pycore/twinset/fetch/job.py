@@ -13,10 +13,11 @@ from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream
 from twinset.plan.task import Task
 from twinset.randomness import Scope
+from twinset.sources.user import by_keys
 from twinset.values.rows import Rows
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     source: Indexed | Stream
     #: What follows the source, if that must be read in one process.
@@ -42,6 +43,8 @@ class Job:
         if isinstance(task.rows, Rows):
             return task.rows
         assert isinstance(self.source, Indexed)
+        if isinstance(task.rows, list):
+            return by_keys(self.source, task.rows, self.output.single)
         if self._arranged is None or self._arranged[0] != task.arrangement:
             self._arranged = (task.arrangement, self.source.arranged(task.arrangement))
         source = self._arranged[1]

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from twinset.errors import ArgumentError, TwinsetError, WorkerError
 from twinset.fetch import pickling, shared_memory
 from twinset.fetch.preparing import Run
@@ -22,7 +24,6 @@ from twinset.fetch.shared_memory import Segment
 from twinset.fetch.worker import Setup
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Task
-from twinset.values.rows import Rows
 
 
 class Pool:
@@ -102,7 +103,7 @@ class Pool:
 
     def run_tasks(self, tasks: Iterable[Task]) -> Iterator[Run]:
         """Each worker is told only of the rows that it will read itself."""
-        own = (t if isinstance(t.rows, Rows) else replace(t, upcoming=t.rows) for t in tasks)
+        own = (replace(t, upcoming=t.rows) if isinstance(t.rows, np.ndarray) else t for t in tasks)
         return self._map(("run", task) for task in own)
 
     def run_stream(self, start: Cursor, seed: int, share: Share, spread: bool) -> Iterator[Run]:

@@ -40,9 +40,9 @@ class Output(ABC):
     base = 0
 
     def padded(
-        self, rows: Rows, lazy: Callable[[LazyTake, Kind], bool], as_tensors: bool
+        self, rows: Rows, lazy: Callable[[LazyTake, Kind], bool], as_tensors: bool, n: int
     ) -> tuple[Tree, Schema | None]:
-        """The batch, with list columns padded and with a `LazyTake` where `lazy` wants one."""
+        """`n` batches as one, with lists padded and with a `LazyTake` where `lazy` wants one."""
         padding = self.padding
         if isinstance(rows, LazyColumns):
             batch = rows.lazily(
@@ -52,7 +52,7 @@ class Output(ABC):
             )
         else:
             batch = rows.ragged_batch() if padding.asked else rows.batch()
-        return padding.apply(batch, rows.index, as_tensors), self._schema(batch, rows)
+        return padding.apply(batch, rows.index, as_tensors, n), self._schema(batch, rows)
 
     def as_arrow(self, rows: Rows, cursors: list[Cursor]) -> Run:
         """Arrow has list columns of its own, so it never pads."""

@@ -20,13 +20,13 @@ _ORDERS = ("sequential", "random", "quasi_random")
 
 
 def choose_plan(
-    source: Indexed | Stream,
     shuffle: bool | None,
     order: str | None,
     window: int | None,
     sampler: Any,
     batch_sampler: Any,
     budget: Budget | None,
+    source: Indexed | Stream,
 ) -> Plan:
     if shuffle not in (None, True, False):
         raise ArgumentError(f"`shuffle` must be true or false, not {shuffle!r}.")

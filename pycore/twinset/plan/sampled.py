@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import itertools
 import sys
 import zlib
 from collections.abc import Generator
@@ -23,7 +25,9 @@ from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.randomness import Scope
 from twinset.sources.iterated import Iterated, offer_epoch
-from twinset.values.column import as_column
+from twinset.sources.user import takes_any_key
+from twinset.values.column import Column, as_column
+from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
 
 
@@ -39,17 +43,49 @@ class SampledPlan(StreamedPlan):
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
         for task in super().tasks(start, seed, self._in_draws(share)):
             assert isinstance(task.rows, Rows)
-            rows = many_indices(_flatten(task.rows.items()), len(self.node))
-            if not len(rows):
+            task.rows = self._rows(task.rows.items())
+            if not len(task.rows):
                 raise RowError("The batch sampler gave a batch without rows.")
-            yield replace(task, rows=rows, upcoming=rows)
+            task.upcoming = task.rows if isinstance(task.rows, np.ndarray) else None
+            yield task
+
+    def gives_keys(self, share: Share) -> bool:
+        """Whether the dataset is read by something other than row numbers."""
+        if not takes_any_key(self.node):
+            return False
+        with contextlib.closing(self.tasks((0, 0, None), 0, share)) as tasks:
+            return any(isinstance(task.rows, list) for task in itertools.islice(tasks, 1))
+
+    def _rows(self, draws: list[Any]) -> Indices | list[Any]:
+        """Row numbers, or the draws as they are if they are anything else."""
+        length = len(self.node)
+        if takes_any_key(self.node) and not any(type(draw) is Column for draw in draws):
+            keys = [key for draw in draws for key in draw] if self._of_batches else draws
+            plain = set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < length
+            return np.array(keys, np.int64) if plain else keys
+        if not self._of_batches and not all(map(_is_one_row, draws)):
+            return [_flatten([draw]) for draw in draws]
+        return many_indices(_flatten(draws), length)
 
     def _in_draws(self, share: Share) -> Share:
         return replace(share, batch_size=1) if self._of_batches else share
 
 
+def _is_one_row(draw: object) -> bool:
+    return type(draw) is int or not np.ndim(as_column(draw).values)
+
+
+def _checksum(draws: list[Any], total: int) -> int:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if (rows := _flatten(draws)).dtype.kind in "iufb":
+            return zlib.crc32(rows.astype("<i8").data, total)
+    for draw in draws:
+        total = items_checksum([draw], total)
+    return total
+
+
 def _flatten(draws: list[Any]) -> Indices:
-    if all(type(draw) is int for draw in draws):
+    if set(map(type, draws)) == {int}:
         return np.array(draws, np.int64)
     rows = np.concatenate([np.asarray(as_column(draw).values).reshape(-1) for draw in draws])
     # R gives whole doubles.
@@ -115,7 +151,7 @@ class _SamplerReader(Reader):
             rows = self.inputs[0].read(n)
         draws = rows.items()
         if draws:
-            self._checksum = zlib.crc32(_flatten(draws).astype("<i8").data, self._checksum)
+            self._checksum = _checksum(draws, self._checksum)
         self._count += len(draws)
         return Items(draws, rows.index)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from twinset.errors import ArgumentError, StateError
 from twinset.graph.layout import Layout
 from twinset.hashing import derive
 from twinset.plan.share import Share
-from twinset.values.rows import Rows
+from twinset.values.rows import Rows, join_rows
 
 #: What finds a position in a stream again, as JSON values. docs/formats.md has the entries.
 Mark = dict[str, Any]
@@ -27,8 +27,8 @@ Cursor = tuple[int, int, Mark | None]
 class Task:
     """One batch, or several of equal size that may be read as one."""
 
-    #: The rows to fetch, or those that a stream has already read.
-    rows: Indices | Rows
+    #: The rows to fetch, those that a stream has already read, or what a user's sampler gave.
+    rows: Indices | Rows | list[Any]
     #: Seeds the random numbers of users' code.
     key: int
     #: Where the pass stands after each batch.
@@ -37,6 +37,24 @@ class Task:
     arrangement: int | None = None
     #: These rows and some that follow, for the dataset's `prefetch`.
     upcoming: Indices | None = None
+
+    @staticmethod
+    def of_slots(slots: Sequence[tuple[Task, int]]) -> Task:
+        """The task for some rows of others, each given by its task and its place in that."""
+        first, start = slots[0]
+        if (
+            not start
+            and len(slots) == len(first.rows) == slots[-1][1] + 1
+            and slots[-1][0] is first
+        ):
+            return first
+        key = derive(first.key, start) if start else first.key
+        if isinstance(first.rows, Rows):
+            parts = [cast(Rows, task.rows).take(np.array([at])) for task, at in slots]
+            return replace(first, rows=join_rows(parts), key=key)
+        rows = [cast(list[Any], task.rows)[at] for task, at in slots]
+        numbers = all(isinstance(task.rows, np.ndarray) for task, _ in slots)
+        return replace(first, rows=np.array(rows, np.int64) if numbers else rows, key=key)
 
 
 class Plan(ABC):

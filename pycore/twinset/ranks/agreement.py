@@ -168,6 +168,8 @@ class Agreement:
                 else {"rows" if isinstance(node, Indexed) else "iterable": node}
             )
             parts |= {"sampler": plan.source} if isinstance(plan, SampledPlan) else {}
+            if isinstance(plan, SampledPlan) and plan.gives_keys(self._alone):
+                parts.pop("rows", None)
             self._probed = (pipeline, {name: probe(part, epoch) for name, part in parts.items()})
         count = plan.count(self._alone, key)
         drawn = count if isinstance(plan, SampledPlan) else None

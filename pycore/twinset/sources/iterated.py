@@ -172,6 +172,13 @@ class IteratorReader(Reader):
             self.iterator.close()
 
 
+class _Offered(int):
+    """An epoch that the loader has set, and so not the user, even where the numbers are equal."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return int, (int(self),)
+
+
 def offer_epoch(target: Any, epoch: int) -> None:
     """Call `set_epoch`, unless the `epoch` attribute shows that the user has done so.
 
@@ -179,8 +186,10 @@ def offer_epoch(target: Any, epoch: int) -> None:
     """
     fields = getattr(target, "__dict__", {})
     ours = fields.get("__twinset__", 0)
-    if hasattr(target, "set_epoch") and getattr(target, "epoch", ours) in (ours, None):
-        target.set_epoch(epoch)
+    current = getattr(target, "epoch", ours)
+    replaced = type(ours) is _Offered and current is not ours
+    if hasattr(target, "set_epoch") and (current is None or (current == ours and not replaced)):
+        target.set_epoch(_Offered(epoch))
         with contextlib.suppress(TypeError):
             fields["__twinset__"] = getattr(target, "epoch", 0)
 

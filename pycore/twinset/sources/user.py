@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any, cast
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, many_indices
 from twinset.errors import ArgumentError
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed, Source
@@ -29,11 +31,14 @@ class ForeignSource(Source):
         return len(self.owner)
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
-        numbers = rows.tolist()
-        if single or not _reads_many(type(self.owner)):
-            return Items(call_each(self.owner.__getitem__, numbers, numbers), rows, from_user=True)
+        return self.fetch_keys(rows.tolist(), rows, single)
+
+    def fetch_keys(self, keys: list[Any], rows: Indices, single: bool) -> Rows:
+        """`rows` stand for the keys in messages."""
+        if single or not _reads_many(cast(type, type(self.owner))):
+            return Items(call_each(self.owner.__getitem__, keys, keys), rows, from_user=True)
         seed_globals()
-        items = self.owner.__getitems__(numbers)
+        items = self.owner.__getitems__(keys)
         if not isinstance(items, list | tuple) or len(items) != len(rows):
             raise ArgumentError("`__getitems__` must return a list with one item for each index.")
         return Items(list(items), rows, from_user=True)
@@ -43,6 +48,7 @@ class ForeignSource(Source):
         return tuple(self.owner[row] for row in rows.tolist()) if plain else None
 
 
+@functools.lru_cache(maxsize=64)
 def _reads_many(cls: type) -> bool:
     """Whether `__getitems__` exists and no more derived `__getitem__` would be bypassed."""
     for level in cls.__mro__:
@@ -64,9 +70,11 @@ class UserSource(ForeignSource):
         if "getbatch" in self.defines and not (single and len(self.defines) > 1):
             seed_globals()
             return Columns.from_user(self.owner.getbatch(rows.copy()), rows)
+        return self.fetch_keys(rows.tolist(), rows, single)
+
+    def fetch_keys(self, keys: list[Any], rows: Indices, single: bool) -> Rows:
         method = self.owner.getitem if "getitem" in self.defines else self.owner.__getitem__
-        numbers = rows.tolist()
-        return Items(call_each(method, numbers, numbers), rows, from_user=True)
+        return Items(call_each(method, keys, keys), rows, from_user=True)
 
     def sizes(self) -> Indices:
         return super().sizes() if self.base is None else walk.sizes(self.base)
@@ -74,3 +82,38 @@ class UserSource(ForeignSource):
     def sample(self, rows: Indices) -> Tree | None:
         base = self.base
         return base.sample(rows) if isinstance(base, Source) and len(base) == len(self) else None
+
+
+class _Keyed:
+    """A dataset without a length, or a mapping, whose keys only its sampler knows."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __len__(self) -> int:
+        return 0
+
+    def __getitem__(self, key: object) -> Tree:
+        return self.owner[key]
+
+
+def for_sampler(dataset: object) -> object:
+    unsized = hasattr(dataset, "__getitem__") and not hasattr(dataset, "__len__")
+    by_name = isinstance(dataset, Mapping) and 0 not in dataset
+    return _Keyed(dataset) if by_name or (unsized and not hasattr(dataset, "__iter__")) else dataset
+
+
+def takes_any_key(node: Indexed) -> bool:
+    """Whether a user's own `__getitem__` would get what a sampler gives."""
+    if not isinstance(node, UserSource) or set(node.defines) != {"getitem"}:
+        return type(node) is ForeignSource or "__getitem__" in getattr(node, "defines", ())
+    return bool(node.owner.getitem.__name__ == "__getitem__")
+
+
+def by_keys(node: Indexed, keys: list[Any], single: bool) -> Rows:
+    """One item for each of a sampler's draws. For several rows, that item is their batch."""
+    places = np.arange(len(keys))
+    if isinstance(node, ForeignSource) and takes_any_key(node):
+        return node.fetch_keys(keys, places, single)
+    found = [node.fetch(many_indices(key, len(node))) for key in keys]
+    return Items([rows.batch() for rows in found], places)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from twinset.errors import DataError, Field
 from twinset.values.column import PLAIN, Column, Kind, as_column, is_untyped_gap
-from twinset.values.tree import Path, StructWithGaps, Tree, named_branches
+from twinset.values.tree import Path, StructWithGaps, Tree, branches, named_branches
 
 _KIND_KEY = b"twinset.kind"
 
@@ -169,7 +169,7 @@ def to_record_batch(batch: Tree) -> pa.RecordBatch:
 
 
 def to_arrow(node: Tree, name: str, path: Path) -> tuple[pa.Field, pa.Array]:
-    children = named_branches(node)
+    children = branches(node)
     if children is not None:
         pairs = [to_arrow(child, str(key), (*path, key)) for key, child in children.items()]
         mask = pa.array(node.missing) if isinstance(node, StructWithGaps) else None

@@ -153,13 +153,16 @@ def _vector(values: list[object], index: Indices, path: Path) -> Leaf:
 
 
 def _collate_lists(items: Sequence[list[Tree]], index: Indices, path: Path) -> Tree:
-    """A list of numbers is a vector, a list of text stays as it is, any other holds fields."""
+    """A list of numbers is a vector, and any other holds fields.
+
+    Within an item, a list of text stays as it is, and a list of lists of numbers is a matrix.
+    """
     values = [value for item in items for value in item]
     types = set(map(type, values))
     numbers = all(issubclass(t, _NUMBER_OR_NONE) for t in types)
-    if str in types and types <= {str, _NONE}:
+    if path and str in types and types <= {str, _NONE}:
         return [list(item) for item in items]
-    if not numbers and types != {list}:
+    if not numbers and (types != {list} or not path):
         return collate([tuple(item) for item in items], index, path)
     width = len(items[0])
     if len(set(map(len, items))) > 1:

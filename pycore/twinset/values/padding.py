@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -11,12 +14,17 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field, Verb
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
-from twinset.values.collate import missing_row
-from twinset.values.column import PLAIN, Column, Leaf, as_column, is_array, is_tensor
+from twinset.values.collate import collate, missing_row
+from twinset.values.column import PLAIN, Column, Leaf, as_column, as_leaf, is_array, is_tensor
 from twinset.values.present import dense, for_tensor
 from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
 from twinset.values.strides import Array
 from twinset.values.tree import Path, Tree, branches, leaves, rebuild
+
+#: Masks and segment numbers, which a pad token would make wrong.
+_MASK = re.compile(r"(^|_)(masks?|token_type_ids|segment_ids|position_ids)$")
+#: What the losses of both torches leave out.
+_IGNORED_LABEL = -100
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,8 @@ class Padding:
     max_tokens: int | None = None
     #: The number from which the user counts codes and positions.
     base: int = 0
+    #: The fields of arrays that vary in shape, and along which axis, if the dataset was sampled.
+    varying: Mapping[Path, int] | None = None
 
     def __post_init__(self) -> None:
         fills = self.pad.values() if isinstance(self.pad, Mapping) else [self.pad]
@@ -45,8 +55,8 @@ class Padding:
             self.pad is not True or bool(self.mask or self.max_tokens)
         )
 
-    def apply(self, batch: object, index: Indices, as_tensors: bool) -> Tree:
-        """The batch with a `Padded` leaf for each list column, and for each mask."""
+    def apply(self, batch: object, index: Indices, as_tensors: bool, n: int) -> Tree:
+        """`n` batches as one, with a `Padded` leaf for each list column and for each mask."""
         if self.pad is False or not (self.asked or _has_lists(batch)):
             return batch
         names = self._named()
@@ -55,16 +65,18 @@ class Padding:
             if name not in known:
                 raise DataError("There is no {field} to pad.", field=Field((name,)))
 
-        padded, mask = self._visit(batch, (), index, as_tensors)
+        padded, mask = self._visit(
+            batch, (), lambda x, path: self._leaf(x, path, index, as_tensors, n)
+        )
         return padded if mask is None else (padded, mask)
 
     def _visit(
-        self, node: Tree, path: Path, index: Indices, as_tensors: bool
+        self, node: Tree, path: Path, pad: Callable[[Leaf, Path], tuple[object, Padded | None]]
     ) -> tuple[object, Padded | None]:
         children = branches(node)
         if children is None:
-            return self._leaf(node, path, index, as_tensors)
-        done = {k: self._visit(v, (*path, k), index, as_tensors) for k, v in children.items()}
+            return pad(node, path)
+        done = {k: self._visit(v, (*path, k), pad) for k, v in children.items()}
         padded = rebuild(node, [value for value, _ in done.values()])
         masks = {key: mask for key, (_, mask) in done.items() if mask is not None}
         return _with_masks(padded, masks) if masks else padded, None
@@ -76,11 +88,17 @@ class Padding:
         return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
 
     def _leaf(
-        self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool
+        self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool, n: int
     ) -> tuple[object, Padded | None]:
         if any(name in path for name in self._named()):
             leaf = _as_rows(leaf)
-        ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index)
+        axis, is_sequence = 0, True
+        if self.asked and isinstance(leaf, list) and any(map(is_array, leaf)):
+            found = varying_axis(leaf, path)
+            found = (self.varying or {}).get(path) if found is None else found
+            ndim = max(np.ndim(as_column(cell).values) for cell in leaf)
+            axis, is_sequence = found or 0, found is not None or (self.varying is None and ndim < 2)
+        ragged = leaf if isinstance(leaf, Ragged) else self._ragged(leaf, path, index, axis)
         if ragged is None:
             return leaf, None
         if as_tensors and ragged.kind.untyped:
@@ -88,7 +106,7 @@ class Padding:
             flat = for_tensor(Column(ragged.values(), None, kind), path, np.repeat(index, lengths))
             ragged = end_to_end(flat, lengths, kind)
         tokens = len(index) * int(ragged.lengths.max(initial=0))
-        if self.max_tokens and tokens > self.max_tokens:
+        if self.max_tokens and is_sequence and tokens > self.max_tokens:
             raise DataError(
                 "{field} makes a batch of {tokens} tokens, over `max_tokens`: its rows are longer "
                 "than {sizes} said.",
@@ -96,28 +114,51 @@ class Padding:
                 tokens=tokens,
                 sizes=Verb("sizes"),
             )
-        wanted = self.mask is True or any(name in path for name in self._masked())
-        return Padded(ragged, self._fill(ragged, path)), Padded(ragged) if wanted else None
+        is_mask = path and _MASK.search(str(path[-1]))
+        wanted = self.mask is True and is_sequence and not is_mask
+        mask = Padded(ragged) if wanted or any(name in path for name in self._masked()) else None
+        padded = Padded(ragged, self._fill(ragged, path))
+        if axis and n > 1:
+            # The pass then goes on one batch at a time.
+            raise DataError("Cannot pad {field} for several batches at once.", field=Field(path))
+        if axis:
+            block = np.moveaxis(next(padded.batches(1)), 1, 1 + axis)
+            return as_leaf(np.ascontiguousarray(block), None, ragged.kind), mask
+        return padded, mask
 
     def _fill(self, ragged: Ragged, path: Path) -> Array:
-        fill = self.pad
-        if isinstance(fill, Mapping):
-            fill = next((fill[key] for key in reversed(path) if key in fill), True)
+        fill, name = self.pad, str(path[-1]) if path else ""
+        own = [fill[key] for key in path if key in fill] if isinstance(fill, Mapping) else []
+        if own:
+            fill = own[-1]
+        elif name == "special_tokens_mask":
+            fill = 1
+        elif ragged.flat.dtype == bool or _MASK.search(name):
+            fill = True
+        elif name == "labels":
+            fill = _IGNORED_LABEL
+        elif isinstance(fill, Mapping):
+            fill = True
         number = np.array(0 if fill is True else fill - self.base * ragged.kind.codes)
         try:
             return np.asarray(exact.cast(number, ragged.flat.dtype, path, None))
         except DataError:
             raise DataError(
-                "Cannot pad {field} with {fill}: it holds {type}.",
+                "Cannot pad {field} with {fill}: it holds {type}. Give it a value in `pad`.",
                 field=Field(path),
                 fill=fill,
                 type=ragged.flat.dtype,
             ) from None
 
-    def _ragged(self, leaf: Leaf, path: Path, index: Indices) -> Ragged | None:
+    def _ragged(self, leaf: Leaf, path: Path, index: Indices, axis: int) -> Ragged | None:
         if is_number_lists(leaf):
             column = as_column(leaf)
             return of_arrow(column, None) or _with_gaps(column, path, index)
+        if _is_lists_of_numbers(leaf):
+            lengths = np.fromiter(map(len, leaf), np.int64, len(leaf))
+            values = list(itertools.chain.from_iterable(leaf))
+            flat = collate(values, np.repeat(index, lengths), path) if values else lengths[:0]
+            return end_to_end(flat, lengths, PLAIN)
         if not (self.asked and isinstance(leaf, list) and any(map(is_array, leaf))):
             return None
         gaps = np.array([cell is None for cell in leaf])
@@ -129,6 +170,7 @@ class Padding:
         parts = [
             dense(column, path, index[[row] * len(column)]) for row, column in enumerate(columns)
         ]
+        parts = [np.moveaxis(part, axis, 0) if part.ndim > axis else part for part in parts]
         filled = [part for part in parts if len(part)] or parts[:1]
         common = np.result_type(*{part.dtype for part in filled})
         if common.kind not in "biuf" or len({part.shape[1:] for part in filled}) > 1:
@@ -140,7 +182,35 @@ class Padding:
 
 
 def _has_lists(batch: object) -> bool:
-    return any(type(leaf) is Ragged or is_number_lists(leaf) for _, leaf in leaves(batch))
+    return any(
+        type(leaf) is Ragged or is_number_lists(leaf) or _is_lists_of_numbers(leaf)
+        for _, leaf in leaves(batch)
+    )
+
+
+def _is_lists_of_numbers(leaf: object) -> TypeGuard[list[list[float]]]:
+    """Whether it is a Python list of lists of numbers, as a tokenizer returns."""
+    if not (type(leaf) is list and leaf and set(map(type, leaf)) == {list}):
+        return False
+    return set(map(type, itertools.chain.from_iterable(leaf))) <= {int, float, bool}
+
+
+def varying_axis(cells: Sequence[Leaf], path: Path) -> int | None:
+    """The one axis along which the arrays among `cells` differ, if any."""
+    values = (as_column(cell).values for cell in cells if is_array(cell))
+    shapes = {each.shape for each in values if isinstance(each, np.ndarray)}
+    # A row without values may have been made without its other axes.
+    ndim = max(map(len, shapes), default=0)
+    full = [shape for shape in shapes if shape != (0,) or ndim == 1]
+    axes = [axis for axis, sizes in enumerate(zip(*full, strict=False)) if len(set(sizes)) > 1]
+    if len(axes) > 1 or len(set(map(len, full))) > 1:
+        raise DataError(
+            "Cannot pad {field}: its rows differ in more than one dimension, with shapes such as "
+            "{shapes}. Resize them, or use a `collate_fn`.",
+            field=Field(path),
+            shapes=" and ".join(" x ".join(map(str, shape)) for shape in sorted(full)[:3]),
+        )
+    return axes[0] if axes else 0 if len(full) < len(shapes) else None
 
 
 def _as_rows(leaf: object) -> object:

@@ -1,0 +1,65 @@
+"""Datasets that were written for torch, through its loader and through twinset's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+import twinset as ts
+import workloads
+from timing import medians, per_batch, report
+
+ARRAYS = workloads.table(20_000)
+X, Y = (torch.from_numpy(ARRAYS[name]) for name in "xy")
+
+
+class Tensors(data.Dataset):
+    def __len__(self) -> int:
+        return len(Y)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return X[index], Y[index]
+
+
+class NumpyValues(Tensors):
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"x": ARRAYS["x"][index], "y": ARRAYS["y"][index]}
+
+
+class Iterable(data.IterableDataset):
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        return ((X[index], Y[index]) for index in range(len(Y)))
+
+
+def stack(items: list[tuple[torch.Tensor, ...]]) -> list[torch.Tensor]:
+    return [torch.stack(field) for field in zip(*items, strict=True)]
+
+
+CASES = {
+    "`__getitem__` of tensors": (Tensors(), {"shuffle": True}),
+    "`__getitem__` of numpy values": (NumpyValues(), {"shuffle": True}),
+    "an iterable": (Iterable(), {}),
+    "a `collate_fn`": (Tensors(), {"shuffle": True, "collate_fn": stack}),
+    "torch's sampler": (
+        Tensors(),
+        {"sampler": data.WeightedRandomSampler(np.ones(len(Y)), len(Y))},
+    ),
+}
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for name, (dataset, options) in CASES.items():
+        epochs, bound = {}, 1 / 1.5 if "numpy" in name else 1
+        for size in (64, 8):
+            for label, cls in (("twinset", ts.DataLoader), ("torch", data.DataLoader)):
+                loader = cls(dataset, size, **options)
+                epochs[f"{label} at {size}"] = per_batch(lambda loader=loader: loader)
+        report(
+            f"Python, {name}",
+            "µs a batch",
+            medians(epochs),
+            ("twinset at 64", "torch at 64", "<=", round(bound, 3)),
+            ("twinset at 8", "torch at 8", "<=", 1.5),
+        )

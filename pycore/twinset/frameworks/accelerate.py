@@ -1,0 +1,174 @@
+"""What Accelerate gets when it rebuilds a loader as one of torch's.
+
+It takes the `dataset`, the `batch_sampler` and the `collate_fn`, and splits the batches among the
+ranks. So it is given a batch sampler of whole tasks for all ranks, and a dataset that runs them.
+The order, the padding and the random numbers then stay the loader's.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from twinset.epochs import Epochs
+from twinset.fetch.contents import Contents
+from twinset.fetch.job import Job
+from twinset.frameworks.callers import frames_in, is_counting_passes
+from twinset.frameworks.torch_parts import known
+from twinset.graph import walk
+from twinset.hashing import derive
+from twinset.output import NumpyOutput
+from twinset.plan.share import Share
+from twinset.plan.task import Task
+from twinset.store.atomic import write_json
+from twinset.values.tree import Tree
+
+#: What stands for a row in a batch: its task, and its place in that.
+Slot = tuple[Task, int]
+
+#: How many loaders each accelerator has prepared.
+_prepared: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class Rebuilt:
+    """The members for one rebuilding of a loader."""
+
+    def __init__(self, epochs: Epochs, batch_size: int | None, accelerator: Any, splits: bool):
+        self.asked_by = (id(accelerator), splits)
+        self.batch_sampler = _Tasks(epochs, batch_size, splits)
+        self.dataset = _Runner(self.batch_sampler)
+        self.sampler, self.collate_fn = None, _as_it_is
+        # torch's loader draws from the global generator in each pass unless it has its own.
+        self.generator = sys.modules["torch"].Generator()
+        if accelerator is not None:
+            self.batch_sampler.save_with(accelerator)
+
+    @classmethod
+    def for_caller(
+        cls, epochs: Epochs, batch_size: int | None, last: Rebuilt | None
+    ) -> Rebuilt | None:
+        """None unless Accelerate is asking for a member."""
+        if not any(frames_in("accelerate.data_loader", depth=1)):
+            return None
+        names = {frame.f_code.co_name for frame in frames_in("accelerate.data_loader", depth=3)}
+        frames = frames_in("accelerate.accelerator", depth=5)
+        splits = "prepare_data_loader" in names
+        accelerator = next((f.f_locals.get("self") for f in frames), None) if splits else None
+        same = last is not None and last.asked_by == (id(accelerator), splits)
+        return last if same else cls(epochs, batch_size, accelerator, splits)
+
+
+def _as_it_is(batch: Tree) -> Tree:
+    return batch
+
+
+class _Tasks:
+    """The batch sampler. With `splits`, Accelerate keeps every n-th batch for each of n ranks."""
+
+    def __init__(self, epochs: Epochs, batch_size: int | None, splits: bool) -> None:
+        self.epochs, pipeline = epochs, epochs.pipeline()
+        # Drawn now, since a resume restores the global generators before the first batch.
+        epochs.seed(pipeline)
+        if splits:
+            epochs.meet()
+        share = epochs.ranks.share(pipeline, epochs.epoch)
+        #: A rank's own batches come once for each rank, so that Accelerate drops none.
+        self._copies = share.own[1] if splits and share.own else 1
+        whole = splits and not share.own
+        self._share = Share(share.batch_size, share.drop_last) if whole else share
+        self.batch_size, self.drop_last = batch_size if whole else None, share.drop_last
+        #: The epoch of the last pass.
+        self.started: int | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        if not is_counting_passes():
+            self.epochs.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return known(self.epochs.count(self._share)) * self._copies
+
+    def __iter__(self) -> Iterator[list[Slot]]:
+        epochs, start = self.epochs, self.epochs.progress.next_pass()
+        pipeline, rows = epochs.pipeline(start), 0
+        self.started = start.cursor[0]
+        epochs.set_epoch(self.started + 1)
+        for task in pipeline.plan.tasks(start.cursor, start.seed or 0, self._share):
+            rows += len(task.rows)
+            task = replace(task, cursors=[(0, 0, None)], upcoming=None)
+            yield from [[(task, at) for at in range(len(task.rows))]] * self._copies
+        for loader in self._running() if self.batch_size and not self.drop_last else ():
+            # By this `gather_for_metrics` drops the rows that fill up the last step.
+            loader.remainder = rows % loader.total_batch_size
+
+    def _running(self) -> list[Any]:
+        """Accelerate's loaders over these tasks that are in the middle of a pass."""
+        loaders = sys.modules["accelerate.state"].GradientState().dataloader_references
+        return [
+            each
+            for each in loaders
+            if each is not None
+            and getattr(each.dataset, "_tasks", None) is self
+            and not each.end_of_dataloader
+        ]
+
+    def save_with(self, accelerator: Any) -> None:
+        """Have `save_state` keep the seed and the epoch. `skip_first_batches` does the rest."""
+        number = _prepared[accelerator] = _prepared.get(accelerator, -1) + 1
+        name, writes = f"twinset_loader_{number}.json", accelerator.is_local_main_process
+
+        def save(models: object, weights: object, folder: str) -> None:
+            epoch = self.started if self._running() else self.epochs.epoch
+            if writes:
+                write_json({"seed": self.epochs.progress.seed, "epoch": epoch}, Path(folder, name))
+
+        def load(models: object, folder: str) -> None:
+            if (file := Path(folder, name)).exists():
+                saved = json.loads(file.read_bytes())
+                self.epochs.adopt_seed(saved["seed"])
+                self.epochs.set_epoch(saved["epoch"])
+
+        accelerator.register_save_state_pre_hook(save)
+        accelerator.register_load_state_pre_hook(load)
+
+
+class _Runner:
+    """The dataset. Its other members are those of the user's."""
+
+    def __init__(self, tasks: _Tasks) -> None:
+        self._tasks = tasks
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._tasks.epochs.dataset, name)
+
+    def __len__(self) -> int:
+        return known(walk.length(self._tasks.epochs.pipeline().node))
+
+    def __getitem__(self, key: Any) -> Tree:
+        dataset: Any = self._tasks.epochs.dataset
+        return dataset[key]
+
+    def set_epoch(self, epoch: int) -> None:
+        self._tasks.set_epoch(epoch)
+
+    def __getitems__(self, slots: Sequence[Slot]) -> Tree:
+        job, task = self._tasks.epochs.current_job(), Task.of_slots(slots)
+        if sys.modules["torch"].utils.data.get_worker_info() is not None:
+            held, draws = _held_by(job)
+            held.reseed([derive(task.key, draw) for draw in draws])
+        assert isinstance(job.output, NumpyOutput)
+        return next(iter(job.output.deliver(job.run(task).prepared, 1)))
+
+
+@functools.lru_cache(maxsize=1)
+def _held_by(job: Job) -> tuple[Contents, list[int]]:
+    """Each of torch's workers has a copy of the dataset's generators, as each of ours does."""
+    held = Contents.of(job.stages, job.output, job.source)
+    return held, held.draws()

@@ -1,0 +1,33 @@
+"""Which framework is calling.
+
+Lightning and Accelerate offer a loader no way to learn that they read ahead, rebuild it or count
+its epochs from 0 again after a resume. So the loader looks at the stack, and only here.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+
+def frames_in(*modules: str, depth: int = 30) -> Iterator[FrameType]:
+    """The callers whose module's name ends in one of `modules`, from the nearest outwards."""
+    frame = sys._getframe(1).f_back
+    while frame is not None and depth:
+        name = frame.f_globals.get("__name__") or ""
+        if name.endswith(modules):
+            yield frame
+        depth -= not name.startswith("twinset.")
+        frame = frame.f_back
+
+
+def is_counting_passes() -> bool:
+    """Whether `set_epoch` comes from a wrapper's own count of passes, which no resume restores."""
+    frames = frames_in("fabric.wrappers", "accelerate.data_loader", depth=2)
+    return any(frame.f_code.co_name == "__iter__" for frame in frames)
+
+
+def is_trainer() -> bool:
+    """Whether the caller is Hugging Face's Trainer."""
+    return any(frames_in("transformers.trainer", "transformers.trainer_utils", depth=1))

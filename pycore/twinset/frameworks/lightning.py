@@ -1,0 +1,42 @@
+"""Makes a training pass under Lightning the same with and without a resume.
+
+Lightning loads no loader's state from a checkpoint at an epoch's end, may make a loader anew for
+each epoch, and starts on a loader without a length before it says which epoch it is.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from twinset.epochs import Epochs
+from twinset.frameworks.callers import frames_in
+
+#: For each fit loop, by a training loader's number: its seed, and its last epoch and loader.
+_earlier: weakref.WeakKeyDictionary[Any, dict[int, tuple[int | None, int, int]]]
+_earlier = weakref.WeakKeyDictionary()
+
+
+def begin_pass(epochs: Epochs) -> bool:
+    """Take the epoch and the seed from a fit that asks. Says whether it holds one batch back."""
+    fetcher, loop = (
+        next((frame.f_locals.get("self") for frame in frames_in(name)), None)
+        for name in ("loops.fetchers", "loops.fit_loop")
+    )
+    if loop is None or fetcher is None or fetcher is not loop._data_fetcher:
+        return False
+    stateful = [each for each in fetcher.combined_loader.flattened if hasattr(each, "state_dict")]
+    parts = [getattr(each, "_epochs", None) for each in stateful]
+    if epochs not in parts:
+        return False
+    number, epoch = parts.index(epochs), loop.epoch_progress.current.processed
+    seed, *last = _earlier.setdefault(loop, {}).get(number, (None,))
+    unloaded = loop._combined_loader_states_to_load[number : number + 1]
+    if not epochs.progress.loaded:
+        epochs.adopt_seed(int(unloaded[0]["seed"]) if unloaded and "seed" in unloaded[0] else seed)
+    # A shorter loader starts again within one epoch, and a state may be further than the loop.
+    if last != [epoch, id(epochs)] and not (epochs.progress.loaded and epochs.epoch >= epoch):
+        epochs.held_back = None
+        epochs.set_epoch(epoch)
+    _earlier[loop][number] = (epochs.seed(), epoch, id(epochs))
+    return fetcher.length is None and bool(getattr(fetcher, "prefetch_batches", 0))

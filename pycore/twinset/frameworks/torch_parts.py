@@ -1,0 +1,154 @@
+"""A loader's `sampler`, `batch_sampler` and `collate_fn`, where its user gave none."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from twinset.arguments import whole_number
+from twinset.epochs import Epochs
+from twinset.errors import ArgumentError
+from twinset.fetch.preparing import Output
+from twinset.frameworks.callers import is_counting_passes
+from twinset.graph.indexed import Indexed
+from twinset.output import NumpyOutput
+from twinset.plan.indexed import IndexedPlan
+from twinset.plan.progress import Progress
+from twinset.plan.task import Cursor, Task
+from twinset.ranks import peers
+from twinset.values.rows import Items
+from twinset.values.tree import Tree
+
+
+def also_torchs(cls: type, name: str) -> type:
+    """A `__class__` that makes `isinstance` accept torch's class `name`, once torch is imported."""
+    theirs = getattr(sys.modules.get("torch.utils.data"), name, None)
+    return cls if theirs is None or issubclass(cls, theirs) else _derived(cls, theirs)
+
+
+@functools.cache
+def _derived(ours: type, theirs: type) -> type:
+    return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__})
+
+
+def known(count: int | None) -> int:
+    if count is None:
+        raise TypeError("The loader has no length, because its dataset or sampler has none.")
+    return count
+
+
+class Sampler:
+    """This rank's rows in the loader's next pass. Each further look shows a later epoch."""
+
+    def __init__(self, epochs: Epochs) -> None:
+        self._epochs = epochs
+        #: The progress and its cursor at the last look, and how many looks there were since.
+        self._looks: tuple[Progress | None, Cursor | None, int] = (None, None, 0)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """As a `DistributedSampler`, it keeps Lightning from splitting the rows again."""
+        pipeline = self._epochs.pipeline()
+        shuffles = pipeline.plan.seeded and isinstance(pipeline.node, Indexed)
+        order = "RandomSampler" if shuffles else "SequentialSampler"
+        return also_torchs(type(self), "DistributedSampler" if peers.in_group() else order)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Sampler, (self._epochs,)
+
+    @property
+    def data_source(self) -> object:
+        return self._epochs.dataset
+
+    @property
+    def rank(self) -> int:
+        return self._epochs.ranks.place()[0]
+
+    @property
+    def num_replicas(self) -> int:
+        return self._epochs.ranks.place()[1]
+
+    def set_epoch(self, epoch: int) -> None:
+        if not is_counting_passes():
+            self._epochs.set_epoch(whole_number("epoch", epoch))
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self.batches(False))
+
+    def __len__(self) -> int:
+        epochs = self._epochs
+        pipeline = epochs.pipeline()
+        if isinstance(pipeline.plan, IndexedPlan) and self.num_replicas == 1:
+            return pipeline.plan.order.length(len(pipeline.plan.node))
+        if not isinstance(pipeline.node, Indexed):
+            raise TypeError("The sampler of a loader over an iterable has no length.")
+        return sum(len(task.rows) for task in self._tasks((epochs.epoch, 0, None), False))
+
+    def batches(self, drop_last: bool) -> Iterator[list[Any]]:
+        progress, (seen, cursor, looks) = self._epochs.progress, self._looks
+        looks = looks if seen is progress and cursor == progress.cursor else 0
+        self._looks = (progress, progress.cursor, looks + 1)
+        start = progress.next_pass().cursor
+        tasks = self._tasks((start[0] + looks, 0, None) if looks else start, drop_last)
+        return (t.rows if isinstance(t.rows, list) else np.asarray(t.rows).tolist() for t in tasks)
+
+    def count(self, drop_last: bool) -> int:
+        share = self._epochs.share(self._epochs.pipeline())
+        return known(self._epochs.count(replace(share, drop_last=drop_last)))
+
+    def _tasks(self, start: Cursor, drop_last: bool) -> Iterator[Task]:
+        epochs = self._epochs
+        pipeline = epochs.pipeline(replace(epochs.progress, cursor=start))
+        if not isinstance(pipeline.node, Indexed):
+            raise ArgumentError("An iterable has no row numbers for a sampler to give.")
+        share = replace(epochs.share(pipeline), drop_last=drop_last)
+        return pipeline.plan.tasks(start, epochs.seed(pipeline) or 0, share)
+
+
+class BatchSampler:
+    """The rows of each batch. Lightning makes a new one, with torch's arguments."""
+
+    def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+        #: Gives the batches, if they are those of a loader.
+        self.source = Sampler(sampler._epochs) if type(sampler) is Sampler else None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return also_torchs(type(self), "BatchSampler")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return BatchSampler, (self.sampler, self.batch_size, self.drop_last), vars(self)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        if self.source is not None:
+            return self.source.batches(self.drop_last)
+        draws, least = iter(self.sampler), self.batch_size if self.drop_last else 1
+        batches = iter(lambda: list(itertools.islice(draws, self.batch_size)), [])
+        return (batch for batch in batches if len(batch) >= least)
+
+    def __len__(self) -> int:
+        if self.source is not None:
+            return self.source.count(self.drop_last)
+        rows = known(len(self.sampler) if isinstance(self.sampler, Sized) else None)
+        return (rows + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+
+class Collator:
+    """Makes a batch from a list of items, with the loader's padding and output."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+
+    def __call__(self, items: Any) -> Tree:
+        output = self._output
+        assert isinstance(output, NumpyOutput)
+        values = [items] if output.single else list(items)
+        run = output.prepare(Items(values, np.arange(len(values))), [(0, 0, None)])
+        return next(iter(output.deliver(run.prepared, 1)))

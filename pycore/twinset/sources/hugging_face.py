@@ -1,0 +1,88 @@
+"""A Hugging Face `Dataset`, whose batches come straight from its Arrow table."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.graph.indexed import Source
+from twinset.graph.node import Traits
+from twinset.sources.table import Table
+from twinset.values.arrow import innermost, is_number, is_ragged, is_text
+from twinset.values.column import Column
+from twinset.values.rows import Columns, Itemised, Rows
+from twinset.values.tree import Path, Tree, map_leaves
+
+
+def is_plain_table(source: Any) -> bool:
+    """Whether it has only numbers, lists of them and text, and no transform or decoder."""
+    if type(source) is not getattr(sys.modules.get("datasets"), "Dataset", None):
+        return False
+    form = source.format
+    if form["type"] not in (None, "numpy", "torch") or form["format_kwargs"]:
+        return False
+    types = [source.data.schema.field(name).type for name in form["columns"]]
+    decodes = any(hasattr(source.features[name], "decode_example") for name in form["columns"])
+    return not (decodes or form["output_all_columns"]) and bool(types) and all(map(_plain, types))
+
+
+def _plain(kind: pa.DataType) -> bool:
+    inner = kind.value_type if is_ragged(kind) else innermost(kind)
+    return is_text(kind) or (is_number(inner) and inner != pa.uint64())
+
+
+class HuggingFaceTable(Source):
+    """Items are the dataset's own, and numbers have the types that torch makes of those."""
+
+    label = "Dataset"
+    traits = Traits(in_memory=True)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.format, self.fingerprint = owner, owner.format, owner._fingerprint
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        columns = [name for name in self.owner.column_names if name in self.format["columns"]]
+        return Table(self.owner.data.table.select(columns))
+
+    @functools.cached_property
+    def _rows(self) -> Indices | None:
+        """What `select`, `filter` and `shuffle` have chosen."""
+        chosen = self.owner._indices
+        return None if chosen is None else chosen.column(0).to_numpy().astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        batch = self._table.fetch(rows if self._rows is None else self._rows[rows]).batch()
+        items = functools.partial(self.owner.__getitems__, rows.tolist())
+        columns = Columns(map_leaves(self._widened, batch), rows)
+        return Itemised(columns, items if len(rows) else list, [""] * len(rows))
+
+    def _widened(self, leaf: Tree, path: Path) -> Tree:
+        floats = np.float64 if self.format["type"] is None else np.float32
+        if isinstance(leaf, Column):
+            return replace(leaf, values=self._widened(leaf.values, path))
+        listed = isinstance(leaf, pa.Array) and is_ragged(leaf.type)
+        if not (listed or isinstance(leaf, np.ndarray)):
+            return leaf
+        dtype = np.dtype(leaf.type.value_type.to_pandas_dtype()) if listed else leaf.dtype
+        wide = {"i": np.int64, "u": np.int64, "f": floats}.get(dtype.kind, dtype)
+        if listed:
+            return leaf.cast(pa.large_list(pa.from_numpy_dtype(wide)))
+        return leaf.astype(wide, copy=False)
+
+    def sizes(self) -> Indices:
+        sizes = self._table.sizes()
+        return sizes if self._rows is None else sizes[self._rows]
+
+    def sample(self, rows: Indices) -> Tree | None:
+        """States of format version 1 know it by its length alone."""
+        return None
