@@ -20,6 +20,9 @@ dependencies:
   - rpy2
   - tqdm
   - lightning
+  - accelerate
+  - transformers
+  - datasets
   - seaweedfs
   - pytest
   - pytest-xdist

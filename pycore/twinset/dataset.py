@@ -18,7 +18,7 @@ from twinset.randomness import active_scope, draw_seed
 from twinset.ranks.peers import split_seed
 from twinset.recipe import Recipe, built_in_node, current_node, recheck, recipe_of, set_recipe
 from twinset.sources.hooks import derived, hooks_of
-from twinset.sources.user import UserSource
+from twinset.sources.user import UserSource, by_keys, takes_any_key
 from twinset.store.stored import StoredDataset
 from twinset.values.column import Column
 from twinset.values.present import for_tensor, present
@@ -84,6 +84,8 @@ class Dataset(Verbs["Dataset"]):
     def __getitems__(self, indices: Sequence[int]) -> list[Tree]:
         """A list of items from one fetch, which is what torch's DataLoader asks for."""
         node = self.__twinset__
+        if takes_any_key(node):
+            return by_keys(node, list(indices), False).items()
         rows = node.fetch(many_indices(indices, len(node)))
         if type(rows) is Items and rows.from_user:
             return rows.values

@@ -7,7 +7,7 @@ import contextvars
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from twinset.errors import ArgumentError, RowError
 from twinset.fetch.job import Job
@@ -200,8 +200,7 @@ class Epochs:
         raise RowError("The loader has no batch to show.")
 
     def deliver(self, run: Run) -> Iterator[Tree]:
-        assert isinstance(self.output, NumpyOutput)
-        batches = self.output.deliver(run.prepared, len(run.cursors))
+        batches = cast(NumpyOutput, self.output).deliver(run.prepared, len(run.cursors))
         if self.pin_memory and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
             return map(pin, batches)
         return iter(batches)

@@ -195,7 +195,7 @@ class DataLoader:
             made = BatchSampler(members["sampler"], self.batch_size or 1, self.drop_last)
             members["batch_sampler"], made.source = made, Sampler(epochs)
         if members["collate_fn"] is None:
-            members["collate_fn"] = Collator(epochs.output)
+            members["collate_fn"] = Collator(epochs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

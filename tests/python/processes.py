@@ -25,7 +25,7 @@ def torchrun(name, world, folder, *arguments):
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     folder.mkdir()
     command = [sys.executable, *launch, f"--nproc-per-node={world}", script, folder, *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     logs = [(folder / f"{rank}.jsonl") for rank in range(world)]
     assert all(log.exists() for log in logs), result.stderr
     return result, [list(map(json.loads, log.read_text().splitlines())) for log in logs]

@@ -167,3 +167,37 @@ def test_padding_reads_nothing_past_a_chunk(tmp_path):
     short = pa.ListArray.from_arrays([2**13 - 1, 2**13], values)
     dataset = ts.TableDataset({"ids": pa.chunked_array([short, pa.array([[5] * 999])])})
     assert plain(load(dataset, 2).peek()["ids"]) == [[2**13 - 1] + [0] * 998, [5] * 999]
+
+
+def test_what_a_tokenizer_returns_is_padded_by_field():
+    def tokenize(batch):
+        ids = [[5] * len(text) for text in batch["text"]]
+        ones = [[1] * len(row) for row in ids]
+        return {"input_ids": ids, "attention_mask": ones, "token_type_ids": ones, "labels": ids}
+
+    dataset = ts.TableDataset({"text": ["ab", "a"]}).map_batches(tokenize)
+    for pad, expected in [
+        (True, [0, 0, 0, -100]),
+        (9, [9, 0, 0, -100]),
+        ({"labels": 1}, [0, 0, 0, 1]),
+    ]:
+        batch = ts.DataLoader(dataset, 2, pad=pad).peek()
+        assert [int(field[1, 1]) for field in batch.values()] == expected
+    assert list(ts.DataLoader(dataset, 2, mask=True).peek())[4:] == [
+        "input_ids_mask",
+        "labels_mask",
+    ]
+
+
+def test_the_axis_that_varies_is_padded_and_only_that_field_is_masked():
+    items = [
+        {"wave": np.ones((2, n)), "image": np.ones((3, 2, 2)), "features": np.ones(4)}
+        for n in (1, 3, 2, 2)
+    ]
+    first, second = ts.DataLoader(items, 2, mask=True)
+    assert list(first) == list(second) == ["wave", "image", "features", "wave_mask"]
+    assert first["wave"].tolist() == [[[1, 0, 0]] * 2, [[1, 1, 1]] * 2]
+    assert first["wave_mask"].tolist() == [[True, False, False], [True] * 3]
+    assert (second["wave"].shape, second["wave_mask"].shape) == ((2, 2, 2), (2, 2))
+    with pytest.raises(ts.DataError, match="more than one dimension"):
+        ts.DataLoader([np.ones((1, 2)), np.ones((2, 1))], 2, pad=0).peek()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from twinset.fetch.preparing import Output, Run
 from twinset.graph import walk
@@ -40,12 +42,12 @@ class Job:
         return rows
 
     def fetch(self, task: Task) -> Rows:
-        if isinstance(task.rows, Rows):
-            return task.rows
-        assert isinstance(self.source, Indexed)
-        if isinstance(task.rows, list):
-            return by_keys(self.source, task.rows, self.output.single)
+        if not isinstance(task.rows, np.ndarray):
+            if not isinstance(task.rows, list):
+                return task.rows
+            return by_keys(cast(Indexed, self.source), task.rows, self.output.single)
         if self._arranged is None or self._arranged[0] != task.arrangement:
+            assert isinstance(self.source, Indexed)
             self._arranged = (task.arrangement, self.source.arranged(task.arrangement))
         source = self._arranged[1]
         if task.upcoming is not None and (source.traits.prefetches or source.traits.limited):

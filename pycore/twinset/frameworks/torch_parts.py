@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import sys
@@ -14,16 +15,17 @@ import numpy as np
 from twinset.arguments import whole_number
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
-from twinset.fetch.preparing import Output
 from twinset.frameworks.callers import is_counting_passes
+from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.output import NumpyOutput
 from twinset.plan.indexed import IndexedPlan
 from twinset.plan.progress import Progress
 from twinset.plan.task import Cursor, Task
 from twinset.ranks import peers
+from twinset.values.ragged import is_number_lists
 from twinset.values.rows import Items
-from twinset.values.tree import Tree
+from twinset.values.tree import Tree, leaves
 
 
 def also_torchs(cls: type, name: str) -> type:
@@ -143,12 +145,22 @@ class BatchSampler:
 class Collator:
     """Makes a batch from a list of items, with the loader's padding and output."""
 
-    def __init__(self, output: Output) -> None:
-        self._output = output
+    def __init__(self, epochs: Epochs) -> None:
+        self._epochs = epochs
+
+    @functools.cached_property
+    def _output(self) -> NumpyOutput:
+        output, specimen = self._epochs.output, walk.specimen(self._epochs.pipeline().node)
+        assert isinstance(output, NumpyOutput)
+        fields = leaves(() if specimen is None else specimen.batch())
+        if output.padding.pad is True and any(is_number_lists(leaf) for _, leaf in fields):
+            # Items do not show that they are from a list column, which is padded by default.
+            output = copy.copy(output)
+            output.padding = replace(output.padding, pad={})
+        return output
 
     def __call__(self, items: Any) -> Tree:
         output = self._output
-        assert isinstance(output, NumpyOutput)
         values = [items] if output.single else list(items)
         run = output.prepare(Items(values, np.arange(len(values))), [(0, 0, None)])
         return next(iter(output.deliver(run.prepared, 1)))

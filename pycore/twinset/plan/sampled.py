@@ -24,11 +24,13 @@ from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.randomness import Scope
-from twinset.sources.iterated import Iterated, offer_epoch
+from twinset.sources.iterated import Iterated, IteratorReader, offer_epoch
 from twinset.sources.user import takes_any_key
 from twinset.values.column import Column, as_column
 from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
+
+_BLOCK = 2048
 
 
 class SampledPlan(StreamedPlan):
@@ -59,7 +61,7 @@ class SampledPlan(StreamedPlan):
     def _rows(self, draws: list[Any]) -> Indices | list[Any]:
         """Row numbers, or the draws as they are if they are anything else."""
         length = len(self.node)
-        if takes_any_key(self.node) and not any(type(draw) is Column for draw in draws):
+        if takes_any_key(self.node) and type(draws[0]) is not Column:
             keys = [key for draw in draws for key in draw] if self._of_batches else draws
             plain = set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < length
             return np.array(keys, np.int64) if plain else keys
@@ -76,12 +78,10 @@ def _is_one_row(draw: object) -> bool:
 
 
 def _checksum(draws: list[Any], total: int) -> int:
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        if (rows := _flatten(draws)).dtype.kind in "iufb":
-            return zlib.crc32(rows.astype("<i8").data, total)
-    for draw in draws:
-        total = items_checksum([draw], total)
-    return total
+    try:
+        return zlib.crc32(_flatten(draws).astype("<i8", copy=False).data, total)
+    except (ValueError, TypeError, OverflowError):
+        return items_checksum(draws, total)
 
 
 def _flatten(draws: list[Any]) -> Indices:
@@ -102,7 +102,7 @@ class _SamplerStream(Stream):
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         sampler = _for_epoch(self._sampler, epoch or 0)
         stream = self._stream if sampler is self._sampler else _as_stream(sampler)
-        return _SamplerReader(stream, epoch, derive(key), state)
+        return _SamplerReader(stream, epoch, derive(key), state, _BLOCK * _is_torchs(sampler))
 
     def length(self) -> int | None:
         return self._stream.length()
@@ -111,6 +111,12 @@ class _SamplerStream(Stream):
 def _as_stream(sampler: Any) -> Stream:
     node = getattr(sampler, "__twinset__", None)
     return node if isinstance(node, Stream) else Iterated(sampler)
+
+
+def _is_torchs(sampler: object) -> bool:
+    """Whether it only draws numbers, so that nothing shows if it does so early."""
+    own = type(sampler).__module__ in ("torch.utils.data.sampler", "torch.utils.data.distributed")
+    return own and not hasattr(sampler, "sampler")
 
 
 def _for_epoch(sampler: Any, epoch: int) -> Any:
@@ -132,11 +138,14 @@ def _for_epoch(sampler: Any, epoch: int) -> Any:
 class _SamplerReader(Reader):
     """Resumes by the sampler's own state, or by a replay that must give the same rows."""
 
-    def __init__(self, source: Stream, epoch: int | None, key: int, state: State) -> None:
+    def __init__(self, source: Stream, epoch: int | None, key: int, state: State, ahead: int):
         self._scope = Scope(key, lasting=True)
+        self._ahead, self._drawn = ahead, list[Any]()
         count, checksum, inner = state or (0, 0, None)
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
+        if isinstance(self.inputs[0], IteratorReader):
+            self.inputs[0].checks = False
         self._count, self._checksum = (0, 0) if inner is None else (count, checksum)
         while self._count < count and len(self.read(min(count - self._count, 4096))):
             pass
@@ -147,13 +156,14 @@ class _SamplerReader(Reader):
             )
 
     def read(self, n: int) -> Rows:
-        with self._scope:
-            rows = self.inputs[0].read(n)
-        draws = rows.items()
+        if len(self._drawn) < n:
+            with self._scope:
+                self._drawn += self.inputs[0].read(max(n - len(self._drawn), self._ahead)).items()
+        draws, self._drawn[:n] = self._drawn[:n], []
         if draws:
             self._checksum = _checksum(draws, self._checksum)
         self._count += len(draws)
-        return Items(draws, rows.index)
+        return Items(draws, np.arange(self._count - len(draws), self._count))
 
     def state(self) -> State:
         return [self._count, self._checksum, super().state()]

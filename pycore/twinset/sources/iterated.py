@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +24,8 @@ from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
 from twinset.values.tree import Tree, branches, map_leaves
 
-_END = object()
+#: A replay is checked by the first items, and after those by a sample of each read.
+_ALL_CHECKED, _CHECKED_EVERY = 1024, 32
 
 
 @dataclass
@@ -148,14 +151,14 @@ class IteratorReader(Reader):
         seed_globals()
         items, self._first[:n] = self._first[:n], []
         try:
-            # Not a for loop, which would call `__iter__` again and so rewind some iterators.
-            while len(items) < n and (item := next(self.iterator, _END)) is not _END:
-                items.append(_snapshot(item))
+            # Not `islice`, which would call `__iter__` again and so rewind some iterators.
+            items += map(_snapshot, map(next, itertools.repeat(self.iterator, n - len(items))))
         except Exception as error:
             blame_row(error, self.count + len(items))
             raise
-        if self.checks:
-            self.checksum = items_checksum(items, self.checksum)
+        if self.checks and items:
+            sampled = items if self.count < _ALL_CHECKED else items[::-_CHECKED_EVERY]
+            self.checksum = items_checksum(sampled, self.checksum)
         return Items(items, self.count + np.arange(len(items)), from_user=True)
 
     def state(self) -> State:
@@ -209,13 +212,23 @@ def _rewind(iterable: Any, history: _History) -> list[State]:
 def _snapshot(item: Tree) -> Tree:
     """The loader reads ahead, and an iterator may refill one buffer for every item."""
     kind = type(item)
+    if kind is tuple:
+        return tuple([_copier(type(value))(value) for value in item])
+    if kind is dict:
+        return {name: _copier(type(value))(value) for name, value in item.items()}
     if kind is int or kind is float or kind is str:
         return item
-    if kind is dict:
-        return {name: _snapshot(value) for name, value in item.items()}
-    if kind is tuple:
-        return tuple(map(_snapshot, item))
     return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
+
+
+@functools.lru_cache(maxsize=64)
+def _copier(kind: Any) -> Callable[[Tree], Tree]:
+    """The quickest way to do what `_snapshot` does."""
+    quickest: dict[Any, Callable[[Tree], Tree]] = {int: int, float: float, str: str}
+    quickest[np.ndarray] = np.array
+    if torch := sys.modules.get("torch"):
+        quickest[torch.Tensor] = torch.Tensor.clone
+    return quickest.get(kind, _snapshot)
 
 
 def _has_own_state(holder: object) -> bool:

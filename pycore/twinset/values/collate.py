@@ -30,9 +30,11 @@ from twinset.values.sizes import row_slices
 from twinset.values.strides import Array
 from twinset.values.tree import (
     Path,
+    Record,
     Tree,
     branches,
     fields_like,
+    is_users_dataclass,
     model_branch,
     named_branches,
     rebuild,
@@ -62,6 +64,8 @@ def collate(items: Sequence[Tree], index: Indices, path: Path = (), ragged: bool
         return sequences
     model: Tree = first if len(types) == 1 else model_branch(items)
     keys = branches(model)
+    if keys is None and len(types) == 1 and is_users_dataclass(type(first)):
+        return collate(list(map(Record.of, items)), index, path, ragged)
     if keys is None:
         lists = isinstance(first, list) and all(issubclass(t, list) for t in types)
         return _collate_lists(items, index, path) if lists else _stack(items, types, index, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -59,7 +60,44 @@ def rebuild(node: Branch, children: Iterable[Tree]) -> Tree:
     """A branch like `node` with other children."""
     if isinstance(node, tuple):
         return node._make(children) if hasattr(node, "_make") else tuple(children)
-    return dict(zip(node, children, strict=True))
+    pairs = zip(node, children, strict=True)
+    return Record(node.cls, pairs) if type(node) is Record else dict(pairs)
+
+
+class Record(dict[Key, Tree]):
+    """The fields of dataclass items. A user gets them back as an instance of that class."""
+
+    def __init__(self, cls: type, fields: Iterable[tuple[Key, Tree]] = ()) -> None:
+        super().__init__(fields)
+        self.cls = cls
+
+    @classmethod
+    def of(cls, item: Any) -> Record:
+        names = (field.name for field in dataclasses.fields(item))
+        return cls(type(item), ({n: getattr(item, n) for n in names} | _vars(item)).items())
+
+    def __getattr__(self, name: str) -> Tree:
+        if name in self:
+            return self[name]
+        raise AttributeError(name)
+
+    def instance(self) -> object:
+        """`__init__` does not run, since it may expect one row."""
+        made: object = object.__new__(self.cls)
+        try:
+            for name, value in self.items():
+                object.__setattr__(made, name, value)
+        except AttributeError:  # Its slots have no room for a mask.
+            return self
+        return made
+
+
+def _vars(item: object) -> dict[str, Tree]:
+    return getattr(item, "__dict__", {})
+
+
+def is_users_dataclass(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and not cls.__module__.startswith("twinset")
 
 
 def map_leaves(function: Callable[[Any, Path], Tree], node: Tree, path: Path = ()) -> Tree:
@@ -113,6 +151,8 @@ def unzip(
         return groups
     if type(node) is dict:
         return map(dict, map(zip, itertools.repeat(list(node)), groups))
+    if type(node) is Record:
+        return (rebuild(node, group).instance() for group in groups)
     return (rebuild(node, group) for group in groups)
 
 

@@ -1,0 +1,198 @@
+"""One rank of a job that trains with real frameworks, with and without an interruption."""
+
+import json
+import logging
+import os
+import random
+import sys
+import warnings
+from pathlib import Path
+
+import lightning
+import numpy as np
+import torch
+from accelerate import Accelerator
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from transformers import Trainer, TrainingArguments
+
+import twinset as ts
+
+RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+FOLDER, ROWS, EPOCHS = Path(sys.argv[1]), 8 * WORLD - 1, 3
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+
+
+def noisy(item):
+    return item | {"x": np.float32([item["row"] / ROWS + random.random()])}
+
+
+def table():
+    ids = [[1] * (1 + row % 3) for row in range(ROWS)]
+    return ts.TableDataset({"row": np.arange(ROWS), "ids": ids}).map(noisy)
+
+
+def shuffled(kind, **options):
+    """No loader gets a seed, and each makes 4 batches an epoch."""
+    if kind == "stream":
+        rows = ts.IterableDataset.shuffle(Rows(), 5).map(noisy)
+        return ts.DataLoader(rows, 2, **options)
+    return ts.DataLoader(table(), 2, shuffle=True, pad=9, **options)
+
+
+class Rows(ts.IterableDataset):
+    def __iter__(self):
+        return ({"row": row} for row in range(ROWS))
+
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(1, 1)
+        self.seen = []
+
+    def forward(self, x, row, ids=None):
+        self.seen.append(row.tolist())
+        assert ids is None or set(ids.flatten().tolist()) <= {1, 9}
+        return {"loss": (super().forward(x) - 1).square().mean()}
+
+    def outcome(self):
+        return {"seen": self.seen, "weights": [self.weight.item(), self.bias.item()]}
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, kind=None):
+        super().__init__()
+        self.net, self.kind, self.validated = Net(), kind, []
+
+    def train_dataloader(self):
+        return shuffled(self.kind)
+
+    def training_step(self, batch, number):
+        return self.net(**batch)
+
+    def validation_step(self, batch, number):
+        self.validated += batch["row"].tolist()
+
+    def predict_step(self, batch, number):
+        return batch["row"].tolist()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1, momentum=0.5)
+
+
+def trainer(**options):
+    strategy = "ddp" if WORLD > 1 else "auto"
+    return lightning.Trainer(
+        accelerator="cpu", devices=WORLD, strategy=strategy, **QUIET, **options
+    )
+
+
+def lightning_fit(kind):
+    folder = FOLDER / kind
+
+    def fit(start):
+        savers = [
+            ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+            ModelCheckpoint(folder, "{epoch}", save_top_k=-1),
+        ]
+        module, anew = Module(kind), int(kind == "anew")
+        # A resumed run starts with other random numbers, which Lightning does not restore.
+        torch.manual_seed(len(start or ""))
+        trainer(max_epochs=EPOCHS, callbacks=savers, reload_dataloaders_every_n_epochs=anew).fit(
+            module, ckpt_path=start and folder / f"{start}.ckpt"
+        )
+        return module.net.outcome()
+
+    return [fit(start) for start in (None, "step=1", "step=4", "step=6", "epoch=1")]
+
+
+def lightning_others():
+    indices, module = [], Module()
+
+    class Writer(BasePredictionWriter):
+        def write_on_batch_end(self, trainer, module, prediction, batch_indices, *others):
+            indices.append(batch_indices)
+
+    plain = {"enable_checkpointing": False}
+    loader = ts.DataLoader(table().subset(slice(None)), max_tokens=6, shuffle=True)
+    predicted = trainer(callbacks=[Writer()], **plain).predict(module, loader)
+    trainer(**plain).validate(module, ts.DataLoader(table(), 2, pad=9), verbose=False)
+    trainer(max_epochs=2, overfit_batches=1, **plain).fit(module, shuffled("table"))
+    overfit, validated = module.net.seen, module.validated
+    return {"predicted": predicted, "indices": indices, "validated": validated, "overfit": overfit}
+
+
+def fabric_fit(start):
+    fabric = lightning.Fabric(accelerator="cpu", devices=WORLD)
+    fabric.launch()
+    net = Net()
+    model, optimizer = fabric.setup(net, torch.optim.SGD(net.parameters(), 0.1))
+    loader = fabric.setup_dataloaders(shuffled("table"))
+    state = {"model": model, "loader": loader, "step": 0}
+    if start:
+        fabric.load(FOLDER / f"fabric{start}", state)
+    for _ in range(state["step"] // len(loader), EPOCHS):
+        for batch in loader:
+            optimizer.zero_grad()
+            fabric.backward(model(**batch)["loss"])
+            optimizer.step()
+            state["step"] += 1
+            if not start:
+                fabric.save(FOLDER / f"fabric{state['step']}", state)
+    return net.outcome()
+
+
+def accelerate_fit(kind, start):
+    accelerator, net = Accelerator(cpu=True, gradient_accumulation_steps=2), Net()
+    torch.manual_seed(start)
+    model, optimizer, loader = accelerator.prepare(
+        net, torch.optim.SGD(net.parameters(), 0.1), shuffled(kind, num_workers=int(start == 6))
+    )
+    if start:
+        accelerator.load_state(FOLDER / f"accelerate-{kind}{start}")
+    step, gathered = start, []
+    for _ in range(start // 4, EPOCHS):
+        for batch in accelerator.skip_first_batches(loader, step % 4) if step % 4 else loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(model(**batch)["loss"])
+                optimizer.step()
+                optimizer.zero_grad()
+            gathered += accelerator.gather_for_metrics(batch["row"]).tolist()
+            step += 1
+            if not start and step % 2 == 0:
+                accelerator.save_state(FOLDER / f"accelerate-{kind}{step}")
+    accelerator.wait_for_everyone()
+    return net.outcome() | {"gathered": gathered}
+
+
+def accelerate_own_rows():
+    rows = ts.TensorDataset(np.arange(RANK, 6 * WORLD, WORLD))
+    return [b[0].tolist() for b in Accelerator(cpu=True).prepare(ts.DataLoader(rows, 4))]
+
+
+def trainer_fit(prepared, start):
+    class WithLoader(Trainer):
+        def get_train_dataloader(self):
+            return self.accelerator.prepare(shuffled("table")) if prepared else shuffled("table")
+
+    net, folder = Net(), FOLDER / f"trainer{prepared}"
+    options = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "learning_rate": 0.1}
+    saving = {"save_strategy": "no"} if start else {"save_steps": 2}
+    arguments = TrainingArguments(folder, num_train_epochs=EPOCHS, **options, **saving)
+    WithLoader(net, arguments).train(f"{folder}/checkpoint-{start}" if start else None)
+    return net.outcome()
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    kinds, starts = ("table", "stream"), (0, 6, 8)
+    if sys.argv[2] == "lightning":
+        runs = {f"Lightning, {kind}": lightning_fit(kind) for kind in (*kinds, "anew")}
+        runs["Fabric"], others = [fabric_fit(start) for start in starts], lightning_others()
+    else:
+        runs = {f"Accelerate, {k}": [accelerate_fit(k, start) for start in starts] for k in kinds}
+        runs |= {f"Trainer, {p}": [trainer_fit(p, start) for start in starts] for p in (0, 1)}
+        others = accelerate_own_rows()
+    (FOLDER / f"{RANK}.jsonl").write_text(json.dumps([runs, others]))
