@@ -1,6 +1,6 @@
 """Other loaders over named arrays, each set up as its documentation advises for speed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import datasets
@@ -29,6 +29,21 @@ class Arrays:
         return {name: array[index] for name, array in self.arrays.items()}
 
 
+class Selected(Arrays):
+    def __getitem__(self, index: torch.Tensor) -> dict[str, Any]:
+        return {name: tensor.index_select(0, index) for name, tensor in self.arrays.items()}
+
+
+class Permuted:
+    """A sampler whose batches are tensors, which index far faster than lists."""
+
+    def __init__(self, rows: int, size: int) -> None:
+        self.rows, self.size = rows, size
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter(torch.randperm(self.rows).split(self.size))
+
+
 def hugging_face(arrays: dict[str, Any]) -> datasets.Dataset:
     columns = {}
     for name, array in arrays.items():
@@ -53,6 +68,9 @@ def loaders(arrays: dict[str, Any], size: int) -> dict[str, Epoch]:
     return {
         "torch": lambda: data.DataLoader(tensors, size, shuffle=True),
         "torch with a BatchSampler": lambda: data.DataLoader(tensors, None, sampler=batches),
+        "torch, tuned": lambda: data.DataLoader(
+            Selected(tensors.arrays), None, sampler=Permuted(len(tensors), size)
+        ),
         "tensordict": lambda: data.DataLoader(
             container, size, shuffle=True, collate_fn=lambda x: x
         ),

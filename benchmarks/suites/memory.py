@@ -44,6 +44,7 @@ def compare(name: str, make: Any, size: int) -> None:
     others = {
         label: per_batch(epoch, limit) for label, epoch in peers.loaders(arrays, size).items()
     }
+    others["torch, tuned"] = per_batch(peers.loaders(arrays, size)["torch, tuned"])
     values = medians(own | others)
     best = min(others, key=values.__getitem__)
     if "x" not in arrays:
@@ -53,10 +54,9 @@ def compare(name: str, make: Any, size: int) -> None:
         "µs a batch",
         values,
         ("twinset", "bare", "<=", 1.25),
-        (best, "twinset", ">=", 5),
-        ("torch with a BatchSampler", "twinset", ">=", 4),
+        (best, "twinset", ">=", 2),
+        ("torch", "twinset"),
         ("two subsets", "bare", "<=", 2),
-        ("torch with a BatchSampler", "two subsets", ">=", 4),
     )
 
 

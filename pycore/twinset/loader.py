@@ -17,6 +17,7 @@ from twinset.epochs import Epochs
 from twinset.errors import ArgumentError, StateError
 from twinset.fetch.preparing import Output
 from twinset.fetch.workers import Workers, start_method
+from twinset.frameworks import lightning
 from twinset.frameworks.accelerate import Rebuilt
 from twinset.frameworks.callers import is_trainer
 from twinset.frameworks.torch_parts import BatchSampler, Collator, Sampler, also_torchs, known
@@ -285,6 +286,7 @@ class DataLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass finish the epoch in which `state` was saved."""
         self._epochs.load(state)
+        lightning.note_loaded(self._epochs)
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Write `state_dict()` to a JSON file, atomically."""

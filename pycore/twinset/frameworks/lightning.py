@@ -17,19 +17,33 @@ _earlier: weakref.WeakKeyDictionary[Any, dict[int, tuple[int | None, int, int]]]
 _earlier = weakref.WeakKeyDictionary()
 
 
+def _caller(module: str) -> Any:
+    return next((frame.f_locals.get("self") for frame in frames_in(module)), None)
+
+
+def _training(epochs: Epochs) -> tuple[Any, int] | None:
+    """The calling fit loop, and this loader's number among its training loaders with a state."""
+    loop = _caller("loops.fit_loop")
+    loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
+    parts = [getattr(each, "_epochs", None) for each in loaders if hasattr(each, "state_dict")]
+    return (loop, parts.index(epochs)) if epochs in parts else None
+
+
+def note_loaded(epochs: Epochs) -> None:
+    """Keep the seed of a state, since its loader may be replaced before it has run."""
+    if found := _training(epochs):
+        _earlier.setdefault(found[0], {})[found[1]] = (epochs.progress.seed, -1, 0)
+
+
 def begin_pass(epochs: Epochs) -> bool:
     """Take the epoch and the seed from a fit that asks. Says whether it holds one batch back."""
-    fetcher, loop = (
-        next((frame.f_locals.get("self") for frame in frames_in(name)), None)
-        for name in ("loops.fetchers", "loops.fit_loop")
-    )
-    if loop is None or fetcher is None or fetcher is not loop._data_fetcher:
+    found = _training(epochs)
+    if found is None or (fetcher := _caller("loops.fetchers")) is None:
         return False
-    stateful = [each for each in fetcher.combined_loader.flattened if hasattr(each, "state_dict")]
-    parts = [getattr(each, "_epochs", None) for each in stateful]
-    if epochs not in parts:
+    loop, number = found
+    epoch = loop.epoch_progress.current.processed
+    if fetcher is not loop._data_fetcher:
         return False
-    number, epoch = parts.index(epochs), loop.epoch_progress.current.processed
     seed, *last = _earlier.setdefault(loop, {}).get(number, (None,))
     unloaded = loop._combined_loader_states_to_load[number : number + 1]
     if not epochs.progress.loaded:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -212,23 +211,17 @@ def _rewind(iterable: Any, history: _History) -> list[State]:
 def _snapshot(item: Tree) -> Tree:
     """The loader reads ahead, and an iterator may refill one buffer for every item."""
     kind = type(item)
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        return item.clone()
+    if kind is np.ndarray:
+        return item.copy("K")
     if kind is tuple:
-        return tuple([_copier(type(value))(value) for value in item])
+        return tuple(map(_snapshot, item))
     if kind is dict:
-        return {name: _copier(type(value))(value) for name, value in item.items()}
+        return {name: _snapshot(value) for name, value in item.items()}
     if kind is int or kind is float or kind is str:
         return item
     return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
-
-
-@functools.lru_cache(maxsize=64)
-def _copier(kind: Any) -> Callable[[Tree], Tree]:
-    """The quickest way to do what `_snapshot` does."""
-    quickest: dict[Any, Callable[[Tree], Tree]] = {int: int, float: float, str: str}
-    quickest[np.ndarray] = np.array
-    if torch := sys.modules.get("torch"):
-        quickest[torch.Tensor] = torch.Tensor.clone
-    return quickest.get(kind, _snapshot)
 
 
 def _has_own_state(holder: object) -> bool:
