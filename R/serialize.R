@@ -70,7 +70,8 @@ serialize_object <- function(x) {
     namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
     settings = session_settings()
   )
-  object <- serialize_value(list(x, found$globals, found$methods, found$options))
+  parts <- list(x, found$globals, found$methods, found$options)
+  object <- serialize_value(parts)
   serialize(list(needs, object), NULL, xdr = FALSE)
 }
 
@@ -106,7 +107,8 @@ unserialize_object <- function(bytes) {
 # nearly free.
 revision_of <- function(x, id) {
   key <- as.character(id)
-  values <- list(find_dependencies(x, methods = TRUE)$values, session_settings())
+  used <- find_dependencies(x, methods = TRUE)$values
+  values <- list(used, session_settings())
   known <- the$revisions[[key]]
   if (is.null(known) || !identical(attached(known$values), values)) {
     the$revision <- the$revision + 1L

@@ -29,9 +29,11 @@ registered_s3_methods <- function() {
   }))
 }
 
+s3_table_name <- ".__S3MethodsTable__."
+
 s3_table <- function(home) {
   env <- if (home == ".GlobalEnv") globalenv() else asNamespace(home)
-  env[[".__S3MethodsTable__."]]
+  env[[s3_table_name]]
 }
 
 is_from_script <- function(f) {
@@ -60,7 +62,7 @@ visit_session_methods <- function(found) {
 
 install_methods <- function(methods) {
   if (length(methods$s3$.GlobalEnv) && is.null(s3_table(".GlobalEnv"))) {
-    assign(".__S3MethodsTable__.", new.env(), globalenv())
+    assign(s3_table_name, new.env(), globalenv())
   }
   for (home in names(methods$s3)) {
     list2env(methods$s3[[home]], s3_table(home))

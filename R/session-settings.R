@@ -36,7 +36,8 @@ apply_settings <- function(settings) {
   .libPaths(settings$libraries)
   suppressWarnings(do.call(RNGkind, as.list(settings$rng)))
   setwd(settings$folder)
-  Sys.unsetenv(setdiff(names(travelling_variables()), names(settings$variables)))
+  present <- names(travelling_variables())
+  Sys.unsetenv(setdiff(present, names(settings$variables)))
   do.call(Sys.setenv, settings$variables)
   Map(Sys.setlocale, locale_categories, settings$locale)
   current <- options()[names(settings$options)]

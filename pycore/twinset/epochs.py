@@ -61,6 +61,7 @@ class Epochs:
         self._drawn_alone = False
         pipeline = self.pipeline()
         pipeline.reserve_memory()
+        self.shuffles = pipeline.plan.seeded and isinstance(pipeline.node, Indexed)
         if self.ranks.peers() is None:
             self.share(pipeline)
         # Posted now, so that one rank alone can ask for the length. An error comes again then.

@@ -123,7 +123,7 @@ test_that("only a method that cannot tell runs with a plain `self`", {
 })
 
 test_that("all batches have their fields and named columns in one order", {
-  turning <- items_from(function(i) list(x = i, y = -i)[if (i > 2) 2:1 else 1:2])
+  turning <- items_from(\(i) list(x = i, y = -i)[if (i > 2) 2:1 else 1:2])
   expect_named(coro::collect(arrays(turning, 2))[[2]], c("x", "y"))
   joined <- dataset_concat(
     tensor_dataset(x = cbind(a = 1, b = 2)),

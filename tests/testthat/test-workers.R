@@ -135,7 +135,8 @@ test_that("a worker follows the session's settings, set or removed", {
   seen <- in_script({
     ds <- dataset(.length = \() 1, .getitem = function(i) {
       option <- getOption(tolower("CHOICE"), list("none"))[[1]]
-      c(Sys.getenv("PART", "none"), option, RNGkind()[[1]], Sys.getlocale("LC_TIME"))
+      locale <- Sys.getlocale("LC_TIME")
+      c(Sys.getenv("PART", "none"), option, RNGkind()[[1]], locale)
     })()
     Sys.setlocale("LC_TIME", "C")
     first <- both(ds)

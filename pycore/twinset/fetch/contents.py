@@ -96,7 +96,8 @@ def _parts(value: Any) -> Any:
             cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
         ]
         return [*closure, value.__defaults__, *_named_by(value)]
-    if isinstance(value, types.ModuleType):
+    if isinstance(value, types.ModuleType) or hasattr(type(value), "__twinset_revision__"):
+        # The data of the second kind are in another language or process.
         return ()
     if isinstance(value, type):
         return [vars(cls).copy() for cls in value.__mro__ if is_users(cls.__module__)]

@@ -56,9 +56,7 @@ class Sampler:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """As a `DistributedSampler`, it keeps Lightning from splitting the rows again."""
-        pipeline = self._epochs.pipeline()
-        shuffles = pipeline.plan.seeded and isinstance(pipeline.node, Indexed)
-        order = "RandomSampler" if shuffles else "SequentialSampler"
+        order = "RandomSampler" if self._epochs.shuffles else "SequentialSampler"
         return also_torchs(type(self), "DistributedSampler" if peers.in_group() else order)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
+
+# numpy would import this at its first use, and so again in each forked worker.
+from numpy import ma
 from numpy.typing import ArrayLike, NDArray
 
 from twinset.arguments import Indices
@@ -102,8 +105,8 @@ def as_column(leaf: Leaf) -> Column:
         if tensor.dtype == sys.modules["torch"].bfloat16 or str(tensor.dtype)[6:12] == "float8":
             tensor = tensor.float()
         return Column(tensor.numpy(), None, TORCH)
-    if isinstance(leaf, np.ma.MaskedArray):
-        return Column(leaf.data, np.ma.getmaskarray(leaf))
+    if isinstance(leaf, ma.MaskedArray):
+        return Column(leaf.data, ma.getmaskarray(leaf))
     return Column(leaf)
 
 
@@ -156,7 +159,7 @@ def take(leaf: Leaf, rows: Indices) -> Leaf:
 def duplicate(leaf: Leaf, path: Path = ()) -> Leaf:
     """A leaf that can be written to without changing the original."""
     if isinstance(leaf, np.ndarray):
-        return as_column(leaf.copy()) if isinstance(leaf, np.ma.MaskedArray) else np.array(leaf)
+        return as_column(leaf.copy()) if isinstance(leaf, ma.MaskedArray) else np.array(leaf)
     if isinstance(leaf, Column):
         return Column(duplicate(leaf.values), leaf.missing, leaf.kind)
     if isinstance(leaf, list):
