@@ -68,7 +68,8 @@ serialize_object <- function(x) {
   needs <- list(
     packages = intersect(rev(.packages()), found$packages),
     namespaces = intersect(loadedNamespaces(), c("bit64", found$namespaces)),
-    settings = session_settings()
+    settings = session_settings(),
+    globals = c(names(globalenv()), names(found$globals))
   )
   parts <- list(x, found$globals, found$methods, found$options)
   object <- serialize_value(parts)
@@ -95,7 +96,9 @@ unserialize_object <- function(bytes) {
   }
   list2env(globals, globalenv())
   if (is_worker) {
-    rm(list = no_longer_sent("globals", names(globals)), envir = globalenv())
+    removed <- setdiff(as.character(the$sent_globals), needs$globals)
+    rm(list = intersect(removed, names(globalenv())), envir = globalenv())
+    the$sent_globals <- union(the$sent_globals, names(globals))
     install_methods(object[[3L]])
     options(as.list(object[[4L]]))
   }

@@ -42,17 +42,11 @@ apply_settings <- function(settings) {
   Map(Sys.setlocale, locale_categories, settings$locale)
   current <- options()[names(settings$options)]
   options(settings$options[!mapply(identical, settings$options, current)])
-  removed <- no_longer_sent("options", names(settings$options))
+  removed <- setdiff(as.character(the$sent_options), names(settings$options))
   options(rlang::rep_named(removed, list(NULL)))
+  the$sent_options <- names(settings$options)
   dtype <- settings$torch_dtype %||% "float32"
   if (dtype != "float32" || isNamespaceLoaded("torch")) {
     set_default_torch_type(dtype)
   }
-}
-
-# The names that this worker was sent last time, and not now.
-no_longer_sent <- function(kind, names) {
-  gone <- setdiff(as.character(the$sent[[kind]]), names)
-  the$sent[[kind]] <- as.list(names)
-  gone
 }

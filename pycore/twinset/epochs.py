@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from twinset.errors import ArgumentError, RowError
 from twinset.fetch.job import Job
@@ -17,7 +18,6 @@ from twinset.fetch.workers import Workers
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
-from twinset.graph.varying import varying_axes
 from twinset.output import NumpyOutput, pin
 from twinset.pipeline import Pipeline
 from twinset.plan import version1
@@ -31,6 +31,8 @@ from twinset.ranks.agreement import Agreement
 from twinset.recipe import Recipe, recheck
 from twinset.values.tree import Tree
 from twinset.view import dataset_of
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -66,7 +68,7 @@ class Epochs:
             self.share(pipeline)
         # Posted now, so that one rank alone can ask for the length. An error comes again then.
         with contextlib.suppress(Exception):
-            self.ranks.announce(pipeline, 0)
+            self._announce(pipeline)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on from here, as if it had loaded this loader's state."""
@@ -79,8 +81,7 @@ class Epochs:
         return (self.held_back or self.progress.cursor)[0]
 
     def set_epoch(self, epoch: int) -> None:
-        if self.held_back is None or epoch != self.epoch:
-            self.progress, self.held_back = self.progress.at_epoch(epoch), None
+        self.progress, self.held_back = self.progress.at_epoch(epoch), None
 
     def adopt_seed(self, seed: int | None) -> None:
         """Take over the seed of a loader that this one replaces, unless it was given one."""
@@ -121,8 +122,6 @@ class Epochs:
             output, is_indexed = self.output, isinstance(node, Indexed)
             joins = not is_indexed and any(each.inputs[1:] for each in walk.nodes(node))
             output.checks = self.uniform and (joins or not node.traits.pure)
-            if output.padding.mask and is_indexed and not node.traits.pure and not output.collate:
-                output.padding = replace(output.padding, varying=varying_axes(node))
             graph = version1.with_old_keys(node) if old else node
             self._made = (node, old, Pipeline(graph, self.plan_for, output, self.workers.count > 0))
         return self._made[2]
@@ -131,8 +130,27 @@ class Epochs:
         """That of the last pass, without a search for changes."""
         return (self._made[2] if self._made else self.pipeline()).job
 
+    def _announce(self, pipeline: Pipeline) -> None:
+        self.ranks.announce(pipeline, self.epoch, functools.partial(self._inspect, pipeline, None))
+
+    def _inspect(
+        self, pipeline: Pipeline, progress: Progress | None, look: Callable[[Job], T]
+    ) -> T:
+        """A dataset may open its files, or take its share, only once it is in a worker."""
+        if not self.workers.count or pipeline.is_one_shot:
+            return look(pipeline.job)
+        seed, epoch = (progress.seed, progress.cursor[0]) if progress else (None, self.epoch)
+        return cast(T, self.workers.inspect(self._setup(pipeline), seed, epoch, look))
+
+    def _setup(self, pipeline: Pipeline) -> Setup:
+        return Setup(pipeline.job, self.worker_init_fn, self.dataset, dataset_of)
+
+    def any_share(self, pipeline: Pipeline) -> Share:
+        self._announce(pipeline)
+        return self.ranks.share(pipeline)
+
     def share(self, pipeline: Pipeline) -> Share:
-        share = self.ranks.share(pipeline, self.epoch)
+        share = self.any_share(pipeline)
         if self.output.single and share.world_size > 1 and share.even and not share.drop_last:
             raise ArgumentError(
                 "Without batches, rows that are left over cannot be spread evenly over the ranks. "
@@ -164,7 +182,9 @@ class Epochs:
         if self.ranks.shares_seed:
             pipeline = self.pipeline(self.progress.next_pass())
             self.seed(pipeline)
-            self.ranks.meet(pipeline, self.progress.next_pass())
+            self._announce(pipeline)
+            start = self.progress.next_pass()
+            self.ranks.meet(pipeline, start, functools.partial(self._inspect, pipeline, start))
 
     def runs(
         self, progress: Progress, merge: bool, peeking: bool = False
@@ -178,7 +198,7 @@ class Epochs:
         runs: Iterator[Run]
         if self.workers.count:
             runs = self.workers.runs(
-                Setup(pipeline.job, self.worker_init_fn, self.dataset, dataset_of),
+                self._setup(pipeline),
                 seed,
                 progress.cursor,
                 lambda pool, at: pipeline.run_in(pool, (at, seed, share), peeking),

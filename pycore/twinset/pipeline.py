@@ -57,11 +57,14 @@ class Pipeline:
                 return runs if traits.prefetches else in_background(runs), True
         return map(self.job.run, self._tasks(start, peeking)), False
 
+    @property
+    def is_one_shot(self) -> bool:
+        """A worker would use up only its copy of an iterator, or share a file's position."""
+        return any(isinstance(n, Iterated) and n.is_one_shot for n in walk.nodes(self.job.source))
+
     def run_in(self, pool: Pool, start: Start, peeking: bool) -> Iterator[Run]:
         job = self.job
-        # A worker would use up only its copy of an iterator, or share a file's position with it.
-        once = any(isinstance(n, Iterated) and n.is_one_shot for n in walk.nodes(job.source))
-        if type(self.plan) is StreamedPlan and not once:
+        if type(self.plan) is StreamedPlan and not self.is_one_shot:
             return pool.run_stream(*start, bool(job.stages) or job.output.collate is not None)
         tasks = self._tasks(start, peeking)
         if isinstance(job.source, Indexed) and job.source.traits.limited and job.source.traits.pure:

@@ -7,6 +7,7 @@ import time
 import warnings
 from pathlib import Path
 
+import datasets
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -92,6 +93,31 @@ def resume_own_data():
     return [head, *(batch[0].tolist() for batch in second)]
 
 
+class OpenedInWorker(ts.IterableDataset):
+    def __iter__(self):
+        return ((row,) for row in self.rows)
+
+
+def sharded_in_worker():
+    def start(_):
+        torch.utils.data.get_worker_info().dataset.rows = range(RANK, 48, WORLD)
+
+    loader = ts.DataLoader(OpenedInWorker(), 4, num_workers=1, worker_init_fn=start)
+    return [batch[0].tolist() for batch in loader]
+
+
+def own_after_a_pass():
+    loader = ts.DataLoader(dataset := Listed(range(48 // WORLD)), 4)
+    list(loader)
+    dataset.rows = range(RANK, 48, WORLD)
+    return [batch[0].tolist() for batch in loader]
+
+
+def hugging_face_shard():
+    shard = datasets.Dataset.from_dict({"row": range(48)}).shard(WORLD, RANK)
+    return [batch["row"].tolist() for batch in ts.DataLoader(shard, 4)]
+
+
 def outcome(case):
     try:
         return case()
@@ -114,6 +140,9 @@ CASES = {
     "own subset": lambda: own(table().subset),
     "own rows": lambda: own(Listed),
     "own sampler": lambda: load(table(range(48)), sampler=DistributedSampler(range(48))),
+    "own in a worker": sharded_in_worker,
+    "own later": own_after_a_pass,
+    "own shard": hugging_face_shard,
     "own resumed": resume_own_data,
     "splits": lambda: [early_split.indices.tolist(), table().split([0.5, 0.5])[0].indices.tolist()],
     "unrepeatable": lambda: list(ts.DataLoader(Unrepeatable(), 4)),

@@ -16,7 +16,7 @@ from torch.utils import data
 
 import kinds
 import twinset as ts
-from contract import load, numbers
+from contract import load, numbers, rows_in
 from twinset.randomness import Scope
 
 Pair = collections.namedtuple("Pair", "x y")
@@ -216,3 +216,30 @@ def test_a_batch_leaves_the_spare_normal_deviates_alone():
     with Scope(5) as scope:
         scope.seed_globals()
         assert random.random() == random.Random(5).random()
+
+
+def test_loaders_that_share_a_samplers_generator_differ_and_resume():
+    generator = torch.Generator()
+
+    def make():
+        return load(numbers(16), 4, sampler=data.RandomSampler(range(16), generator=generator))
+
+    generator.manual_seed(0)
+    first, second = rows_in(make()), rows_in(make())
+    generator.manual_seed(0)
+    assert rows_in(make()) == first != second
+    head, rest = next(iter(interrupted := make())), make()
+    rest.load_state_dict(interrupted.state_dict())
+    assert rows_in([head, *rest]) == second
+
+
+def test_a_shuffled_hugging_face_stream_reshuffles_and_resumes_whole():
+    def make():
+        stream = HUB.to_iterable_dataset(2).shuffle(seed=1, buffer_size=4)
+        return ts.DataLoader(stream, 2, num_workers=1)
+
+    with make() as first, make() as second:
+        assert len({str([batch["t"] for batch in first]) for _ in range(4)}) == 4
+        head = next(iter(first))
+        second.load_state_dict(first.state_dict())
+        assert sorted(t for batch in [head, *second] for t in batch["t"]) == [*"abcdefghij"]

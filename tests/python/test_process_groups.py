@@ -31,7 +31,8 @@ def test_what_the_ranks_find_out(case):
         assert all_rows(case(name)) == list(range(50)), name
     for name in ("own table", "own subset", "own rows", "own resumed"):
         assert all_rows(case(name)) == list(range(50)), name
-    assert all_rows(case("own sampler")) == list(range(48))
+    for name in ("own sampler", "own in a worker", "own later", "own shard"):
+        assert all_rows(case(name)) == list(range(48)), name
     assert all("`splits_by_rank`" in error for error in case("unrepeatable"))
     assert all("seed is 0 on rank 0 and 1 on rank 1" in error for error in case("other seeds"))
 

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -26,7 +27,7 @@ import os
 import numpy as np
 import twinset as ts
 
-SCALE = 1
+SCALE, TYPE = 1, int
 
 class Rows(ts.Dataset):
     shift = 0
@@ -40,7 +41,7 @@ class Rows(ts.Dataset):
         return 1
 
     def getitem(self, row):
-        return SCALE, self.shift, self.view[0], os.environ.get("ROWS_PART", "none")
+        return TYPE(SCALE), self.shift, self.view[0], os.environ.get("ROWS_PART", "none")
 """
 
 
@@ -61,6 +62,7 @@ def test_settings_that_change_between_passes(start, tmp_path, monkeypatch):
         (lambda: dataset.base.fill(4), (2, 3, 4, "none")),
         (lambda: monkeypatch.setenv("ROWS_PART", "test"), (2, 3, 4, "test")),
         (lambda: monkeypatch.delenv("ROWS_PART"), (2, 3, 4, "none")),
+        (lambda: setattr(module, "TYPE", str), ("2", 3, 4, "none")),
     ]
     with load(dataset, None, num_workers=1, **start) as loader:
         for change, expected in changes:
@@ -69,9 +71,10 @@ def test_settings_that_change_between_passes(start, tmp_path, monkeypatch):
 
 
 class Jitter:
+    old = np.random.RandomState(0)
+
     def __init__(self):
         self.generators = np.random.default_rng(0), random.Random(0), torch.Generator()
-        self.old = np.random.RandomState(0)
 
     def __call__(self, item):
         new, python, of_torch = self.generators
@@ -150,6 +153,20 @@ def test_a_loader_on_another_thread_leaves_the_generators_alone():
     drawn.set()
     thread.join()
     assert [first, draws()] == expected
+
+
+def test_workers_of_a_loader_on_another_thread_never_repeat():
+    with load(kinds.Noisy(), num_workers=2) as loader, ThreadPoolExecutor(1) as pool:
+        batches = pool.submit(lambda: epoch(loader) + epoch(loader)).result()
+    draws = [draw for batch in batches for field in batch[1:] for draw in field]
+    assert len(set(draws)) == len(draws)
+
+
+def test_a_dataset_is_not_read_in_the_parent_to_find_its_masks():
+    reads = []
+    dataset = numbers(4).map(lambda item: reads.append(item) or {"x": np.ones(1 + item[0])})
+    assert "x_mask" in load(dataset, 1, num_workers=1, mask=True).peek()
+    assert not reads
 
 
 def test_a_strided_view_is_not_expanded_to_travel():

@@ -206,3 +206,16 @@ test_that("in mclapply a loader starts workers of its own", {
   workers <- vapply(seen, \(x) x[1, 2], 0L)
   expect_identical(match(workers, workers), c(1L, 2L, 3L, 1L))
 })
+
+test_that("each part of a loader keeps its own globals in a worker", {
+  seen <- in_script({
+    pi <- 3
+    shift <- 10
+    ds <- dataset(.length = \() 1, .getitem = \(i) pi)()
+    dataloader(
+      dataset_map(ds, \(x) x + shift),
+      num_workers = 1, worker_packages = "stats", output = "array"
+    )$peek()
+  })
+  expect_identical(seen, 13)
+})

@@ -8,6 +8,7 @@ import itertools
 import random
 import sys
 import types
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,19 +34,20 @@ class Contents:
 
     @classmethod
     def of(cls, *roots: object) -> Contents:
-        found, seen = cls(), set[int]()
+        found, seen = cls(), dict[int, object]()
         found._search(roots, seen)
         return found
 
-    def _search(self, roots: Iterable[object], seen: set[int]) -> None:
-        torch, waiting = sys.modules.get("torch"), list(roots)
+    def _search(self, roots: Iterable[object], seen: dict[int, object]) -> None:
+        """Breadth first. `seen` holds its objects, so that no id is used again."""
+        torch, waiting = sys.modules.get("torch"), deque(roots)
         ambient = (random._inst, np.random.mtrand._rand, torch and torch.default_generator)
         kinds = (random.Random, np.random.Generator, np.random.RandomState)
         while waiting and len(seen) < _MOST_OBJECTS:
-            value = waiting.pop()
+            value = waiting.popleft()
             if isinstance(value, _LEAVES) or id(value) in seen:
                 continue
-            seen.add(id(value))
+            seen[id(value)] = value
             if isinstance(value, kinds) or (torch and isinstance(value, torch.Generator)):
                 own = not isinstance(value, random.SystemRandom) and all(
                     value is not a for a in ambient
@@ -89,6 +91,10 @@ def _parts(value: Any) -> Any:
         return value.values()
     if isinstance(value, types.MethodType | types.BuiltinMethodType):
         return [value.__self__, getattr(value, "__func__", None)]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.FunctionType):

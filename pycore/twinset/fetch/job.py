@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream
+from twinset.graph.varying import varying_axes
 from twinset.plan.task import Task
 from twinset.randomness import Scope
 from twinset.sources.user import by_keys
@@ -27,15 +28,26 @@ class Job:
     output: Output
     #: The source as the current epoch sees it.
     _arranged: tuple[int | None, Indexed] | None = None
+    _sampled: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_arranged": None}
+
+    def sample_shapes(self) -> None:
+        """Find the fields that get a mask. That runs a user's code, so it waits for a worker."""
+        self._sampled, output, source = True, self.output, self.source
+        pure = source.traits.pure and all(stage.pure for stage in self.stages)
+        if output.padding.mask and isinstance(source, Indexed) and not (pure or output.collate):
+            varying = varying_axes(len(source), lambda rows: self.rows(Task(rows, 0, [])))
+            output.padding = replace(output.padding, varying=varying)
 
     def run(self, task: Task) -> Run:
         with Scope(task.key):
             return self.output.prepare(self.rows(task), task.cursors)
 
     def rows(self, task: Task) -> Rows:
+        if not self._sampled:
+            self.sample_shapes()
         rows = self.fetch(task)
         for stage in self.stages:
             rows = stage(rows)

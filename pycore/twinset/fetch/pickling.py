@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import hashlib
@@ -75,7 +76,7 @@ class Revision:
     def __init__(self, value: object) -> None:
         #: The modules that the value's classes and functions are from.
         self.modules: set[str] = set()
-        # Arrays that nothing can write to count by their address, which is theirs while held.
+        # Arrays that nothing can write to, and maps of files, count by their address.
         self._held: list[object] = []
         self.checksum = checksum(*dumps(value, functools.partial(_Outliner, self)))
 
@@ -88,12 +89,24 @@ class _Outliner(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if hasattr(type(value), "__twinset_revision__"):
             return str, (value.__twinset_revision__(),)
-        if type(value) is np.ndarray and value.flags.owndata and not value.flags.writeable:
+        fixed = type(value) is np.ndarray and value.flags.owndata and not value.flags.writeable
+        if fixed or (type(value) is np.memmap and mapped_region(value)):
             self._revision._held.append(value)
             return int, (id(value),)
         if isinstance(value, type | types.FunctionType | types.ModuleType):
-            self._revision.modules.add(getattr(value, "__module__", None) or value.__name__)
+            self._revision.modules.update(modules_of(value))
         return super().reducer_override(value)
+
+
+def modules_of(value: type | types.FunctionType | types.ModuleType) -> list[str]:
+    """The module that it is from, and those that a function imports when it runs."""
+    home = getattr(value, "__module__", None) or value.__name__
+    return [home, *(_imports(value.__code__) if isinstance(value, types.FunctionType) else ())]
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(code: types.CodeType) -> list[str]:
+    return [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
 
 
 def checksum(body: bytes, buffers: list[memoryview]) -> object:

@@ -8,7 +8,7 @@ import os
 import pickle
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from twinset.errors import ArgumentError, TwinsetError, WorkerError
 from twinset.fetch import pickling, shared_memory
+from twinset.fetch.job import Job
 from twinset.fetch.preparing import Run
 from twinset.fetch.process import ProcessLostError
 from twinset.fetch.seat import Seat, Ticket, TimedOutError
@@ -105,6 +106,9 @@ class Pool:
         """Each worker is told only of the rows that it will read itself."""
         own = (replace(t, upcoming=t.rows) if isinstance(t.rows, np.ndarray) else t for t in tasks)
         return self._map(("run", task) for task in own)
+
+    def inspect(self, look: Callable[[Job], object]) -> Iterator[Run]:
+        return self._map([("inspect", look)])
 
     def run_stream(self, start: Cursor, seed: int, share: Share, spread: bool) -> Iterator[Run]:
         """The first worker reads the stream. With `spread`, all run what comes after it."""

@@ -99,7 +99,7 @@ def _settings_of(modules: Iterable[str]) -> Iterator[tuple[Name, object]]:
                 if _is_setting(key, value, users):
                     yield (name, cls, key), value
                 if users and isinstance(value, types.ModuleType | type | types.FunctionType):
-                    waiting.append(getattr(value, "__module__", None) or value.__name__)
+                    waiting += pickling.modules_of(value)
 
 
 def _is_setting(name: str, value: object, users: bool) -> bool:
@@ -107,5 +107,7 @@ def _is_setting(name: str, value: object, users: bool) -> bool:
         return not name.startswith("_") and type(value) in (bool, int, float, str, type(None))
     if isinstance(value, types.FunctionType):
         return is_users(value.__globals__.get("__name__"))
-    descriptor = hasattr(type(value), "__get__") or isinstance(value, types.ModuleType | type)
+    if isinstance(value, type):
+        return value.__name__ != name and not name.startswith("_")
+    descriptor = hasattr(type(value), "__get__") or isinstance(value, types.ModuleType)
     return not (name.startswith("__") or descriptor)

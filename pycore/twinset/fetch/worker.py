@@ -25,7 +25,7 @@ from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
-from twinset.randomness import Scope
+from twinset.randomness import Scope, seeding
 
 
 @dataclass
@@ -90,6 +90,9 @@ class Worker:
         self._held.reseed([derive(task.key, draw) for draw in self._draws])
         return self._job.run(task)
 
+    def inspect(self, look: Callable[[Job], object]) -> Run:
+        return Run(look(self._job), [])
+
     def read(self, start: Cursor, seed: int, share: Share, step: int, finish: bool) -> Any:
         """A stream's task `step` after `start`, or with `finish` its run. None at the end."""
         if self._stream is None or self._next_read != (start, seed, share, step):
@@ -124,6 +127,7 @@ def main() -> None:
 
 def main_in_fork(worker: Worker, slots: list[Segment], channel: process.Channel) -> None:
     pickling.default = pickling.ForkPickler
+    seeding.set(True)
     _serve(worker, slots, channel)
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from twinset.errors import ArgumentError
 from twinset.fetch.contents import Contents
+from twinset.fetch.job import Job
 from twinset.fetch.pool import Pool
 from twinset.fetch.preparing import Run
 from twinset.fetch.worker import Setup
 from twinset.graph import walk
 from twinset.plan.task import Cursor
-from twinset.sources.iterated import Iterated
+from twinset.sources.iterated import Iterated, offer_epoch
 
 
 def start_method(context: Any) -> str | None:
@@ -72,11 +73,27 @@ class Workers:
                     if not lasting:
                         pool.stop()
 
+    def inspect(
+        self, setup: Setup, seed: int | None, epoch: int, look: Callable[[Job], object]
+    ) -> Any:
+        """What `look` finds in a worker. Before there is a seed, that worker is not kept."""
+        workers = self if seed is not None else Workers(1, 1, self.timeout, self.method, False)
+        try:
+            start = (epoch, 0, None)
+            [run] = workers.runs(setup, seed or 0, start, lambda pool, _: pool.inspect(look))
+        finally:
+            if workers is not self:
+                workers.close()
+        return run.prepared
+
     def _begin(self, pool: Pool, setup: Setup, seed: int, epoch: int) -> bool:
         forks = self.method == "fork"
         if self.method is None and sys.platform == "linux":
             forks = Contents.of(setup.job, setup.init).forks
         # An iterable may count its own epochs, so the copy that reads it stays, as without workers.
-        counts = any(isinstance(node, Iterated) for node in walk.nodes(setup.job.source))
-        lasting = (counts or not forks) if self.persistent is None else self.persistent
+        iterables = [node for node in walk.nodes(setup.job.source) if isinstance(node, Iterated)]
+        for node in iterables:
+            # Here too, since it may keep its epoch in memory that it shares with the workers.
+            offer_epoch(node.owner, epoch)
+        lasting = (bool(iterables) or not forks) if self.persistent is None else self.persistent
         return pool.begin(setup, seed, epoch, forks, lasting) and lasting

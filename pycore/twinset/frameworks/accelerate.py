@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from twinset.epochs import Epochs
+from twinset.errors import ArgumentError
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
 from twinset.frameworks.callers import frames_in, is_counting_passes
 from twinset.frameworks.torch_parts import known
 from twinset.graph import walk
+from twinset.graph.indexed import Indexed
 from twinset.hashing import derive
 from twinset.output import NumpyOutput
 from twinset.plan.share import Share
@@ -47,6 +49,10 @@ class Rebuilt:
         # torch's loader draws from the global generator in each pass unless it has its own.
         self.generator = sys.modules["torch"].Generator()
         if accelerator is not None:
+            if accelerator.dispatch_batches and epochs.any_share(epochs.pipeline()).own:
+                raise ArgumentError(
+                    "Each rank has data of its own, so turn `dispatch_batches` off."
+                )
             self.batch_sampler.save_with(accelerator)
 
     @classmethod
@@ -77,7 +83,7 @@ class _Tasks:
         epochs.seed(pipeline)
         if splits:
             epochs.meet()
-        share = epochs.ranks.share(pipeline, epochs.epoch)
+        share = epochs.any_share(pipeline)
         #: A rank's own batches come once for each rank, so that Accelerate drops none.
         self._copies = share.own[1] if splits and share.own else 1
         whole = splits and not share.own
@@ -104,7 +110,8 @@ class _Tasks:
             yield from [[(task, at) for at in range(len(task.rows))]] * self._copies
         for loader in self._running() if self.batch_size and not self.drop_last else ():
             # By this `gather_for_metrics` drops the rows that fill up the last step.
-            loader.remainder = rows % loader.total_batch_size
+            if type(loader).__name__ == "DataLoaderShard":
+                loader.remainder = rows % loader.total_batch_size
 
     def _running(self) -> list[Any]:
         """Accelerate's loaders over these tasks that are in the middle of a pass."""
@@ -120,7 +127,10 @@ class _Tasks:
     def save_with(self, accelerator: Any) -> None:
         """Have `save_state` keep the seed and the epoch. `skip_first_batches` does the rest."""
         number = _prepared[accelerator] = _prepared.get(accelerator, -1) + 1
-        name, writes = f"twinset_loader_{number}.json", accelerator.is_local_main_process
+        name, project = f"twinset_loader_{number}.json", accelerator.project_configuration
+        writes = accelerator.is_main_process or (
+            project.save_on_each_node and accelerator.is_local_main_process
+        )
 
         def save(models: object, weights: object, folder: str) -> None:
             epoch = self.started if self._running() else self.epochs.epoch
@@ -140,8 +150,13 @@ class _Tasks:
 class _Runner:
     """The dataset. Its other members are those of the user's."""
 
+    _tasks: _Tasks
+
     def __init__(self, tasks: _Tasks) -> None:
-        self._tasks = tasks
+        vars(self)["_tasks"] = tasks
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._tasks.epochs.dataset, name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -156,7 +171,10 @@ class _Runner:
         return dataset[key]
 
     def set_epoch(self, epoch: int) -> None:
+        epochs = self._tasks.epochs
         self._tasks.set_epoch(epoch)
+        if isinstance(epochs.pipeline().node, Indexed) and hasattr(epochs.dataset, "set_epoch"):
+            epochs.dataset.set_epoch(epochs.progress.next_pass().cursor[0])
 
     def __getitems__(self, slots: Sequence[Slot]) -> Tree:
         job, task = self._tasks.epochs.current_job(), Task.of_slots(slots)

@@ -29,6 +29,11 @@ def _training(epochs: Epochs) -> tuple[Any, int] | None:
     return (loop, parts.index(epochs)) if epochs in parts else None
 
 
+def is_training(epochs: Epochs) -> bool:
+    """Whether a fit is starting an epoch with this loader, which then takes it in `begin_pass`."""
+    return any(frames_in("loops.fit_loop", depth=2)) and _training(epochs) is not None
+
+
 def note_loaded(epochs: Epochs) -> None:
     """Keep the seed of a state, since its loader may be replaced before it has run."""
     if found := _training(epochs):
@@ -49,8 +54,8 @@ def begin_pass(epochs: Epochs) -> bool:
     if not epochs.progress.loaded:
         epochs.adopt_seed(int(unloaded[0]["seed"]) if unloaded and "seed" in unloaded[0] else seed)
     # A shorter loader starts again within one epoch, and a state may be further than the loop.
-    if last != [epoch, id(epochs)] and not (epochs.progress.loaded and epochs.epoch >= epoch):
-        epochs.held_back = None
+    resumes = epochs.progress.loaded and loop.epoch_loop.batch_progress.current.ready > 0
+    if last != [epoch, id(epochs)] and not (resumes and epochs.epoch >= epoch):
         epochs.set_epoch(epoch)
     _earlier[loop][number] = (epochs.seed(), epoch, id(epochs))
     return fetcher.length is None and bool(getattr(fetcher, "prefetch_batches", 0))

@@ -15,6 +15,7 @@ import numpy as np
 from twinset.arguments import whole_number
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
+from twinset.frameworks import lightning
 from twinset.frameworks.callers import is_counting_passes
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
@@ -75,7 +76,7 @@ class Sampler:
         return self._epochs.ranks.place()[1]
 
     def set_epoch(self, epoch: int) -> None:
-        if not is_counting_passes():
+        if not (is_counting_passes() or lightning.is_training(self._epochs)):
             self._epochs.set_epoch(whole_number("epoch", epoch))
 
     def __iter__(self) -> Iterator[Any]:
@@ -150,6 +151,7 @@ class Collator:
     def _output(self) -> NumpyOutput:
         output, specimen = self._epochs.output, walk.specimen(self._epochs.pipeline().node)
         assert isinstance(output, NumpyOutput)
+        self._epochs.current_job().sample_shapes()
         fields = leaves(() if specimen is None else specimen.batch())
         if output.padding.pad is True and any(is_number_lists(leaf) for _, leaf in fields):
             # Items do not show that they are from a list column, which is padded by default.

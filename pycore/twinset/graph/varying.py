@@ -5,26 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from twinset.graph.indexed import Indexed
+from twinset.arguments import Indices
 from twinset.randomness import Scope
 from twinset.values.padding import varying_axis
+from twinset.values.rows import Rows
 from twinset.values.tree import Path, Tree, leaves
 
 _ROWS = 32
 
 
-def varying_axes(node: Indexed) -> dict[Path, int] | None:
+def varying_axes(length: int, fetch: Callable[[Indices], Rows]) -> dict[Path, int] | None:
     """The axis that varies in each such field, judged by a few rows. A list always may.
 
     One batch cannot tell, since its rows may happen to be equally long.
     """
-    numbers = np.unique(np.linspace(0, len(node) - 1, _ROWS).astype(np.int64))
+    numbers = np.unique(np.linspace(0, length - 1, _ROWS).astype(np.int64))
     # An error is left for the batch that has the bad row.
     with contextlib.suppress(Exception), Scope(0):
-        rows = node.fetch(numbers).evaluated()
+        rows = fetch(numbers).evaluated()
         item, axes = rows.items()[0], {}
         for path, leaf in leaves(rows.ragged_batch()):
             axis = varying_axis(leaf, path) if isinstance(leaf, list) else None

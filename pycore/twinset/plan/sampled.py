@@ -31,6 +31,8 @@ from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
 
 _BLOCK = 2048
+#: By a checksum of the state in which a loader left a sampler's generator: the next turn.
+_turns: dict[int, int] = {}
 
 
 class SampledPlan(StreamedPlan):
@@ -96,13 +98,18 @@ def _flatten(draws: list[Any]) -> Indices:
 class _SamplerStream(Stream):
     def __init__(self, sampler: Any) -> None:
         self._sampler, self._stream = sampler, _as_stream(sampler)
+        self._turn: int | None = None
         by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        sampler = _for_epoch(self._sampler, epoch or 0)
+        if state:
+            self._turn = state[3] if state[3:] else 0
+        elif self._turn is None:
+            self._turn = _take_turn(self._sampler)
+        sampler = _for_epoch(self._sampler, epoch or 0, self._turn)
         stream = self._stream if sampler is self._sampler else _as_stream(sampler)
-        return _SamplerReader(stream, epoch, derive(key), state, _BLOCK * _is_torchs(sampler))
+        return _SamplerReader(stream, epoch, derive(key), state, _is_torchs(sampler), self._turn)
 
     def length(self) -> int | None:
         return self._stream.length()
@@ -119,18 +126,31 @@ def _is_torchs(sampler: object) -> bool:
     return own and not hasattr(sampler, "sampler")
 
 
-def _for_epoch(sampler: Any, epoch: int) -> Any:
+def _take_turn(sampler: Any) -> int:
+    """How many loaders have used a sampler's generator since the user seeded or used it."""
+    torch = sys.modules.get("torch")
+    generator = getattr(getattr(sampler, "sampler", sampler), "generator", None)
+    is_torchs = torch is not None and isinstance(sampler, torch.utils.data.Sampler)
+    if torch is None or not (is_torchs and isinstance(generator, torch.Generator)):
+        return 0
+    turn = _turns.get(zlib.crc32(generator.get_state().numpy()), 0)
+    torch.rand((), generator=generator, device=generator.device)
+    _turns[zlib.crc32(generator.get_state().numpy())] = turn + 1
+    return turn
+
+
+def _for_epoch(sampler: Any, epoch: int, turn: int) -> Any:
     """A torch sampler's own generator depends on all earlier epochs, so use one that does not."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(sampler, torch.utils.data.Sampler):
         return sampler
     if isinstance(getattr(sampler, "generator", None), torch.Generator):
         sampler = copy.copy(sampler)
-        seed = derive(sampler.generator.initial_seed(), epoch)
+        seed = derive(sampler.generator.initial_seed(), epoch, *[turn] * bool(turn))
         sampler.generator = torch.Generator().manual_seed(seed)
     elif type(sampler) is torch.utils.data.BatchSampler:
         sampler = copy.copy(sampler)
-        sampler.sampler = _for_epoch(sampler.sampler, epoch)
+        sampler.sampler = _for_epoch(sampler.sampler, epoch, turn)
         offer_epoch(sampler.sampler, epoch)
     return sampler
 
@@ -138,10 +158,12 @@ def _for_epoch(sampler: Any, epoch: int) -> Any:
 class _SamplerReader(Reader):
     """Resumes by the sampler's own state, or by a replay that must give the same rows."""
 
-    def __init__(self, source: Stream, epoch: int | None, key: int, state: State, ahead: int):
+    def __init__(
+        self, source: Stream, epoch: int | None, key: int, state: State, early: bool, turn: int
+    ):
         self._scope = Scope(key, lasting=True)
-        self._ahead, self._drawn = ahead, list[Any]()
-        count, checksum, inner = state or (0, 0, None)
+        self._ahead, self._turn, self._drawn = _BLOCK * early, turn, list[Any]()
+        count, checksum, inner, *_ = state or (0, 0, None)
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
         if isinstance(self.inputs[0], IteratorReader):
@@ -166,7 +188,7 @@ class _SamplerReader(Reader):
         return Items(draws, np.arange(self._count - len(draws), self._count))
 
     def state(self) -> State:
-        return [self._count, self._checksum, super().state()]
+        return [self._count, self._checksum, super().state(), self._turn]
 
     def digest(self) -> Digest:
         return {}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from twinset.arguments import whole_number
 from twinset.errors import ArgumentError, StateError
+from twinset.fetch.job import Job
 from twinset.graph import walk
 from twinset.graph.identity import identity
 from twinset.graph.indexed import Indexed
@@ -25,6 +27,8 @@ from twinset.ranks.probe import Reading, probe
 
 #: What a rank says of its loader. `_report` has the entries.
 Report = dict[str, Any]
+#: Calls a function with the job, where the loader runs that.
+Inspect = Callable[[Callable[[Job], list[Reading]]], list[Reading]]
 
 _ALONE = "For a loader that only one rank uses, pass `world_size=1`."
 
@@ -74,18 +78,18 @@ class Agreement:
         peers = self.peers()
         return (peers.rank, peers.size) if peers else self._given or (0, 1)
 
-    def announce(self, pipeline: Pipeline, epoch: int) -> None:
+    def announce(self, pipeline: Pipeline, epoch: int, inspect: Inspect) -> None:
         if (peers := self.peers()) and not self._made:
-            report = self._report(pipeline, epoch, 0)
+            report = self._report(pipeline, epoch, 0, inspect)
             self._made = messages.next_name(f"{self._name}/made")
             peers.post(self._made, report)
 
-    def share(self, pipeline: Pipeline, epoch: int) -> Share:
+    def share(self, pipeline: Pipeline) -> Share:
+        """In a process group, this and `meet` must follow `announce`."""
         (rank, size), peers = self.place(), self.peers()
         if peers is None:
             return self._share(rank, size, size > 1 and bool(_declared(pipeline)))
         if self._agreed is None:
-            self.announce(pipeline, epoch)
             self._decide(
                 peers, pipeline, peers.collect(self._made, f"to make this loader. {_ALONE}")
             )
@@ -103,15 +107,12 @@ class Agreement:
         topic, purpose = messages.next_name(f"{self._name}/draw"), f"to use this loader. {_ALONE}"
         return everyone.seed(topic, drawn, self.place()[0] == 0, purpose)
 
-    def meet(self, pipeline: Pipeline, progress: Progress) -> None:
+    def meet(self, pipeline: Pipeline, progress: Progress, inspect: Inspect) -> None:
         """Wait until all ranks start this pass, and check that they can share it."""
         if (peers := self.peers()) is None:
             return
         epoch, position, _ = progress.cursor
-        self.announce(pipeline, epoch)
-        if not self._pass and isinstance(pipeline.node, Indexed):
-            self._probed = (None, {})  # The dataset may have been filled since it was announced.
-        report = self._report(pipeline, epoch, derive(progress.seed or 0, epoch))
+        report = self._report(pipeline, epoch, derive(progress.seed or 0, epoch), inspect)
         traits = pipeline.node.traits
         plain_stream = type(pipeline.plan) is StreamedPlan and traits.pure and not traits.keyed
         report["settings"] = {
@@ -148,6 +149,11 @@ class Agreement:
 
     def _decide(self, peers: Peers, pipeline: Pipeline, reports: Sequence[Report]) -> bool:
         own = _differ(reports)
+        if own and len({report["splits"] for report in reports}) > 1:
+            raise ArgumentError(
+                "The ranks hold different data, and each made a split with a seed of its own "
+                "before the process group started. Give `split` a `seed`."
+            )
         self._agreed, self.in_step = self._share(peers.rank, peers.size, own), False
         counts = [report["count"] for report in reports]
         if own and self._alone.even and isinstance(pipeline.plan, StreamedPlan):
@@ -158,19 +164,19 @@ class Agreement:
             self._agreed = replace(self._agreed, steps=steps)
         return own
 
-    def _report(self, pipeline: Pipeline, epoch: int, key: int) -> Report:
+    def _report(self, pipeline: Pipeline, epoch: int, key: int, inspect: Inspect) -> Report:
         node, plan, declared = pipeline.node, pipeline.plan, _declared(pipeline)
         rows = walk.length(node)
-        if declared is None and self._probed[0] is not pipeline:
-            parts = (
-                {}
-                if node.traits.pure
-                else {"rows" if isinstance(node, Indexed) else "iterable": node}
-            )
-            parts |= {"sampler": plan.source} if isinstance(plan, SampledPlan) else {}
-            if isinstance(plan, SampledPlan) and plan.gives_keys(self._alone):
-                parts.pop("rows", None)
-            self._probed = (pipeline, {name: probe(part, epoch) for name, part in parts.items()})
+        # Reading an iterable costs more, and moves one that counts its epochs.
+        if declared is None and (self._probed[0] is not pipeline or isinstance(node, Indexed)):
+            probes = {}
+            if isinstance(plan, SampledPlan):
+                probes["sampler"] = probe(plan.source, epoch)
+            by_keys = isinstance(plan, SampledPlan) and plan.gives_keys(self._alone)
+            if not (node.traits.pure or by_keys):
+                look = functools.partial(_probe_job, epoch)
+                probes["rows" if isinstance(node, Indexed) else "iterable"] = inspect(look)
+            self._probed = (pipeline, probes)
         count = plan.count(self._alone, key)
         drawn = count if isinstance(plan, SampledPlan) else None
         return {
@@ -178,6 +184,10 @@ class Agreement:
             "data": zlib.crc32(repr((identity(node), plan.name, rows, drawn)).encode()),
             "splits": zlib.crc32(repr(messages.lone_seeds).encode()),
         }
+
+
+def _probe_job(epoch: int, job: Job) -> list[Reading]:
+    return probe(job.source, epoch, job.stages)
 
 
 def _declared(pipeline: Pipeline) -> bool | None:
@@ -197,11 +207,6 @@ def _differ(reports: Sequence[Report]) -> bool:
     if len({report["data"] for report in reports}) > 1:
         if False in declared:
             raise ArgumentError("`splits_by_rank` is false, but the ranks hold different data.")
-        if len({report["splits"] for report in reports}) > 1:
-            raise ArgumentError(
-                "The ranks hold different data, and each made a split with a seed of its own "
-                "before the process group started. Give `split` a `seed`."
-            )
         return True
     probes = [report["probes"] for report in reports]
     verdicts = {name: _readings_differ(name, [each[name] for each in probes]) for name in probes[0]}

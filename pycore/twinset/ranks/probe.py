@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from twinset.fetch.contents import Contents, restored
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import Node
+from twinset.graph.stage import Stage, StagedStream
 from twinset.graph.stream import Stream, StreamView
 from twinset.randomness import Scope
 from twinset.sources.iterated import Iterated
@@ -23,8 +25,10 @@ Reading = dict[str, tuple[int, bool]]
 _ROWS, _STREAMED_ROWS = 8, 64
 
 
-def probe(node: Indexed | Stream, epoch: int) -> list[Reading]:
+def probe(node: Indexed | Stream, epoch: int, stages: Sequence[Stage] = ()) -> list[Reading]:
     """Two readings, which differ where the data do not repeat themselves."""
+    for stage in stages:
+        node = stage.view(node) if isinstance(node, Indexed) else StagedStream(node, stage)
     contents = Contents.of(node)
     with restored(contents.generators):
         return [_reading(_items(node, epoch, contents)) for _ in range(2)]

@@ -32,6 +32,15 @@ def is_plain_table(source: Any) -> bool:
     return not (decodes or form["output_all_columns"]) and bool(types) and all(map(_plain, types))
 
 
+def has_shuffle_buffer(stream: object) -> bool:
+    """Whether it is a stream of Hugging Face's whose own state leaves out the rows in a buffer."""
+    if not type(stream).__module__.startswith("datasets.iterable_dataset"):
+        return False
+    fields = (v for name, v in vars(stream).items() if "ex_iterable" in name)
+    inner = (each for value in fields for each in (value if isinstance(value, list) else [value]))
+    return "BufferShuffled" in type(stream).__name__ or any(map(has_shuffle_buffer, inner))
+
+
 def _plain(kind: pa.DataType) -> bool:
     inner = kind.value_type if is_ragged(kind) else innermost(kind)
     return is_text(kind) or (is_number(inner) and inner != pa.uint64())
@@ -82,7 +91,3 @@ class HuggingFaceTable(Source):
     def sizes(self) -> Indices:
         sizes = self._table.sizes()
         return sizes if self._rows is None else sizes[self._rows]
-
-    def sample(self, rows: Indices) -> Tree | None:
-        """States of format version 1 know it by its length alone."""
-        return None

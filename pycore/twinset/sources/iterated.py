@@ -17,6 +17,7 @@ from twinset.graph.node import Hooks, Traits
 from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.randomness import seed_globals
 from twinset.sources.hooks import is_derived
+from twinset.sources.hugging_face import has_shuffle_buffer
 from twinset.values import jsonable
 from twinset.values.column import duplicate
 from twinset.values.digest import items_checksum
@@ -226,4 +227,5 @@ def _snapshot(item: Tree) -> Tree:
 
 def _has_own_state(holder: object) -> bool:
     method = getattr(holder, "state_dict", None)
-    return method is not None and not is_derived(method) and hasattr(holder, "load_state_dict")
+    own = method is not None and not is_derived(method) and hasattr(holder, "load_state_dict")
+    return own and not has_shuffle_buffer(holder)
