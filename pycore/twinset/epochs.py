@@ -55,8 +55,8 @@ class Epochs:
         self.progress = Progress(seed=self.asked_seed)
         #: The place before the last batch, while a framework holds that batch back.
         self.held_back: Cursor | None = None
-        #: The last pipeline, with the node and the kind of keys that it was made for.
-        self._made: tuple[object, bool, Pipeline] | None = None
+        #: The last pipeline, with the node and the old state's order that it was made for.
+        self._made: tuple[object, str | None, Pipeline] | None = None
         #: Whether the seed was drawn here, and the other ranks have yet to agree on it.
         self._drawn_alone = False
         pipeline = self.pipeline()
@@ -96,7 +96,9 @@ class Epochs:
     def load(self, state: Mapping[str, Any]) -> None:
         made = self.pipeline()
         share = self.share(made)
-        progress = from_state(state, made.plan.name, made.node, share, self.asked_seed)
+        progress = from_state(
+            state, lambda at: self.pipeline(at).plan.name, made.node, share, self.asked_seed
+        )
         progress.cursor = self.pipeline(progress).plan.checked(progress.cursor, share)
         self.progress, self._drawn_alone, self.held_back = progress, False, None
 
@@ -116,14 +118,15 @@ class Epochs:
     def pipeline(self, progress: Progress | None = None) -> Pipeline:
         """For the dataset as it is now, and for the epoch of `progress`."""
         recheck()
-        node, old = self.recipe.node(), (progress or self.progress).in_old_epoch
+        node, progress = self.recipe.node(), progress or self.progress
+        old = progress.old_order if progress.in_old_epoch else None
         if self._made is None or self._made[0] is not node or self._made[1] != old:
             output, is_indexed = self.output, isinstance(node, Indexed)
             joins = not is_indexed and any(each.inputs[1:] for each in walk.nodes(node))
             output.checks = self.uniform and (joins or not node.traits.pure)
             if output.padding.mask and is_indexed and not node.traits.pure and not output.collate:
                 output.padding = replace(output.padding, varying=varying_axes(node))
-            graph = version1.with_old_keys(node) if old else node
+            graph = node if old is None else version1.old_graph(node, old)
             self._made = (node, old, Pipeline(graph, self.plan_for, output, self.workers.count > 0))
         return self._made[2]
 

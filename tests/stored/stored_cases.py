@@ -4,12 +4,18 @@ import collections
 import dataclasses
 import datetime as dt
 import decimal
+import functools
 import hashlib
+import json
 import random
+import tempfile
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import torch
 
 import twinset as ts
@@ -616,6 +622,63 @@ file_case(
     batch_size=2,
 )
 
+SCRATCH = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def written(name, start):
+    """Files that later releases read with other pages, columns or types. They are not stored."""
+    folder = Path(SCRATCH.name, f"{name}-{start}")
+    (folder / "k=1").mkdir(parents=True)
+    rows, wide = np.arange(start, start + 150), name.startswith("wide")
+    # 2,048 bytes a row is just the size at which one more column halves a page's rows.
+    table = pa.table({"x": rows} | {f"c{n}": rows * n for n in range(1, 300 if wide else 256)})
+    if name == "years":
+        table = table.set_column(1, "day", pa.array([f"13/{1 + row % 9}/47" for row in rows]))
+    if name == "labels":
+        about = {"info": {"features": {"y": {"_type": "ClassLabel", "names": ["no", "yes"]}}}}
+        table = table.set_column(1, "y", pa.array(rows % 3 - 1))
+        table = table.replace_schema_metadata({"huggingface": json.dumps(about)})
+    if name == "index":
+        index = {"kind": "range", "name": "id", "start": 5, "stop": 155, "step": 1}
+        table = table.replace_schema_metadata({"pandas": json.dumps({"index_columns": [index]})})
+    if name in ("wide-csv", "partitions", "years"):
+        pyarrow.csv.write_csv(table, folder / ("k=1/a.csv" if name == "partitions" else "a.csv"))
+    else:
+        pyarrow.parquet.write_table(table, folder / "k=1/a.parquet")
+    return folder
+
+
+def reread(name, start=0, **options):
+    return ts.read(written(name, start), **options).select("x")
+
+
+def cached(name, source):
+    return source.cache(Path(SCRATCH.name, name))
+
+
+def nested_block(row):
+    return {"x": np.int32(row), "in": {"block": np.zeros(2**13 - 1, np.int32)}}
+
+
+PAGED = {
+    **{
+        name: functools.partial(reread, name)
+        for name in ("wide-csv", "wide-parquet", "partitions", "index", "labels", "years")
+    },
+    "wide-copy": lambda: reread("wide-csv", os_cache=False),
+    "partitions-copy": lambda: reread("partitions", os_cache=False),
+    "wide-subset": lambda: reread("wide-csv").subset(range(140, 0, -2)),
+    "wide-and-partitions": lambda: ts.concat([reread("wide-csv"), reread("partitions", 500)]),
+    "wide-cache": lambda: cached("wide", ts.read(written("wide-csv", 0))).select("x"),
+    "nested-cache": lambda: cached("nested", ts.as_dataset(range(70)).map(nested_block)).select(
+        "x"
+    ),
+}
+for name, data in PAGED.items():
+    case(f"reread-{name}", data, order="quasi_random", window=64, batch_size=16)
+case("reread-at-random", PAGED["partitions"], shuffle=True, batch_size=16)
+
 case("generator", Counting, epochs=LATER)
 case("generator-sized", Sized, drop_last=True)
 case("generator-one-shot", lambda: (row for row in range(22)))
@@ -757,6 +820,9 @@ OTHER_DATA = {
     "map-style-concat": lambda folder: ts.concat(three(numbers, numbers, numbers)[::-1]),
     "map-style-mix": lambda folder: ts.mix({"a": numbers(22, 1), "b": numbers(7)}, [2, 1]),
     "map-style-zip-arrays": lambda folder: ts.round_robin_zip({"a": numbers(), "b": numbers(7)}),
+    "reread-wide-csv": lambda folder: reread("wide-csv", 1),
+    "reread-partitions": lambda folder: reread("partitions", 1),
+    "reread-labels": lambda folder: reread("labels", 1),
     "generator": lambda folder: numbers(),
     "stream-a.csv": streamed("b.csv"),
     "stream-csv-files": streamed("b.csv", "a.csv"),

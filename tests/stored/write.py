@@ -1,4 +1,4 @@
-"""Writes samples with the installed twinset: `python write.py NEW_FOLDER`. See README.md."""
+"""Writes samples with the installed twinset: `python write.py FOLDER`. See README.md."""
 
 import base64
 import gzip
@@ -71,7 +71,7 @@ def write_json(path, entries):
     path.write_bytes(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def main(folder):
+def write_datasets(folder):
     folder.mkdir()
     write_inputs(folder / "inputs")
     for name, write in DATASETS.items():
@@ -82,7 +82,17 @@ def main(folder):
         lock.unlink()
     saved = sorted((folder / "datasets").iterdir())
     write_json(folder / "datasets.json", {path.name: contents(ts.read(path)) for path in saved})
-    states = {name: dict(record_epochs(case, folder)) for name, case in LOADERS.items()}
+    write_json(folder / "states.json", {})
+
+
+def main(folder):
+    """A folder that exists only gains the loaders that it has no record of."""
+    if not folder.exists():
+        write_datasets(folder)
+    states = json.loads((folder / "states.json").read_bytes())
+    for name, case in LOADERS.items():
+        if name not in states:
+            states[name] = dict(record_epochs(case, folder))
     write_json(folder / "states.json", states)
 
 

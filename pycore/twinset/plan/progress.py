@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,8 @@ class Progress:
     seed: int | None = None
     #: The epoch that was begun under format version 1, if any.
     old_epoch: int | None = None
+    #: The name that the order had in that epoch.
+    old_order: str = ""
     #: The places after the batches that are ready and not yet received, the next one last.
     coming: list[Cursor] = field(default_factory=list)
 
@@ -65,7 +67,9 @@ def to_state(progress: Progress, order: str, node: Node, share: Share) -> dict[s
     }
 
 
-def from_state(state: Any, order: str, node: Node, share: Share, seed: int | None) -> Progress:
+def from_state(
+    state: Any, order_for: Callable[[Progress], str], node: Node, share: Share, seed: int | None
+) -> Progress:
     """Raises unless the state fits the loader that the other arguments describe."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("This is not a loader's state: it lacks twinset's `format` entry.")
@@ -80,20 +84,23 @@ def from_state(state: Any, order: str, node: Node, share: Share, seed: int | Non
     except (TypeError, ValueError):
         raise StateError("The state's `stream` is damaged.") from None
     epoch, position = _number(state, "epoch"), _number(state, "position")
+    old_epoch = epoch if old or "keys" in state else None
+    begun = Progress((epoch, 0, None), True, None, old_epoch, str(state.get("order")))
     _compare_ranks(state.get("ranks", mark.pop("ranks", None)), share, position)
     if (share.own or (None, None)) != (state.get("rank"), state.get("ranks")):
         # It was saved for another rank's data, so only its counts apply here.
         mark = {name: mark[name] for name in ("reads", "step", "of") if name in mark}
     else:
-        _compare("order", state.get("order"), order)
+        _compare("order", state.get("order"), order_for(begun))
         if "rows" in state and (rows := walk.length(node)) is not None:
             _compare("number of rows", _number(state, "rows"), rows)
-        _compare_data(state, {"data": version1.data_checksum(node)} if old else identity(node))
+        here = {"data": version1.data_checksum(node, state.get("data"))} if old else identity(node)
+        _compare_data(state, here)
         if "seed" in state and seed is not None:
             _compare("seed", _number(state, "seed"), seed)
     seed = _number(state, "seed") if "seed" in state and seed is None else seed
     cursor = (epoch, position, (version1.converted_mark(mark, node) if old else mark) or None)
-    return Progress(cursor, True, seed, epoch if old or "keys" in state else None)
+    return replace(begun, cursor=cursor, seed=seed)
 
 
 def _compare_ranks(saved: object, share: Share, position: int) -> None:

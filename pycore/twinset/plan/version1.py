@@ -11,11 +11,13 @@ from __future__ import annotations
 import contextlib
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from twinset.arguments import Indices
 from twinset.files.stream import FileStream
 from twinset.graph import walk
 from twinset.graph.identity import sampled
@@ -25,10 +27,11 @@ from twinset.graph.stage import StagedStream
 from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
 from twinset.plan.task import Mark
+from twinset.plan.version1_files import Reading, is_reread, readings, with_old_pages
 from twinset.randomness import active_scope
 from twinset.sources.user import UserSource
 from twinset.values.arrow import is_ragged, is_text
-from twinset.values.column import as_column
+from twinset.values.column import Leaf, as_column
 from twinset.values.tree import Tree, leaves
 from twinset.views.chunked import Chunked
 from twinset.views.concat import Concat, ConcatReader, ConcatStream
@@ -36,32 +39,52 @@ from twinset.views.mix import MixStream
 from twinset.views.relay import Relay
 from twinset.views.shuffle import Shuffle
 
-
-def data_checksum(node: Node) -> str:
-    if isinstance(node, Stream):
-        return f"stream {_stream_text(node)}".strip()
-    assert isinstance(node, Indexed)
-    pairs = list(sampled(node))
-    samples = tuple(
-        None if s.owner is not None and not isinstance(s, UserSource) else s.sample(rows)
-        for s, rows in pairs
-    )
-    if any(sample is None for sample in samples):
-        return f"rows {checksum(np.concatenate([rows for _, rows in pairs]))}"
-    return f"values {_digest(samples)}"
+#: By the id of each map-style dataset: its sampled sources, with their rows and values.
+Samples = dict[int, list[tuple[Node, Indices, Tree]]]
 
 
-def _stream_text(node: Node) -> str:
-    if isinstance(node, Indexed):
-        return data_checksum(node)
-    if isinstance(node, FileStream):
-        return f"files {checksum(np.array([file.info().size for file in node.files]))}"
-    own = [f"shuffled by {node.buffer}"] if isinstance(node, Shuffle) else []
-    return " ".join(filter(None, [*map(_stream_text, node.inputs), *own]))
+def data_checksum(node: Node, saved: object) -> str:
+    """The one that was `saved`, if version 1 could have found that for these data."""
+    samples, kind = _samples(node), "stream " * isinstance(node, Stream)
+    tables = [batch for own in samples.values() for source, _, batch in own if is_reread(source)]
+    known: dict[int, tuple[Leaf, bytes]] = {}
+
+    def canonical(leaf: Leaf) -> bytes:
+        """Most leaves are the same in every reading."""
+        if id(leaf) not in known:
+            known[id(leaf)] = leaf, _canonical(leaf)
+        return known[id(leaf)][1]
+
+    def text(below: Node, reading: Reading) -> str:
+        if isinstance(below, Indexed):
+            own = samples[id(below)]
+            if any(batch is None for _, _, batch in own):
+                return f"rows {checksum(np.concatenate([rows for _, rows, _ in own]))}"
+            read = tuple(reading.of(batch) if is_reread(s) else batch for s, _, batch in own)
+            return f"values {_digest(read, canonical)}"
+        if isinstance(below, FileStream):
+            return f"files {checksum(np.array([file.info().size for file in below.files]))}"
+        parts = [text(each, reading) for each in below.inputs]
+        parts += [f"shuffled by {below.buffer}"] if isinstance(below, Shuffle) else []
+        return " ".join(filter(None, parts))
+
+    found = (f"{kind}{text(node, reading)}".strip() for reading in readings(tables))
+    first = next(found)
+    return str(saved) if first != saved and tables and saved in found else first
 
 
-def _digest(tree: Tree) -> str:
-    return f"{zlib.crc32(b''.join(_canonical(leaf) for _, leaf in leaves(tree))):08x}"
+def _samples(node: Node) -> Samples:
+    if not isinstance(node, Indexed):
+        return {key: own for each in node.inputs for key, own in _samples(each).items()}
+    own = [
+        (s, rows, None if s.owner is not None and not isinstance(s, UserSource) else s.sample(rows))
+        for s, rows in sampled(node)
+    ]
+    return {id(node): own}
+
+
+def _digest(tree: Tree, canonical: Callable[[Leaf], bytes]) -> str:
+    return f"{zlib.crc32(b''.join(canonical(leaf) for _, leaf in leaves(tree))):08x}"
 
 
 def _canonical(leaf: Any) -> bytes:
@@ -73,7 +96,7 @@ def _canonical(leaf: Any) -> bytes:
     if isinstance(values, pa.Array):
         values = values.to_pylist() if is_text(values.type) or is_ragged(values.type) else None
     if isinstance(values, list):
-        return b"\0".join(_digest(value).encode() for value in values)
+        return b"\0".join(_digest(value, _canonical).encode() for value in values)
     if isinstance(values, str | bytes):
         return values.encode(errors="surrogatepass") if isinstance(values, str) else values
     if not isinstance(values, np.ndarray | np.generic | int | float):
@@ -119,14 +142,18 @@ def _converted(text: str, node: Node) -> State:
     return _converted(text, node.inputs[0]) if is_view else json.loads(text)
 
 
-def with_old_keys(node: Node) -> Any:
+def old_graph(node: Node, order: str) -> Any:
     """The graph for the rest of the epoch in which a state of version 1 was saved."""
+    return _with_old_keys(with_old_pages(node, order))
+
+
+def _with_old_keys(node: Node) -> Any:
     if not any(
         isinstance(each, Concat | ConcatStream | StagedStream | MixStream)
         for each in walk.nodes(node)
     ):
         return node
-    inputs = list(map(with_old_keys, node.inputs))
+    inputs = list(map(_with_old_keys, node.inputs))
     if isinstance(node, StagedStream):
         return _OldStagedStream(inputs[0], node.stage)
     if isinstance(node, ConcatStream):

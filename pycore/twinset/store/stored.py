@@ -93,6 +93,9 @@ class StoredDataset(Source):
         caches = [self._cache] if self.traits.limited else []
         return Layout(generation.pages, generation.page_bytes, None, caches)
 
+    def shard_rows(self) -> list[int]:
+        return [shard["rows"] for shard in self._content["shards"]]
+
     def row_bytes(self) -> int:
         return max(
             1, sum(int(shard["bytes"]) for shard in self._content["shards"]) // max(1, len(self))
