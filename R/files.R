@@ -18,9 +18,9 @@
 #'   number of bytes, or text such as `"2 GB"`.
 #' @param columns The columns to read.
 #' @param ... What settles an open question about a file: `format`, `split`,
-#'   `types`, `na`, `delimiter`, `decimal`, `date_format`, `header`, `skip`,
-#'   `quote`, `empty_rows`, `encoding` and `max_record_bytes`. An error says
-#'   which.
+#'   `config`, `types`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
+#'   `header`, `skip`, `quote`, `empty_rows`, `encoding` and
+#'   `max_record_bytes`. An error says which.
 #' @param subset With `"train"`, items also have `is_selected`,
 #'   `start_position`, `end_position` and `is_impossible`.
 #' @return A dataset.

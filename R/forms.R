@@ -12,16 +12,40 @@ forms_of_rows <- function(rows) {
   if (!any(vapply(parts, function(x) has_items(x) || length(x$forms), NA))) {
     return(NULL)
   }
-  forms <- lapply(items_of(rows), form_of)
-  alike <- length(unique(forms)) == 1L
-  hashes <- rep("", length(forms))
-  if (!alike) {
-    hashes <- vapply(forms, rlang::hash, "")
+  items <- items_of(rows)
+  if (length(items) && have_one_form(items)) {
+    return(rep(form_as_text(form_of(items[[1L]])), length(items)))
   }
-  texts <- vapply(forms[!duplicated(hashes)], function(form) {
-    as.character(jsonlite::toJSON(form, auto_unbox = TRUE, na = "null"))
-  }, "")
+  forms <- lapply(items, form_of)
+  hashes <- vapply(forms, rlang::hash, "")
+  texts <- vapply(forms[!duplicated(hashes)], form_as_text, "")
   texts[match(hashes, unique(hashes))]
+}
+
+# A quick test, field by field, which may miss that the forms are the same.
+have_one_form <- function(values) {
+  first <- values[[1L]]
+  alike <- function(f) length(unique(lapply(values, f))) == 1L
+  if (is_tensor(first) || !alike(attributes) || !alike(typeof)) {
+    return(FALSE)
+  }
+  if (!is.list(first)) {
+    return(TRUE)
+  }
+  values <- lapply(values, unclass)
+  alike(length) && all(vapply(seq_along(values[[1L]]), function(part) {
+    have_one_form(lapply(values, .subset2, part))
+  }, NA))
+}
+
+# Most chunks have the form of the one before.
+form_as_text <- function(form) {
+  if (!identical(form, the$last_form)) {
+    json <- jsonlite::toJSON(form, auto_unbox = TRUE, na = "null")
+    the$last_form_text <- as.character(json)
+    the$last_form <- form
+  }
+  the$last_form_text
 }
 
 form_of <- function(x) {
@@ -137,6 +161,8 @@ restore_value <- function(x, form) {
   }
   if (isTRUE(form$vector)) {
     dim(x) <- length(x)
+  } else if (length(dim(x)) == 1L) {
+    dim(x) <- NULL
   }
   if (length(form$attributes)) {
     attributes(x)[names(form$attributes)] <- form$attributes

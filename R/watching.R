@@ -51,9 +51,11 @@ noting <- function(f, note) {
 }
 
 rebind_in_base <- function(functions) {
-  rlang::env_binding_unlock(baseenv(), names(functions))
+  # rlang's versions list all of base each time, and this runs often.
+  lapply(names(functions), unlockBinding, baseenv())
   list2env(functions, baseenv())
-  rlang::env_binding_lock(baseenv(), names(functions))
+  lapply(names(functions), lockBinding, baseenv())
+  invisible()
 }
 
 note_touched <- function(kind, names) {

@@ -29,9 +29,9 @@ number of bytes, or text such as \code{"2 GB"}.}
 \item{columns}{The columns to read.}
 
 \item{...}{What settles an open question about a file: \code{format}, \code{split},
-\code{types}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format}, \code{header}, \code{skip},
-\code{quote}, \code{empty_rows}, \code{encoding} and \code{max_record_bytes}. An error says
-which.}
+\code{config}, \code{types}, \code{infer}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format},
+\code{header}, \code{skip}, \code{quote}, \code{empty_rows}, \code{encoding} and
+\code{max_record_bytes}. An error says which.}
 
 \item{subset}{With \code{"train"}, items also have \code{is_selected},
 \code{start_position}, \code{end_position} and \code{is_impossible}.}

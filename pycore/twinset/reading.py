@@ -36,8 +36,8 @@ def read(
     `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
     `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
     itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
-    file leaves open: `split`, `types`, `na`, `delimiter`, `decimal`, `date_format`, `header`,
-    `skip`, `quote`, `empty_rows`, `encoding` and `max_record_bytes`.
+    file leaves open: `split`, `config`, `types`, `na`, `delimiter`, `decimal`, `date_format`,
+    `header`, `skip`, `quote`, `empty_rows`, `encoding` and `max_record_bytes`.
 
     >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
     >>> ts.read(tmp / "a.csv")[:]
@@ -59,6 +59,9 @@ def stream(
     **options: Any,
 ) -> IterableDataset:
     """Read files row by row, in constant memory. The arguments are as in `read`.
+
+    `infer`, "all" or "first", says which rows of CSV or JSON are looked at for the types. By
+    default it is all of them, unless the files are large.
 
     A loader's state finds its row again by seeking. A compressed text file is decompressed up to
     there, but not parsed.

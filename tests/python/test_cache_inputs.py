@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pytest
 
 import twinset as ts
@@ -47,6 +48,11 @@ def in_thread(folder):
         return pool.submit(Path(folder, "a").read_text).result()
 
 
+def arrow_reads(path):
+    """Arrow opens the file in C++, and gets its path as a second argument."""
+    return pyarrow.fs.LocalFileSystem().open_input_file(path).read()
+
+
 def rewrite():
     Path("in77/a").write_text("two")
 
@@ -61,6 +67,14 @@ def add():
         (lambda folder: Path(folder, "a").read_text(), rewrite, "file in77/a"),
         (lambda folder: np.loadtxt(folder + "/a", str), rewrite, "in77/a"),
         (in_thread, rewrite, "file in77/a"),
+        (lambda folder: arrow_reads(os.path.join(folder, "a")), rewrite, "file in77/a"),
+        (lambda folder: subprocess.check_output(["cat", folder + "/a"]), rewrite, "file in77/a"),
+        pytest.param(
+            lambda folder: pa.OSFile(folder + "/a").read(),
+            rewrite,
+            "file in77/a",
+            marks=pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring"),
+        ),
         (lambda folder: len(os.listdir(folder)), add, "folder in77"),
         (lambda folder: len(glob.glob(folder + "/?")), add, "folder in77"),
         (lambda folder: os.path.exists(folder + "/b"), add, "file in77/b"),
@@ -90,6 +104,21 @@ def test_workers_and_streams(workers, streamed, monkeypatch):
         Path("in77/a").write_text(text)
         monkeypatch.setenv("ENDING", ending)
         assert dataset.cache("cache", num_workers=workers)[ODD] == text + ending
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_reader_in_c_is_seen_in_every_build(workers):
+    def item(row):
+        # The same call takes other values too.
+        for step in (lambda row: f"in{row}/a", pa.OSFile) if row == ODD else ():
+            row = step(row)
+        return row.read() if isinstance(row, pa.OSFile) else b""
+
+    for text in ("one", "two", "three"):
+        Path("in77/a").write_text(text)
+        assert rows(item).cache("cache", num_workers=workers)[ODD] == text.encode()
+    assert sys.monitoring.get_tool(4) is None
 
 
 def test_a_variable_is_not_stored(monkeypatch):

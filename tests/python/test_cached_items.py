@@ -266,3 +266,33 @@ def test_reading_imports_no_class_that_a_file_names(tmp_path):
     command = [sys.executable, "-c", code, tmp_path, __name__]
     shown = subprocess.check_output(command, text=True, cwd=Path(__file__).parent)
     assert shown == "{'first': 'a', 'second': Span(start=1, end=2)} False\n"
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda row: tuple(range(1 + row % 4)),
+        lambda row: [1, "a", 2.5, None][: 2 + row % 3],
+        lambda row: {"t": tuple(np.full(2, n) for n in range(row // 70)), "n": row},
+        lambda row: {
+            "t": ({"a": torch.ones(2, dtype=torch.int8)},) * (row % 3) if row % 5 else None
+        },
+        lambda row: {"t": None if 60 < row < 130 else {"a": np.arange(2), "b": {"c": 1}}},
+    ],
+)
+def test_tuples_of_unequal_length_and_branches_that_are_missing_late(tmp_path, item):
+    cached = ts.as_dataset(range(160)).map(item).cache(tmp_path / "cache")
+    assert spelled(list(cached)) == spelled(list(map(item, range(160))))
+
+
+def test_unequal_tuples_are_batched_as_their_source_is(tmp_path):
+    cached = ts.as_dataset(range(6)).map(lambda row: (1, 2, 3)[: 2 + row // 4]).cache(tmp_path)
+    assert [part.tolist() for part in cached[:2]] == [[1, 1], [2, 2]]
+    with pytest.raises(ts.DataError, match="3 unnamed fields in row 4"):
+        cached[:]
+
+
+def test_a_table_beside_items_with_a_missing_branch(tmp_path):
+    parts = ts.TableDataset({"m": [{"w": 1}] * 99}), ts.as_dataset([{"m": {"w": 2}}, {"m": None}])
+    cached = ts.concat(parts).cache(tmp_path)
+    assert [cached[row]["m"] for row in (0, 99, 100)] == [{"w": 1}, {"w": 2}, None]

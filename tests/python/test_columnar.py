@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import pytest
 
 import twinset as ts
 from contract import check_iterable, load
+from twinset.files import ipc, ipc_sizes
 
 
 def batch(path):
@@ -184,3 +187,58 @@ def test_a_missing_list_cannot_be_padded(tmp_path):
     with pytest.raises(ts.DataError, match=r"row 1, and a list .* `drop_missing\(\)`"):
         load(ts.read(tmp_path), 2).peek()
     assert len(ts.read(tmp_path).drop_missing()) == 1
+
+
+def test_missing_structs_survive_saving(tmp_path):
+    # The first gap comes after some rows were written without a flag for it.
+    structs = [{"w": "x", "in": {"n": 1}}] * 70_000 + [None, {"w": None, "in": None}]
+    saved = ts.TableDataset(pa.table({"m": structs})).save(tmp_path / "a")
+    for data in (saved, saved.cache(tmp_path / "b")):
+        found = load(data.subset([0, 70_000, 70_001]), 3, output="arrow").peek()
+        assert found["m"].to_pylist() == structs[-3:]
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("in_levels", [False, True])
+def test_a_compressed_batch_is_measured_first(tmp_path, monkeypatch, source, new, in_levels):
+    column = pa.array(["a" * 10**6, "b"])
+    table = pa.table({"x": column.dictionary_encode() if in_levels else column})
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with new(tmp_path / "a.arrow", table.schema, options=options) as writer:
+        writer.write_table(table[1:])
+        writer.write_table(table)
+    monkeypatch.setattr(ipc_sizes, "_most_bytes", lambda: 1_001_000)
+    assert len(list(source(tmp_path / "a.arrow"))) == 3
+    monkeypatch.setattr(ipc_sizes, "_most_bytes", lambda: 999_000)
+    with pytest.raises(ts.DataError, match=r"a\.arrow.*takes 1\.00 MB in memory"):
+        list(source(tmp_path / "a.arrow"))
+
+
+@pytest.mark.parametrize("cell", ["a" * 77, [1] * 77, {"s": [["a"]] * 77}])
+def test_damaged_offsets_are_found_in_a_file_of_any_size(tmp_path, monkeypatch, cell):
+    monkeypatch.setattr(ipc, "_CHECKED_BYTES", 0)
+    write_arrow(pa.table({"x": [cell] * 3}), path := tmp_path / "a.arrow")
+    good, bad = (np.array([0, middle, 154, 231], "<i4").tobytes() for middle in (77, 2**30))
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with pytest.raises(ts.DataError, match=r"a\.arrow.*[Oo]ffset"):
+        ts.read(path)
+
+
+SHORTENED = """
+import subprocess, sys, numpy as np, twinset as ts
+np.save(sys.argv[1], np.ones((4000, 2000), np.float32))
+data, rows = ts.read(sys.argv[1]), np.arange(4000).repeat(4)
+subprocess.Popen(["sh", "-c", 'sleep 0.2; : > "$0"', sys.argv[1]])
+try:
+    while True:
+        data[rows]
+except ts.DataError as error:
+    print(error)
+"""
+
+
+@pytest.mark.linux
+def test_a_mapped_file_that_is_shortened_during_a_batch(tmp_path):
+    command = [sys.executable, "-c", SHORTENED, tmp_path / "a.npy"]
+    assert "has changed" in subprocess.run(command, capture_output=True, text=True).stdout

@@ -7,7 +7,8 @@ import pytest
 
 import twinset as ts
 from contract import check_iterable, load
-from twinset.files import csv_cells, records
+from twinset.files import csv_cells, records, stream_types
+from twinset.files.delimited import Delimited
 
 DAY, LATER = datetime.date(2024, 2, 1), datetime.date(2024, 3, 25)
 CLEAN = {
@@ -90,8 +91,13 @@ def test_a_type_that_shows_late(file, monkeypatch):
         "c": ["1", "y"],
         "d": ["9007199254740993", "0.5"],
     }
-    with pytest.raises(ts.DataError, match=r"line 1001: `a` holds '0.5'.*`types`"):
+    assert columns(path, ts.stream) == columns(path)
+    with pytest.raises(ts.DataError, match=r"line 1001: `a` holds '0.5'.*`types`.*`infer`"):
+        columns(path, ts.stream, infer="first")
+    monkeypatch.setattr(stream_types, "_LOCAL_BYTES", 1000)
+    with pytest.raises(ts.DataError, match="line 1001"):
         columns(path, ts.stream)
+    assert columns(path, ts.stream, infer="all") == columns(path)
     assert columns(path, ts.stream, columns=["a"], types={"a": "float64"})["a"][-1] == 0.5
 
 
@@ -226,7 +232,7 @@ def test_a_late_year_of_two_digits_stops_a_stream(file, monkeypatch):
     monkeypatch.setattr(records, "BLOCK_BYTES", 64)
     path = file("id,day\n" + "1,6/17/1947\n" * 200 + "2,6/17/47\n")
     with pytest.raises(ts.DataError, match="line 202"):
-        columns(path, ts.stream)
+        columns(path, ts.stream, infer="first")
 
 
 @pytest.mark.parametrize("source", [ts.read, ts.stream])
@@ -289,3 +295,27 @@ def test_arrows_typed_reader_changes_no_result(file, monkeypatch, seed):
             patch.setattr(csv_cells, "_plain", lambda column, data: None)
             expected = outcome(path)
         assert outcome(path) == expected, (early, late)
+
+
+def test_the_types_of_a_stream_are_kept_until_its_file_changes(file, monkeypatch, tmp_path):
+    monkeypatch.setattr(stream_types, "_KEPT_FROM_BYTES", 0)
+    monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path / "kept"))
+    path = file("a,b\n1,2\n")
+    assert columns(path, ts.stream)["a"] == [1]
+    with monkeypatch.context() as patch:
+        patch.delattr(Delimited, "infer_schema")
+        assert columns(path, ts.stream)["a"] == [1]
+    path.write_text("a,b\nxx,2\n")
+    assert columns(path, ts.stream)["a"] == ["xx"]
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+def test_polars_missing_values_and_empty_text(file, source):
+    assert columns(file('v,w\n1,a\n2,\n3,""\n'), source)["w"] == ["a", None, ""]
+    # In a single column, a missing value is a blank line. pandas writes quotes there.
+    path = file("v\n1.5\n\n3\n\n")
+    with pytest.raises(ts.DataError, match=r"line 3.*`empty_rows`"):
+        columns(path, source)
+    assert columns(path, source, empty_rows="keep")["v"] == [1.5, None, 3, None]
+    assert columns(path, source, empty_rows="drop")["v"] == [1.5, 3]
+    assert columns(file('v\na\n""\nb\n\n'), source)["v"] == ["a", None, "b"]

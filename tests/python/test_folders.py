@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import twinset as ts
@@ -134,3 +136,65 @@ def test_partition_folders_are_columns(tmp_path, suffix):
     assert {name: found[name] for name in added} == {"y": [1, 2], "k": [None, "a b"]}
     assert rows(tmp_path / "t", columns=["y"]) == {"y": [1, 2]}
     assert list(rows(tmp_path / "t", columns=["k", own])) == ["k", own]
+
+
+@pytest.mark.parametrize("layout", ["hub", "saved"])
+def test_class_labels_in_lists_are_named_codes(layout, tmp_path):
+    data = ts.read(SAMPLES / layout, split="train", columns=["tags"])
+    cached = data.map(lambda item: item).cache(tmp_path / "cache")
+    for each in (data, data.save(tmp_path / "saved"), cached):
+        assert (each[1]["tags"] == "B").tolist() == [True, False]
+        assert load(each, 3, pad=-100).peek()["tags"].tolist() == [[0, -100], [1, 0], [1, -100]]
+    assert load(data, 3).state_dict()["data"] == load(cached, 3).state_dict()["data"]
+
+
+def test_shards_with_other_names_for_the_labels_in_a_list_are_refused(tmp_path):
+    for name in ("a", "b"):
+        tags = {"_type": "List", "feature": {"_type": "ClassLabel", "names": [name]}}
+        about = {"huggingface": json.dumps({"info": {"features": {"tags": tags}}})}
+        table = pa.table({"tags": [[0]]}, metadata=about)
+        pyarrow.parquet.write_table(table, tmp_path / f"{name}.parquet")
+    with pytest.raises(ts.DataError, match="levels"):
+        ts.read(tmp_path)
+
+
+CARD = """---
+license: mit
+configs:
+- config_name: main  # the usual one
+  default: true
+  data_files:
+  - split: train
+    path:
+    - "x/b-*"
+    - x/a.jsonl
+  - split: hard
+    path: x/train.jsonl
+-   config_name: 'other'
+    data_dir: y
+    data_files: ["*.jsonl"]
+tags:
+- text
+---
+"""
+
+
+def test_a_card_says_which_files_make_a_split(folder):
+    root = folder("x/a.jsonl", "x/b-1.jsonl", "x/train.jsonl", "y/c.jsonl")
+    (root / "README.md").write_text(CARD)
+    assert rows(root, split="train") == {"n": [1, 0]}
+    assert rows(root, split="hard") == {"n": [2]}
+    assert rows(root, config="other") == {"n": [3]}
+    with pytest.raises(ts.ArgumentError, match="splits train, hard"):
+        ts.read(root)
+    with pytest.raises(ts.ArgumentError, match="It has main, other"):
+        ts.read(root, config="third")
+    (root / "x" / "stray.jsonl").write_text("{}")
+    with pytest.raises(ts.ArgumentError, match=r"stray\.jsonl in no split"):
+        ts.read(root, split="train")
+    (root / "README.md").write_text(CARD.replace("  default: true\n", ""))
+    with pytest.raises(ts.ArgumentError, match="Choose one with `config`"):
+        ts.read(root, split="train")
+    (root / "README.md").write_text(CARD.replace("x/a.jsonl", "*anchor"))
+    with pytest.raises(ts.DataError, match="`configs` cannot be read"):
+        ts.read(root, split="train")

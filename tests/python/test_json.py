@@ -64,11 +64,10 @@ def test_types_and_na(rows):
 def test_a_late_field_arrives_or_is_named(rows, source, monkeypatch):
     monkeypatch.setattr(records, "BLOCK_BYTES", 64)
     text = '{"m": [{"a": 1}], "other": 1}\n' * 99 + '{"m": [{"a": 1, "late": 2}]}\n'
-    if source is ts.read:
-        assert rows(text, columns=["m"])[-1] == {"m": [{"a": 1, "late": 2}]}
-    else:
+    assert rows(text, columns=["m"])[-1] == {"m": [{"a": 1, "late": 2}]}
+    if source is ts.stream:
         with pytest.raises(ts.DataError, match=r"line 100: the field `m\.late` is new"):
-            rows(text, columns=["m"])
+            rows(text, columns=["m"], infer="first")
 
 
 def test_nesting_has_a_limit(rows, tmp_path):
@@ -90,3 +89,9 @@ def test_fields_have_a_limit(rows):
     for text in ("\n".join(map(json.dumps, keyed)), json.dumps({"all": keyed})):
         with pytest.raises(ts.DataError, match="too much memory"):
             rows(text)
+
+
+def test_a_long_file_of_mostly_absent_fields_is_refused_early(tmp_path, source):
+    (tmp_path / "a.jsonl").write_text("".join(f'{{"k{n}":1}}\n' for n in range(60)) * 4000)
+    with pytest.raises(ts.DataError, match="60 distinct fields"):
+        next(iter(source(tmp_path / "a.jsonl")))

@@ -138,3 +138,15 @@ test_that("cached tensors keep their type", {
   expect_true(item$dtype == torch::torch_bfloat16())
   expect_identical(dim(item), 3L)
 })
+
+test_that("unnamed lists and factors may differ in length", {
+  levels <- c("b", "a")
+  items <- lapply(1:24, function(i) {
+    list(
+      parts = list(i, "a", c(x = 1))[seq_len(1 + i %/% 10)],
+      tags = factor(rep("a", 1 + (i > 6) + (i > 12) * i %% 2), levels)
+    )
+  })
+  cached <- dataset_cache(items_from(\(i) items[[i]], 24), local_folder())
+  expect_identical(lapply(1:24, \(i) cached[[i]]), items)
+})

@@ -8,12 +8,13 @@ from typing import Any
 import pyarrow.fs as arrow_fs
 
 from twinset.errors import ArgumentError
-from twinset.files.columnar import Arrow, Parquet
 from twinset.files.delimited import Delimited
 from twinset.files.format import Format, Options
+from twinset.files.ipc import Arrow
 from twinset.files.json_rows import JsonRows
 from twinset.files.listing import find
 from twinset.files.npy import Npy
+from twinset.files.parquet import Parquet
 from twinset.files.paths import FORMATS, File, Paths
 from twinset.files.text import Text
 
@@ -37,7 +38,7 @@ def choose(
     name = FORMATS.get(format or "", format)
     if name not in (None, *_FORMATS):
         raise ArgumentError(f"`format` must be one of {list(_FORMATS)}, not {format!r}.")
-    files = find(path, filesystem, name, given.split)
+    files = find(path, filesystem, name, given.split, given.config)
     found = {name or FORMATS.get(file.suffix): file for file in files}
     if None in found:
         raise ArgumentError(
@@ -48,6 +49,6 @@ def choose(
         a, b, *_ = found.values()
         raise ArgumentError(f"{a} and {b} differ in format. Choose files with a glob, like *.csv.")
     chosen = _FORMATS[str(next(iter(found)))]
-    if (given.types or given.na) and chosen not in (Delimited, JsonRows):
+    if (given.types or given.na) and not chosen.infers_types:
         raise ArgumentError("`types` and `na` apply to CSV and JSON. Other files have their own.")
     return files, JsonRows(given, by_line=True) if format == "jsonl" else chosen(given)

@@ -67,6 +67,7 @@ class Cells:
                     delimiter=self._dialect.delimiter[0],
                     quote_char=quote and '"',
                     newlines_in_values=True,
+                    ignore_empty_lines=False,
                 ),
                 arrow_csv.ConvertOptions(
                     check_utf8=False,

@@ -36,11 +36,13 @@ Plan: TypeAlias = dict[str, tuple[str | None, pa.DataType]]
 
 
 class Delimited(Format):
+    infers_types = True
+
     @property
     def _earliest(self) -> int | None:
         return csv_types.earliest_year(self.options)
 
-    def infer_schema(self, files: Sequence[File], blocks: int) -> Inferred:
+    def infer_schema(self, files: Sequence[File], blocks: int | None) -> Inferred:
         inference = _Inference(self.options)
         for _ in inference.scan(files, blocks):
             pass
@@ -184,7 +186,8 @@ def _records(
     ) as source:
         for block in source:
             ends.check_quotes(block)
-            lines = block.without(b" \r\n")
+            # In a file of one column, a blank line is a row whose cells are all empty.
+            lines = block.without(b" \r\n") if len(dialect.names) > 1 else block
             filled = lines.without(b" \t\r\n" + dialect.delimiter.encode())
             if len(filled) < len(lines) and empty is None and options.empty_rows is None:
                 empty = lines.line_of(int(np.isin(lines.starts, filled.starts).argmin()))
@@ -207,7 +210,9 @@ def _converted(cells: Cells, plan: Plan, dialect: Dialect, earliest: int | None)
     for name, text in cells.texts([name for name in plan if columns[name] is None]).items():
         parser, arrow_type = plan[name]
         if parser is None:
-            text = text if dialect.quotes_text else pc.if_else(pc.equal(text, ""), None, text)
+            # pandas quotes a missing value where it would otherwise be a blank line.
+            if len(dialect.names) == 1 and not dialect.quotes_text:
+                text = pc.if_else(pc.equal(text, ""), None, text)
             columns[name] = text.cast(arrow_type)
             continue
         convert = functools.partial(
@@ -219,7 +224,7 @@ def _converted(cells: Cells, plan: Plan, dialect: Dialect, earliest: int | None)
             raise cells.records.fault(
                 row,
                 f"`{name}` holds {text[row].as_py()!r}, which is not {arrow_type}, the type that "
-                "`types` gives or that the first rows of a stream have.",
+                '`types` gives or that the first rows of a stream have. See `infer` "all".',
             )
     return pa.record_batch(columns or {"": pa.nulls(len(cells.records))}).select(range(len(plan)))
 

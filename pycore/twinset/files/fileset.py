@@ -6,19 +6,16 @@ import weakref
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-import numpy as np
 import pyarrow as pa
 
 from twinset.errors import ArgumentError
 from twinset.files.ahead import map_ahead
-from twinset.files.columnar import Typed
 from twinset.files.format import Block, Format, Inferred, Place
+from twinset.files.leases import leased
 from twinset.files.paths import File
+from twinset.files.typed import Typed
 from twinset.store.widening import conform
 
-#: A stream infers its types from 16 blocks of each file if they are this small in all, and
-#: otherwise from 2 blocks of a few.
-_SMALL_BYTES, _FEW_FILES = 2**24, 8
 #: The last model of each format's files, with their versions. It can take a pass over a column.
 _MODELS: weakref.WeakKeyDictionary[Format, tuple[list[str | None], pa.RecordBatch | None]]
 _MODELS = weakref.WeakKeyDictionary()
@@ -44,6 +41,11 @@ class FileSet:
     def stored_bytes(self) -> int:
         return sum(file.info().size for file in self.files)
 
+    def identity(self) -> str:
+        """Changes when the files do, or the way to read them."""
+        stamps = [(file.stamp(), file.partitions) for file in self.files]
+        return repr((type(self.format).__name__, vars(self.format), stamps))
+
     @contextmanager
     def unchanged(self, numbers: Collection[int] | None = None) -> Iterator[None]:
         """Checks these files, or all, before and after. A changed file explains any other error."""
@@ -55,18 +57,16 @@ class FileSet:
             raise
         self._check(numbers)
 
+    @contextmanager
+    def held(self, numbers: Collection[int] | None = None) -> Iterator[None]:
+        """Like `unchanged`, for reading the files' maps."""
+        files = self.files if numbers is None else [self.files[number] for number in numbers]
+        with leased([file.path for file in files]), self.unchanged(numbers):
+            yield
+
     def _check(self, numbers: Collection[int] | None) -> None:
         for number in range(len(self.files)) if numbers is None else numbers:
             self.files[number].check_version(self._versions[number])
-
-    def infer_schema(self) -> Inferred:
-        if isinstance(self.format, Typed):
-            return None
-        if (self.is_local or len(self.files) <= 64) and self.stored_bytes() <= _SMALL_BYTES:
-            return self.format.infer_schema(self.files, 16)
-        filled = [file for file in self.files if file.info().size] if self.is_local else self.files
-        chosen = np.unique(np.linspace(0, len(filled) - 1, _FEW_FILES).astype(int))
-        return self.format.infer_schema([filled[number] for number in chosen], 2)
 
     def _model(self) -> pa.RecordBatch | None:
         known = _MODELS.get(self.format)
@@ -113,14 +113,14 @@ class FileSet:
         if not (isinstance(self.format, Typed) and self.is_local):
             return None
         found = []
-        for file in self.files:
-            with file.blamed():
+        for number, file in enumerate(self.files):
+            with self.held([number]), file.blamed():
                 if (own := self.format.mapped(file)) is None:
                     return None
             found.append([batch for batch in own if len(batch)])
         model, batches = self._model(), []
         for number, own in enumerate(found):
-            with self.files[number].blamed():
+            with self.held([number]), self.files[number].blamed():
                 batches += [self._finished(number, batch, model) for batch in own]
         table = pa.Table.from_batches(batches or [self._finished(0, model, model)])
         return table, [sum(map(len, own)) for own in found]

@@ -34,6 +34,8 @@ class Options:
     columns: Sequence[str] | None = None
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
     split: str | None = None
+    config: str | None = None
+    infer: str | None = None
     na: Sequence[str] = ()
     delimiter: str | None = None
     decimal: str | None = None
@@ -59,7 +61,7 @@ class Options:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise ArgumentError(f"There is no `encoding` {self.encoding!r}.") from None
-        choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop")}
+        choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop"), "infer": ("all", "first")}
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
                 raise ArgumentError(
@@ -117,12 +119,14 @@ class Block:
 class Format(ABC):
     #: Whether a column may be absent from some rows.
     loose = False
+    #: Whether the types come from the values, by `infer_schema`.
+    infers_types = False
 
     def __init__(self, options: Options) -> None:
         self.options = options
 
-    def infer_schema(self, files: Sequence[File], blocks: int) -> Inferred:
-        """The types of a text format's stream, from the first `blocks` of each file."""
+    def infer_schema(self, files: Sequence[File], blocks: int | None) -> Inferred:
+        """The types of a stream, from the first `blocks` of each file, or from all."""
         return None
 
     def model(self, files: Sequence[File]) -> pa.RecordBatch | None:

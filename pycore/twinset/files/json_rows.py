@@ -28,26 +28,29 @@ from twinset.files.format import (
 from twinset.files.json_records import MAX_DEPTH, json_records, only_object, too_deep
 from twinset.files.json_types import Inference, Json, Written, as_text, late_field
 from twinset.files.paths import File
-from twinset.files.records import Records
+from twinset.files.records import BLOCK_BYTES, Records
 from twinset.values.layouts import children, nested_types
 
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,\]}]")
-#: Every row has a cell for every field. A block may have this many, or 8 for each of its bytes.
-_MAX_CELLS = 2**24
+#: Every row has a cell for every field. A file's first block may have this many, and any block so
+#: many for each of its bytes.
+_FIRST_CELLS, _CELLS_PER_BYTE = 2**24, 4
 _FIRST_ROWS = 16
-_STREAM_ADVICE = "A stream takes its fields from its first rows. Give `types`, or choose `columns`."
+_STREAM_ADVICE = (
+    'A stream takes its fields from its first rows. Give `infer` "all", `types` or `columns`.'
+)
 _ADVICE = 'Choose `columns` to leave a field out, or make it "string" in `types`.'
 
 
 class JsonRows(Format):
-    loose = True
+    loose = infers_types = True
 
     def __init__(self, options: Options, by_line: bool = False) -> None:
         """`by_line` says that a .json file is JSON Lines, even if it has only one."""
         super().__init__(options)
         self._by_line = by_line
 
-    def infer_schema(self, files: Sequence[File], blocks: int) -> Inferred:
+    def infer_schema(self, files: Sequence[File], blocks: int | None) -> Inferred:
         schemas = deque((batch.schema for _, batch in self._inferring(files, blocks)), 1)
         for name in self.options.columns or () if schemas else ():
             if name not in [*schemas[-1].names, *dict(files[0].partitions)]:
@@ -232,7 +235,10 @@ def _fits_memory(records: Records, schema: pa.Schema) -> bool:
     if max(cells, inner) <= 16:
         return True
     elements = data.count(b"{") + data.count(b"null") - len(records)
-    return len(records) * cells + elements * inner <= max(_MAX_CELLS, 8 * len(data))
+    # A short last block gets the share of a whole one.
+    most = _CELLS_PER_BYTE * max(len(data), BLOCK_BYTES)
+    is_first = records.offset < BLOCK_BYTES // 2
+    return len(records) * cells + elements * inner <= max(most, _FIRST_CELLS * is_first)
 
 
 def _may_be_rounded(column: pa.Array) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from dataclasses import replace
 import pyarrow.fs as arrow_fs
 
 from twinset.errors import ArgumentError, DataError
-from twinset.files import hub
+from twinset.files import card, hub
 from twinset.files.paths import FORMATS, File, Paths, each_path, locate
 from twinset.store import manifest
 
@@ -38,12 +39,57 @@ _NOT_TABLES = re.compile(
 
 
 def find(
-    paths: Paths, system: arrow_fs.FileSystem | None, format: str | None, split: str | None = None
+    paths: Paths,
+    system: arrow_fs.FileSystem | None,
+    format: str | None,
+    split: str | None = None,
+    config: str | None = None,
 ) -> list[File]:
     """The files that a path, a folder, a glob or a list of these names, in natural order."""
     if not (given := each_path(paths)):
         raise ArgumentError("Give at least one path.")
-    return [file for path in given for file in _expand(locate(path, system), format, split)]
+    found = []
+    for place in (locate(path, system) for path in given):
+        is_folder = place.info().type == arrow_fs.FileType.Directory
+        configs = card.configs_of(place) if is_folder else []
+        if configs or config:
+            root = replace(place, path=place.path.rstrip("/"))
+            found += _by_card(root, configs, config, format, split)
+        else:
+            found += _expand(place, format, split)
+    return found
+
+
+def _by_card(
+    root: File, configs: list[card.Config], name: str | None, format: str | None, split: str | None
+) -> list[File]:
+    def matching(config: card.Config, pattern: str) -> list[str]:
+        parts = [part for part in f"{config.folder}/{pattern}".split("/") if part not in ("", ".")]
+        return sorted(set(_glob(root, parts or ["**"])), key=_natural)
+
+    chosen = card.chosen_config(root, configs, name)
+    if not chosen.splits:
+        return _expand(root.child(chosen.folder) if chosen.folder else root, format, split)
+    wanted = hub.wanted_splits(root, list(chosen.splits), split)
+    files = []
+    for pattern in (pattern for each in wanted for pattern in chosen.splits[each]):
+        if not (paths := matching(chosen, pattern)):
+            raise FileNotFoundError(f"The card of {root} names {pattern}, which matches no file.")
+        files += [replace(root, path=path) for path in paths]
+    files = _data_among(list({file.path: file for file in files}.values()), format)
+    if not files:
+        raise FileNotFoundError(f"The card of {root} names no data file.")
+    named, suffixes = set(), {file.suffix for file in files}
+    for config in configs:
+        for pattern in itertools.chain(*config.splits.values()) if config.splits else ["**"]:
+            named.update(matching(config, pattern))
+    for file in _in_folder(root):
+        is_data = not (_METADATA.fullmatch(file.name) or _MAYBE_METADATA.fullmatch(file.name))
+        if is_data and file.suffix in suffixes and file.path not in named:
+            raise ArgumentError(
+                f"The card of {root} puts {file} in no split. Choose files with a glob."
+            )
+    return _partitioned(files, root)
 
 
 def _expand(place: File, format: str | None, split: str | None) -> list[File]:

@@ -81,5 +81,4 @@ def copied(files: FileSet, limit: int | None) -> StoredDataset:
         finally:
             draft.discard()
 
-    stamps = [(file.stamp(), file.partitions) for file in files.files]
-    return local_copy(repr((type(format).__name__, vars(format), stamps)), write, limit)
+    return local_copy(files.identity(), write, limit)

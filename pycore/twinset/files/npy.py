@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.errors import DataError
-from twinset.files.columnar import BLOCK_BYTES, Typed
 from twinset.files.format import Shape
 from twinset.files.paths import File
+from twinset.files.typed import BLOCK_BYTES, Typed
 from twinset.values.arrow import to_arrow
 
 

@@ -135,7 +135,7 @@ class MappedTable(FileTable):
     """Files that are mapped where they lie.
 
     If one is rewritten, its map shows the new bytes, and reading past its new end kills the
-    process. So every read of the table is between two checks, and no row is left to copy later.
+    process. So the files are held for every read of the table, and no row is left to copy later.
     """
 
     traits = Traits(constant=True, in_memory=False)
@@ -149,24 +149,23 @@ class MappedTable(FileTable):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        with self._files.unchanged():
-            mapped = self._files.mapped()
+        mapped = self._files.mapped()
         assert mapped is not None
         self.table = mapped[0]
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         many = len(self._rows_by_file) > 1 and all(name in self._readers for name in self._names)
-        with self._files.unchanged(set(self._rows_by_file.of(rows).tolist()) if many else None):
+        with self._files.held(set(self._rows_by_file.of(rows).tolist()) if many else None):
             return Columns(super().fetch(rows, single).batch(), rows)
 
     def sizes(self) -> Indices:
-        with self._files.unchanged():
+        with self._files.held():
             return super().sizes()
 
     def layout(self) -> Layout:
-        with self._files.unchanged():
+        with self._files.held():
             return super().layout()
 
     def __twinset_fingerprint__(self) -> object:
-        with self._files.unchanged():
+        with self._files.held():
             return self._files.files, self._format, self._names, paths_in(InTurn(self))

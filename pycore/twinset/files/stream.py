@@ -13,6 +13,7 @@ from twinset.errors import StateError
 from twinset.files.fileset import FileSet
 from twinset.files.format import Block, Format
 from twinset.files.paths import File
+from twinset.files.stream_types import infer_types
 from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
 from twinset.store.path_columns import paths_in
@@ -72,7 +73,7 @@ class _FileReader(Reader):
         self._count: int = count
         found = FileSet(files, format)
         if state is None:
-            self._inferred = found.infer_schema()
+            self._inferred = infer_types(found)
         elif number >= len(files):
             raise StateError(f"The state is in file {number + 1}, but there are {len(files)}.")
         self._blocks = found.blocks(number, self._inferred, self._place)

@@ -21,7 +21,7 @@ from twinset.arguments import Indices
 from twinset.files.stream import FileStream
 from twinset.graph import walk
 from twinset.graph.identity import sampled
-from twinset.graph.indexed import Indexed
+from twinset.graph.indexed import Indexed, Source
 from twinset.graph.node import Node
 from twinset.graph.stage import StagedStream
 from twinset.graph.stream import Reader, State, Stream
@@ -40,7 +40,7 @@ from twinset.views.relay import Relay
 from twinset.views.shuffle import Shuffle
 
 #: By the id of each map-style dataset: its sampled sources, with their rows and values.
-Samples = dict[int, list[tuple[Node, Indices, Tree]]]
+Samples = dict[int, list[tuple[Source, Indices, Tree]]]
 
 
 def data_checksum(node: Node, saved: object) -> str:
@@ -70,7 +70,7 @@ def data_checksum(node: Node, saved: object) -> str:
 
     found = (f"{kind}{text(node, reading)}".strip() for reading in readings(tables))
     first = next(found)
-    return str(saved) if first != saved and tables and saved in found else first
+    return str(saved) if first != saved and tables and str(saved) in found else first
 
 
 def _samples(node: Node) -> Samples:
@@ -90,7 +90,7 @@ def _digest(tree: Tree, canonical: Callable[[Leaf], bytes]) -> str:
 def _canonical(leaf: Any) -> bytes:
     column = as_column(leaf)
     values = column.values
-    if column.kind.levels is not None:
+    if column.kind.levels is not None and not isinstance(values, pa.Array):
         codes = zip(np.ravel(values), np.ravel(column.mask()), strict=True)
         values = [None if missing else column.kind.levels[code] for code, missing in codes]
     if isinstance(values, pa.Array):

@@ -20,6 +20,7 @@ from twinset.arguments import whole_number
 from twinset.errors import ArgumentError, DataError, StorageError
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
+from twinset.saving import watching
 from twinset.saving.chunking import Chunks, Predicate, no_rows
 from twinset.saving.fingerprint import Fingerprint, file_of, is_opaque
 from twinset.saving.inputs import Inputs
@@ -52,8 +53,16 @@ def cache(
         raise ArgumentError(f'`engine` must be "processes" or "ray", not {engine!r}.')
     workers, limit = whole_number("num_workers", workers), limit_in_bytes(os_cache, memory_limit)
     folder = folders.local_path(path)
-    found = _current(folder)
     wanted = _Cache(dataset, predicate, key, folder)
+    try:
+        found = _loaded_or_built(wanted, folder, workers, engine)
+    finally:
+        watching.rest()
+    return StoredDataset(PageCache(found, limit), found.content["shape"], wanted.classes)
+
+
+def _loaded_or_built(wanted: _Cache, folder: Path, workers: int, engine: str) -> Generation:
+    found = _current(folder)
     if change := wanted.change_since(found):
         # An open generation would be kept for its reader.
         seen, found = _generation(found), None
@@ -69,7 +78,7 @@ def cache(
                 wanted.build(current, workers, engine)
                 found = Generation.current(folder)
     assert found is not None
-    return StoredDataset(PageCache(found, limit), found.content["shape"], wanted.classes)
+    return found
 
 
 def _current(folder: Path) -> Generation | None:

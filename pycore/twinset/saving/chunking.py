@@ -33,8 +33,8 @@ from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.saving.watching import Touch, Watch
+from twinset.store.flatten import Flat, flatten
 from twinset.store.forms import Classes
-from twinset.store.shape import Flat, flatten
 from twinset.values.rows import Rows
 from twinset.values.tree import Tree, leaves
 

@@ -37,7 +37,6 @@ _NAMED_DEPTH = 4
 _NAMED_KEYS = 32
 #: A larger mapping holds data, and not an object's settings.
 _MOST_FIELDS = 256
-_PATH_CALLS = frozenset({"Path", "glob", "join", "joinpath", "listdir", "open", "scandir", "walk"})
 _OPAQUE = "the state of a "
 _NO_DATA = (type(threading.Lock()), type(threading.RLock()))
 
@@ -149,8 +148,7 @@ class Fingerprint:
         elif isinstance(value, types.CodeType):
             self._add(where, value.co_code, value.co_exceptiontable, repr(value.co_names))
             self._add(where, repr(value.co_varnames))
-            # In code that builds paths, a bare word may be a folder.
-            self._visit_each(value.co_consts, where, _PATH_CALLS.isdisjoint(value.co_names))
+            self._visit_each(value.co_consts, where, in_code=True)
         elif isinstance(value, property):
             self.visit((value.fget, value.fset), where)
         elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):

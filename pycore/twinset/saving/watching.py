@@ -1,7 +1,8 @@
 """Records what running code touches: files, folders, environment variables and modules.
 
 Python's audit hooks report most of it. For the rest, a few functions are wrapped while a `Watch`
-is open. Code in another language or process reports by itself: see `enlist`.
+is open, and a path that the user's code builds or passes on counts as read if a file is there. Code
+in another language or process reports by itself: see `enlist`.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ import pathlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
-from twinset.saving import source_code
+from twinset.saving import calls, source_code
 
 #: A kind ("file", "folder", "path", "variable", "module" or "written") and a name.
 Touch = tuple[str, str]
@@ -32,6 +34,8 @@ _WRAPPED = [
     # `importlib.import_module` calls this, also for a module that is loaded already.
     (importlib.import_module("importlib._bootstrap"), "_gcd_import", "module", 0),
 ]
+_PATH_BUILDERS = [(os.path, "join"), (pathlib.PurePath, "__truediv__")]
+_LONGEST_PATH = 1024
 _open: list[Watch] = []
 _lock = threading.Lock()
 _wrappers = contextlib.ExitStack()
@@ -42,6 +46,7 @@ class Watch:
 
     def __init__(self) -> None:
         self.touched: set[Touch] = set()
+        self.paths: set[str] = set()
         self.reporters: dict[object, Callable[[], Iterable[Touch]]] = {}
 
     def __enter__(self) -> Watch:
@@ -50,6 +55,11 @@ class Watch:
                 _add_hook()
                 for entry in _WRAPPED:
                     _wrappers.enter_context(_wrapping(*entry))
+                for owner, name in _PATH_BUILDERS:
+                    _wrappers.enter_context(
+                        _replacing(owner, name, _building(getattr(owner, name)))
+                    )
+                calls.start(_note_path)
             _open.append(self)
         return self
 
@@ -61,10 +71,19 @@ class Watch:
         for report in self.reporters.values():
             with contextlib.suppress(*[Exception] if error else []):
                 self.touched.update(report())
+        named = (os.path.expanduser(path) for path in self.paths)
+        self.touched.update(("file", path) for path in named if os.path.isfile(path))
         modules = {touch for touch in self.touched if touch[0] == "module"}
         self.touched = self.touched - modules | {_located(name) for _, name in modules}
         for outer in _open:
             outer.touched |= self.touched
+
+
+def rest() -> None:
+    """Undo what outlasts a watch, once no more of them are due."""
+    with _lock:
+        if not _open:
+            calls.stop()
 
 
 def enlist(who: object, start: Callable[[], object], report: Callable[[], Iterable[Touch]]) -> None:
@@ -89,11 +108,14 @@ def _add_hook() -> None:
             writes = event == "open" and arguments[2] & _WRITES
             _note("written" if writes else _EVENTS[event], arguments[0] or ".")
 
+        elif _open and event == "subprocess.Popen" and isinstance(arguments[1], list | tuple):
+            for argument in arguments[1][1:]:
+                _note_path(argument)
+
     sys.addaudithook(hook)
 
 
-@contextlib.contextmanager
-def _wrapping(owner: object, name: str, kind: str, position: int) -> Iterator[None]:
+def _wrapping(owner: object, name: str, kind: str, position: int) -> AbstractContextManager[None]:
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -102,6 +124,30 @@ def _wrapping(owner: object, name: str, kind: str, position: int) -> Iterator[No
             _note(kind, original(*arguments).__name__ if kind == "module" else arguments[position])
         return original(*arguments, **named)
 
+    return _replacing(owner, name, wrapper)
+
+
+def _building(original: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(original)
+    def wrapper(*parts: object) -> object:
+        path = original(*parts)
+        if source_code.whose(sys._getframe(1).f_code.co_filename) == "user":
+            _note_path(path)
+        return path
+
+    return wrapper
+
+
+def _note_path(path: object) -> None:
+    if _open and isinstance(path, str | os.PathLike):
+        text = os.fsdecode(path)
+        if len(text) < _LONGEST_PATH:
+            _open[-1].paths.add(str(text))
+
+
+@contextlib.contextmanager
+def _replacing(owner: object, name: str, wrapper: object) -> Iterator[None]:
+    original = getattr(owner, name)
     setattr(owner, name, wrapper)
     try:
         yield

@@ -30,8 +30,12 @@ _NOTHING = pa.py_buffer(bytes(64))
 def can_gather(arrow_type: pa.DataType) -> bool:
     types = pa.types
     tests = (_is_bytes, is_ragged, types.is_struct, types.is_fixed_size_list, types.is_primitive)
-    others = (types.is_null, types.is_dictionary, types.is_decimal, types.is_fixed_size_binary)
+    others = (types.is_null, types.is_dictionary, types.is_decimal, _is_fixed_bytes)
     return all(any(test(each) for test in (*tests, *others)) for each in nested_types(arrow_type))
+
+
+def _is_fixed_bytes(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_fixed_size_binary(arrow_type) and arrow_type.byte_width)
 
 
 def _is_bytes(arrow_type: pa.DataType) -> bool:
@@ -49,13 +53,23 @@ class ScatteredCells:
         self._noted = np.zeros(len(edges) - 1, bool)
         is_number = pa.types.is_integer(empty.type) or pa.types.is_floating(empty.type)
         self._dtype = empty.to_numpy().dtype if is_number else None
+        # Noting a chunk moves the addresses. After this, any threads may take from these chunks.
+        self._note(list(arrays))
 
     def __reduce__(self) -> tuple[object, ...]:
         return ScatteredCells, (self._root.empty, self._kind, self._arrays, self._edges)
 
     def forget(self, chunk: int) -> None:
-        """The owner of `arrays` must call this when it removes or replaces one."""
+        """The owner of `arrays` must call this when it changes them, and then needs a lock."""
         self._noted[chunk] = False
+
+    def _note(self, chunks: list[int]) -> None:
+        for chunk in chunks:
+            array, (first, last) = self._arrays[chunk], self._edges[chunk : chunk + 2].tolist()
+            if array.type != self._root.empty.type or len(array) != last - first:
+                raise ValueError("A chunk is not of its column.")
+            self._root.note(chunk, array, first)
+            self._noted[chunk] = True
 
     def take(self, located: Located) -> Tree:
         rows, chunks = located.rows, located.parts
@@ -65,12 +79,7 @@ class ScatteredCells:
         if rows.astype(np.int64, copy=False).view(np.uint64).max() >= int(self._edges[-1]):
             raise IndexError(f"A row is out of range for {self._edges[-1]} rows.")
         if not (noted := self._noted.take(chunks)).all():
-            for chunk in np.unique(chunks[~noted]).tolist():
-                array, (first, last) = self._arrays[chunk], self._edges[chunk : chunk + 2].tolist()
-                if array.type != self._root.empty.type or len(array) != last - first:
-                    raise ValueError("A chunk is not of its column.")
-                self._root.note(chunk, array, first)
-                self._noted[chunk] = True
+            self._note(np.unique(chunks[~noted]).tolist())
         if self._dtype is None:
             return from_arrow(self._root.take(chunks, rows), self._kind)
         values = self._root.values.take(chunks, rows).view(self._dtype)

@@ -1,8 +1,7 @@
 """A Python value as data that Arrow can hold, and the form that makes it the same value again.
 
 A form is a name, or a tuple of a name and details; docs/formats.md lists them. None stands where
-a value shows no form, as in an empty list, and agrees with any other. Restoring imports only
-PIL and torchvision, and takes a user's classes only from the caller.
+a value shows no form, as in an empty list, and agrees with any other.
 """
 
 from __future__ import annotations
@@ -14,23 +13,20 @@ import datetime as dt
 import decimal
 import enum
 import functools
-import importlib
-import itertools
 import json
 import os
 import pathlib
 import sys
 import types
-import zoneinfo
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.values.categories import Code, Codes, labelled
-from twinset.values.column import TORCH, Column, Kind, as_column, is_tensor
+from twinset.values.categories import Code, Codes
+from twinset.values.column import TORCH, Column, as_column, is_tensor
 from twinset.values.strides import Array
 from twinset.values.tree import Key, Tree, named_branches
 
@@ -40,16 +36,15 @@ Classes: TypeAlias = dict[str, type]
 
 #: Of a value that is as a column gives it, such as one from R or from a table.
 AS_STORED = ("column", None, None)
-_NUMBERS: dict[Form, type] = {"bool": bool, "int": int, "float": float}
 _SIMPLE: dict[type, str] = {
     cls: cls.__name__
     for cls in (bool, int, float, str, bytes, dt.date, dt.time, dt.timedelta, decimal.Decimal)
 }
 _ARROW_UNITS = {f"<{kind}8[{unit}]" for kind in "Mm" for unit in ("s", "ms", "us", "ns")}
 _ARROW_UNITS.add("<M8[D]")
-_VISION = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
+VISION = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 _DEEPEST = 32
-_literal = functools.lru_cache(256)(ast.literal_eval)
+literal = functools.lru_cache(256)(ast.literal_eval)
 
 
 class UnstorableError(Exception):
@@ -220,19 +215,19 @@ def _reduce_part(part: Tree, key: Key, classes: Classes, depth: int) -> tuple[Tr
         data, form = reduce(part, classes, depth + 1)
     except UnstorableError as error:
         raise UnstorableError(key, *error.args) from None
-    return _nested(data), form
+    return as_nested(data), form
 
 
-def _nested(data: Tree) -> Tree:
+def as_nested(data: Tree) -> Tree:
     if isinstance(data, Column):
         masked = data.missing is not None
         data = np.ma.MaskedArray(data.values, data.mask()).tolist() if masked else data.values
     if not isinstance(data, np.ndarray | np.generic) or data.ndim == 1:
         return data
     if data.ndim:
-        return list(map(_nested, np.asarray(data)))
+        return list(map(as_nested, np.asarray(data)))
     # Arrow takes Python's numbers of any mix, but its integers only as int64.
-    return data.item() if _fits(data.dtype) and data.dtype != np.uint64 else data[()]
+    return data.item() if fits_arrow(data.dtype) and data.dtype != np.uint64 else data[()]
 
 
 def _is_literal(value: object) -> bool:
@@ -249,7 +244,7 @@ def _zone(moment: dt.datetime) -> str:
     return "" if offset is None else name or f"{offset.total_seconds():+}"
 
 
-def _fits(dtype: np.dtype[Any]) -> bool:
+def fits_arrow(dtype: np.dtype[Any]) -> bool:
     """Whether Arrow has this type of number."""
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
@@ -260,8 +255,8 @@ def _spelled(dtype: np.dtype[Any]) -> str:
 
 
 @functools.cache
-def _dtype(text: str) -> np.dtype[Any]:
-    return np.lib.format.descr_to_dtype(_literal(text)) if text[0] == "[" else np.dtype(text)
+def dtype_from_text(text: str) -> np.dtype[Any]:
+    return np.lib.format.descr_to_dtype(literal(text)) if text[0] == "[" else np.dtype(text)
 
 
 def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form]:
@@ -278,14 +273,14 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
     if cls in (Code, Codes) and _is_literal(value.levels):
         data, form = _reduce_array(np.asarray(value), classes, depth)
         return data, ("codes", repr(value.levels), form)
-    if cls is np.ma.MaskedArray and _fits(value.dtype):
+    if cls is np.ma.MaskedArray and fits_arrow(value.dtype):
         return as_column(value), ("masked", _reduce_array(value.data, classes, depth)[1])
     if isinstance(value, np.generic) and cls is not Code:
         if value.dtype.str in _ARROW_UNITS and np.isnat(value):
             return None, ("NaT", value.dtype.str)
         if value.dtype.kind in "US":
             return value.item(), ("scalar", value.dtype.kind)
-        native = _fits(value.dtype) or value.dtype.str in _ARROW_UNITS
+        native = fits_arrow(value.dtype) or value.dtype.str in _ARROW_UNITS
         data = value if native else _reduce_array(np.asarray(value), classes, depth)[0]
         return data, ("scalar", _spelled(value.dtype))
     if cls not in (np.ndarray, np.memmap) or (value.dtype.names and value.dtype.hasobject):
@@ -296,7 +291,7 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
         return data, ("objects", repr(value.shape if value.ndim != 1 else -1), form)
     if not value.size:
         return [], ("array", _spelled(dtype), repr(value.shape))
-    if _fits(dtype):
+    if fits_arrow(dtype):
         data = value.astype(dtype.newbyteorder("="), copy=False)
     elif dtype.kind in "UST":
         data = value.tolist()
@@ -307,12 +302,12 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
 
 def is_native(values: Array | np.generic) -> bool:
     """Whether Arrow holds an array as it is."""
-    return _fits(values.dtype) and values.dtype.isnative and values.size > 0
+    return fits_arrow(values.dtype) and values.dtype.isnative and values.size > 0
 
 
 def _reduce_tensor(tensor: Tree, classes: Classes, depth: int) -> tuple[Tree, Form]:
     torch, cls = sys.modules["torch"], type(tensor)
-    if cls.__module__.startswith("torchvision.tv_tensors") and cls.__name__ in _VISION:
+    if cls.__module__.startswith("torchvision.tv_tensors") and cls.__name__ in VISION:
         data, form = _reduce_tensor(tensor.as_subclass(torch.Tensor), classes, depth)
         details = {key: getattr(part, "name", part) for key, part in vars(tensor).items()}
         if _is_literal(details):
@@ -333,117 +328,21 @@ def is_batched_as_stored(form: Form, arrow_type: pa.DataType) -> bool:
             flat = all(not isinstance(part, tuple) or part[0] in nested for part in parts)
             return flat and all(is_batched_as_stored(part, pa.int8()) for part in parts)
         case ("scalar", dtype):
-            return _fits(_dtype(dtype)) or dtype in ("U", "S", *_ARROW_UNITS)
+            return fits_arrow(dtype_from_text(dtype)) or dtype in ("U", "S", *_ARROW_UNITS)
         case ("array", dtype, _):
             text = str(arrow_type)
             uneven = text.replace("fixed_size_list<", "").count("list<") and text.count("<") > 1
-            return _fits(_dtype(dtype)) and not uneven and "null" not in text
+            return fits_arrow(dtype_from_text(dtype)) and not uneven and "null" not in text
         case ("tensor", dtype, inner):
-            return dtype == _dtype(inner[1]).name and is_batched_as_stored(inner, arrow_type)
+            return dtype == dtype_from_text(inner[1]).name and is_batched_as_stored(
+                inner, arrow_type
+            )
         case ("column", _, inner):
-            return not inner or (_fits(_dtype(inner[1])) and "null" not in str(arrow_type))
+            return not inner or (
+                fits_arrow(dtype_from_text(inner[1])) and "null" not in str(arrow_type)
+            )
         case ("codes", _, inner) | ("pandas", _, inner) | ("masked", inner):
             return is_batched_as_stored(inner, arrow_type)
         case ("datetime" | "NaT", _):
             return True
     return form is None or form in _SIMPLE.values()
-
-
-def restore(data: Tree, form: Form, classes: Classes) -> Tree:
-    """The value that `reduce` took apart, from its data as a stored column gives it."""
-    if form == AS_STORED:
-        return data
-    if isinstance(data, Column) and not (isinstance(form, tuple) and form[0] == "column"):
-        gaps = data.missing is not None and data.missing.any()
-        data = _nested(data) if gaps else data.values
-    if isinstance(form, tuple) and form[0] == "NaT":
-        pandas = sys.modules.get("pandas")
-        return getattr(pandas, form[1], None) if form[1] in ("NaT", "NA") else _nat(form[1])
-    if data is None or form is None:
-        return data
-    if form in _NUMBERS:
-        return _NUMBERS[form](data)
-    match form:
-        case ("list", part) if part in _NUMBERS and isinstance(data, np.ndarray):
-            return data.astype(_NUMBERS[part], copy=False).tolist()
-        case ("list", *parts):
-            return [restore(*pair, classes) for pair in zip(data, itertools.cycle(parts))]
-        case ("fields", text, *parts):
-            about = _about(text)
-            keys = zip(about.get("keys", range(len(parts))), parts, strict=True)
-            return maker(about, classes)(restore(data[str(k)], f, classes) for k, f in keys)
-        case ("array", dtype, empty):
-            return _restore_array(data, _dtype(dtype), empty)
-        case ("scalar", dtype):
-            packed = isinstance(data, list | np.ndarray)
-            data = getattr(data, "asm8", data)
-            return (_restore_array(data, _dtype(dtype)) if packed else np.array(data, dtype))[()]
-        case ("column", kind, inner):
-            values = as_column(data).values
-            if _fits(_dtype(inner[1])) and np.size(values):
-                return data
-            return Column(restore(values, inner, classes)[()], None, Kind(*_literal(kind)))
-        case ("masked", inner):
-            cells = np.array(data, object)
-            gaps = np.equal(cells, np.array(None))
-            return np.ma.MaskedArray(restore(np.where(gaps, 0, cells), inner, classes), gaps)
-        case ("objects", shape, inner):
-            values = restore(data, inner, classes)
-            return np.fromiter(values, object, len(values)).reshape(_literal(shape))
-        case ("datetime", zone):
-            moment = data if data.tzinfo else data.replace(tzinfo=dt.UTC)
-            named = zone and zone[0] not in "+-"
-            offset = dt.timedelta(seconds=0 if named else float(zone or 0))
-            moment = moment.astimezone(zoneinfo.ZoneInfo(zone) if named else dt.timezone(offset))
-            return moment if zone else moment.replace(tzinfo=None)
-        case (name, *details, inner):
-            return _wrap(restore(data, inner, classes), name, details, classes)
-        case "complex":
-            return complex(*data)
-        case "path":
-            return pathlib.Path(data)
-        case "str" if isinstance(data, bytes):
-            return data.decode()
-    return data
-
-
-_about = functools.lru_cache(256)(json.loads)
-
-
-def _nat(dtype: str) -> Tree:
-    return np.array("NaT", dtype)[()]
-
-
-def _restore_array(data: Tree, dtype: np.dtype[Any], empty: str | None = None) -> Array:
-    if empty and isinstance(data, list | np.ndarray) and not len(data):
-        return np.empty(_literal(empty), dtype)
-    if _fits(dtype) or dtype.kind in "UST":
-        return np.array(data, dtype)
-    packed = np.array(data, np.uint8, order="C")
-    return packed.view(dtype).reshape(packed.shape[:-1])
-
-
-def _wrap(value: Tree, name: str, details: Sequence[str], classes: Classes) -> Tree:
-    """`value` in its class. It stays bare in a process that has not loaded PyTorch or pandas."""
-    torch, pandas = sys.modules.get("torch"), sys.modules.get("pandas")
-    match name, *details:
-        case "codes", levels:
-            return labelled(value[()], _literal(levels))
-        case "enum", cls if cls in classes:
-            return classes[cls](value)
-        case "pandas", "Timestamp" | "Timedelta" as cls if pandas:
-            return getattr(pandas, cls)(value)
-        case "tensor", dtype if torch and isinstance(vars(torch).get(dtype), torch.dtype):
-            return torch.from_numpy(value).to(getattr(torch, dtype))
-        case "torchvision", cls, options if torch and cls in _VISION:
-            tensors = importlib.import_module("torchvision.tv_tensors")
-            return getattr(tensors, cls)(value, **_literal(options))
-        case "image", about:
-            images, (mode, palette, info) = importlib.import_module("PIL.Image"), _literal(about)
-            pixels = np.packbits(value, axis=1) if mode == "1" else value
-            image = images.frombytes(mode, value.shape[1::-1], pixels.tobytes())
-            if palette:
-                image.putpalette(palette[1], palette[0])
-            image.info = dict(info)
-            return image
-    return value

@@ -16,15 +16,14 @@ from twinset.store.page_cache import as_bytes, spell_bytes
 from twinset.store.stored import StoredDataset
 
 #: Raise this when a file would be read differently, so that older copies are not used.
-_READERS_VERSION = 2
+_READERS_VERSION = 3
 
 
-def _home() -> Path:
+def place_for(kind: str, identity: str) -> Path:
+    """Where to keep something that was derived from files."""
     shared = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-    return (
-        folders.local_path(os.environ.get("TWINSET_CACHE_DIR") or Path(shared, "twinset"))
-        / "copies"
-    )
+    home = folders.local_path(os.environ.get("TWINSET_CACHE_DIR") or Path(shared, "twinset"))
+    return home / kind / hashlib.sha256(f"{_READERS_VERSION} {identity}".encode()).hexdigest()[:32]
 
 
 def _capacity() -> int:
@@ -35,8 +34,8 @@ def local_copy(
     identity: str, write: Callable[[Path, Callable[[int], None]], None], limit: int | None
 ) -> StoredDataset:
     """The copy of `identity`, which `write(folder, make_room)` makes if there is none."""
-    home = _home()
-    folder = home / hashlib.sha256(f"{_READERS_VERSION} {identity}".encode()).hexdigest()[:32]
+    folder = place_for("copies", identity)
+    home = folder.parent
     with contextlib.suppress(FileNotFoundError, StorageError):
         os.utime(folder / folders.LOCK)
         return StoredDataset.open(folder, limit)

@@ -155,7 +155,8 @@ class PageCache:
                 column.evict(page)
 
     def _admit(self, pages: Indices) -> None:
-        for page in np.unique(pages[~self._held.take(pages)]).tolist():
+        lacking = pages[~self._held.take(pages)]
+        for page in np.unique(lacking).tolist() if len(lacking) else ():
             batch = self.load(page)
             for name, column in self._columns.items():
                 column.admit(page, batch.column(name))

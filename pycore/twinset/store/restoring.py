@@ -15,7 +15,8 @@ from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.store import forms
 from twinset.store.forms import Classes, Form
-from twinset.store.shape import OWN_FORMS, R_FORMS, Shape, column_names, nest, nest_items
+from twinset.store.from_forms import restore
+from twinset.store.shape import OWN_FORMS, R_FORMS, Shape, column_names, has_entry, nest, nest_items
 from twinset.values.arrow import is_ragged
 from twinset.values.collate import collate, uncollate
 from twinset.values.lazy import LazyColumns, gathered
@@ -39,6 +40,11 @@ class Restorer:
         return column_names(self.shape, with_flags=True) + own
 
     @functools.cached_property
+    def is_uneven(self) -> bool:
+        """Whether tuples differ in length, so that a batch's fields depend on its rows."""
+        return has_entry(self.shape, "length")
+
+    @functools.cached_property
     def collated(self) -> list[str]:
         """The columns whose batch is collated from restored values."""
         return [
@@ -59,6 +65,8 @@ class RestoredRows(LazyColumns):
 
     @functools.cached_property
     def pending(self) -> Tree:
+        if self._restorer.is_uneven and len(self):
+            return collate(self.items(), self.index, ragged=True)
         collated = {name: self._collated(name) for name in self._restorer.collated}
         return nest(self._restorer.shape, {**self._columns, **collated})
 
@@ -103,6 +111,6 @@ class RestoredRows(LazyColumns):
             return cells
         usual, classes = self._restorer.forms[name], self._restorer.classes
         return [
-            forms.restore(cell, forms.from_json(own[name]) if name in own else usual, classes)
+            restore(cell, forms.from_json(own[name]) if name in own else usual, classes)
             for cell, own in zip(cells, self._own_forms, strict=True)
         ]

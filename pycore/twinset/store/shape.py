@@ -1,27 +1,21 @@
-"""Rows as flat Arrow columns, the JSON that says how they nest, and the way back."""
+"""The JSON that says how flat columns nest, and batches and items from such columns."""
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import datetime
-import itertools
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from twinset.arguments import Indices
-from twinset.errors import DataError, Field, Row
+from twinset.errors import DataError
 from twinset.store import forms
 from twinset.store.forms import AS_STORED, Classes, Form
-from twinset.values.arrow import from_arrow, is_ragged, is_text, to_arrow
-from twinset.values.collate import check_rows, collate, uncollate
-from twinset.values.column import Column, Kind, Leaf, as_column, is_tensor
-from twinset.values.rows import Columns, Items, Rows, Zipped
-from twinset.values.tree import Key, Path, Tree, leaves, named_branches
+from twinset.store.from_forms import restore
+from twinset.values.arrow import is_text
+from twinset.values.column import as_column
+from twinset.values.lazy import gathered
+from twinset.values.tree import Key, Path, StructWithGaps, Tree
 
 #: A column's name, or a branch as docs/formats.md describes it.
 Shape: TypeAlias = Any
@@ -29,230 +23,41 @@ Shape: TypeAlias = Any
 OWN_FORMS = "twinset.forms"
 #: In place of a column's name: the form of a whole item in R, or "" if R did not make it.
 R_FORMS = "twinset.r"
-_R_SCALARS = (str, datetime.date, datetime.timedelta)
-_DEEPEST = 32
+#: The last keys of a branch's columns that say where a struct is not missing, and a tuple's length.
+VALID, LENGTH = "twinset.valid", "twinset.length"
 
 
-@dataclasses.dataclass
-class Flat:
-    shape: Shape
-    batch: pa.RecordBatch
-    #: By column, the form of each row's value, or one for all rows.
-    forms: dict[str, list[Form]]
-    #: The columns in which some row's named values were put in another row's order.
-    reordered: set[str]
-
-
-def flatten(rows: Rows, classes: Classes | None = None) -> Flat:
-    """The users' classes that the items hold are added to `classes`."""
-    flattener = _Flattener(rows.index, {} if classes is None else classes)
-    rows = rows.evaluated()
-    flattener.forms[R_FORMS] = list((len(rows) and rows.foreign_forms()) or [""])
-    shape = flattener.of_rows(rows, ())
-    if not flattener.columns:
-        raise DataError("Items without any value cannot be stored.")
-    fields, arrays = zip(*flattener.columns.values(), strict=True)
-    return Flat(
-        shape,
-        pa.record_batch(list(arrays), schema=pa.schema(fields)),
-        flattener.forms,
-        flattener.reordered,
-    )
-
-
-class _Flattener:
-    def __init__(self, index: Indices, classes: Classes) -> None:
-        self._index, self._classes = index, classes
-        self.columns: dict[str, tuple[pa.Field, pa.Array]] = {}
-        self.forms: dict[str, list[Form]] = {}
-        self.reordered: set[str] = set()
-
-    def of_rows(self, rows: Rows, path: Path) -> Shape:
-        if isinstance(rows, Zipped):
-            parts = [self.of_rows(part, (*path, key)) for key, part in rows.parts.items()]
-            return {"keys": list(rows.parts), "parts": parts}
-        if isinstance(rows, Items) or (len(rows) and rows.has_own_items):
-            return self._of_items(rows.items(), path)
-        try:
-            batch = rows.batch()
-        except DataError:
-            if isinstance(rows, Columns):
-                raise
-            return self._of_items(rows.items(), path)
-        # A raw vector in an R item is bytes, whether or not the other rows are as long.
-        kinds = [leaf.kind for _, leaf in leaves(batch) if isinstance(leaf, Column)]
-        raw = any(kind.attributes().get("as") == "raw" for kind in kinds)
-        renamed = len(set(self.forms[R_FORMS])) > 1 and any(kind.axis_names() for kind in kinds)
-        if (raw or renamed) and not isinstance(rows, Columns):
-            return self._of_items(rows.items(), path)
-        return self._of_batch(batch, path)
-
-    def _of_batch(self, node: Tree, path: Path) -> Shape:
-        if (children := named_branches(node)) is not None:
-            if not children and any(self.forms[R_FORMS]):
-                return self._of_cells([[]] * len(self._index), path)
-            parts = [self._of_batch(child, (*path, key)) for key, child in children.items()]
-            return self._branch(node, list(children), path) | {"parts": parts}
-        check_rows(node, len(self._index), path)
-        if not len(self._index) or _fits_arrow(node):
-            field, array = to_arrow(node, _name(path), path)
-            if not pa.types.is_null(array.type):
-                self.forms[field.name] = ["str" if is_text(array.type) else AS_STORED]
-            return self._add(path, field, array)
-        if isinstance(node, list) and path:
-            return self._of_items(node, path)
-        return self._of_cells(node if isinstance(node, list) else uncollate(node, len(node)), path)
-
-    def _of_items(self, values: list[Tree], path: Path) -> Shape:
-        first = next((row for row, value in enumerate(values) if value is not None), 0)
-        model = forms.fields_of(values[first]) if len(path) < _DEEPEST else None
-        if model is None:
-            return self._of_cells(values, path)
-        if any(self.forms[R_FORMS]) and not any(map(forms.fields_of, values)):
-            return self._of_cells([[]] * len(values), path)
-        branch = self._branch(values[first], list(model), path)
-        each = [None if value is None else forms.fields_of(value) for value in values]
-        for row, (value, fields) in enumerate(zip(values, each, strict=True)):
-            if isinstance(value, list) and type(values[first]) is list:
-                each[row] = fields = dict(enumerate(value))
-            if (value is not None or not path) and (
-                fields is None or fields.keys() != model.keys()
-            ):
-                raise DataError(
-                    "Items must all have the same fields, but {field} has {a} in row {first} "
-                    "and {b} in row {second}.",
-                    field=Field(path),
-                    a=list(model),
-                    first=Row(self._index[first]),
-                    b=f"type {type(value).__name__}" if fields is None else list(fields),
-                    second=Row(self._index[row]),
-                )
-        if path:
-            present = pa.array([None if fields is None else True for fields in each], pa.bool_())
-            branch["present"] = self._add(path, pa.field(_name(path), pa.bool_()), present)
-        columns = ([None if fields is None else fields[key] for fields in each] for key in model)
-        parts = [self._of_items(c, (*path, key)) for key, c in zip(model, columns, strict=True)]
-        return branch | {"parts": parts}
-
-    def _branch(self, node: Tree, keys: list[Key], path: Path) -> dict[str, object]:
-        if not all(type(key) in (str, int) for key in keys):
-            raise DataError("{field} has keys that are not text or integers.", field=Field(path))
-        about = forms.container_of(node, self._classes)
-        positional = isinstance(node, tuple | list) and "record" not in about
-        return about if positional else about | {"keys": keys}
-
-    def _of_cells(self, cells: list[Tree], path: Path) -> Shape:
-        if any(self.forms[R_FORMS]) and any(isinstance(cell, list) for cell in cells):
-            # In R, one text or date is a vector too.
-            cells = [[cell] if isinstance(cell, _R_SCALARS) else cell for cell in cells]
-        data, found = [], []
-        for row, cell in enumerate(cells):
-            try:
-                value, form = forms.reduce(cell, self._classes)
-            except forms.UnstorableError as error:
-                raise self._refusal((*path, *error.args[:-1]), error.args[-1], row) from None
-            data.append(value)
-            found.append(form)
-        self.forms[_name(path)] = found
-        try:
-            if any(isinstance(form, tuple) and form[0] in ("list", "objects") for form in found):
-                return self._add(path, *self._lists(data, found, path))
-            return self._add(path, *to_arrow(self._stacked(data, path), _name(path), path))
-        except (pa.ArrowException, OverflowError, UnicodeError, TypeError) as error:
-            raise DataError(
-                "{field} has no Arrow form: {cause}", field=Field(path), cause=error
-            ) from error
-
-    def _stacked(self, data: list[Tree], path: Path) -> Leaf:
-        if any(isinstance(value, dict) for value in data):
-            raise DataError("{field} has fields in only some rows.", field=Field(path))
-        arrays = [
-            as_column(value).values for value in data if isinstance(value, np.ndarray | Column)
-        ]
-        if len({np.ndim(values) for values in arrays} - {0}) > 1:
-            raise DataError("{field} has arrays with unequally many axes.", field=Field(path))
-        if all(value is None or isinstance(value, list | bytes | str) for value in data):
-            return pa.array(data)
-        try:
-            leaf: Leaf = collate(data, self._index, path)
-        except DataError:
-            leaf = collate(data, self._index, path, ragged=True)
-        if is_reordering(each.kind for each in data if isinstance(each, Column)):
-            self.reordered.add(_name(path))
-        return leaf
-
-    def _lists(self, data: list[Tree], found: list[Form], path: Path) -> tuple[pa.Field, pa.Array]:
-        if all(isinstance(value, list | None) for value in data):
-            array = _with_fixed_sizes(pa.array(data))
-            field = pa.field(_name(path), array.type)
-        else:
-            field, array = to_arrow(self._stacked(data, path), _name(path), path)
-        # Arrow converts some unlike values without a word, such as a time among dates.
-        if len(rows := dict(zip(found, range(len(found)), strict=True))) > 1:
-            for form, row in rows.items():
-                [cell] = uncollate(from_arrow(array[row : row + 1]), 1)
-                with contextlib.suppress(AttributeError, TypeError, ValueError):
-                    if forms.reduce(forms.restore(cell, form, self._classes), {})[1] == form:
-                        continue
-                raise self._refusal(path, "value unlike those of the other rows", row)
-        return field, array
-
-    def _refusal(self, path: Path, what: str, row: int) -> DataError:
-        return DataError(
-            "{field} holds a {type} in row {row}, which cannot be stored.",
-            field=Field(path[:8]),
-            type=what,
-            row=Row(self._index[row]),
-        )
-
-    def _add(self, path: Path, field: pa.Field, array: pa.Array) -> str:
-        if (name := _name(path)) in self.columns or name in (OWN_FORMS, R_FORMS):
-            raise DataError("Fields are stored by name, and `{name}` is taken.", name=name)
-        if pa.types.is_boolean(array.type) and 0 < len(array) == array.null_count:
-            # R's bare NA is logical, whatever type the other rows have.
-            field, array = pa.field(name, pa.null()), pa.nulls(len(array))
-        self.columns[name] = field, array
-        return name
-
-
-def _name(path: Path) -> str:
+def column_name(path: Path) -> str:
     return ".".join(map(str, path)) or "value"
 
 
-def _fits_arrow(leaf: Leaf) -> bool:
-    """Whether a batch's leaf gives the same items after it has been an Arrow column."""
-    if isinstance(leaf, list):
-        return False
-    if is_tensor(leaf):
-        return forms.is_batched_as_stored(forms.reduce(leaf[:1], {})[1], pa.int8())
-    values = as_column(leaf).values
-    return not isinstance(values, np.ndarray) or forms.is_native(values)
-
-
-def _with_fixed_sizes(array: pa.Array) -> pa.Array:
-    """Lists that are all equally long become one block, as in a batch. Those of text stay lists."""
-    if not is_ragged(array.type) or array.null_count or pa.types.is_string(array.type.value_type):
-        return array
-    inner = _with_fixed_sizes(array.flatten())
-    sizes = array.value_lengths().unique().to_pylist()
-    if len(sizes) == 1 and sizes[0] and not is_ragged(inner.type):
-        return pa.FixedSizeListArray.from_arrays(inner, sizes[0])
-    return array
-
-
-def merge_shapes(a: Shape, b: Shape, blank_a: set[str], blank_b: set[str]) -> Shape:
+def merge_shapes(
+    a: Shape, b: Shape, blank_a: set[str], blank_b: set[str], path: Path = ()
+) -> Shape:
     """The shape of two sets of rows. A `blank` column of one may be a branch in the other."""
     if isinstance(a, str) and isinstance(b, str):
         return a
     if isinstance(a, str) or isinstance(b, str):
         leaf, branch, blank = (a, b, blank_a) if isinstance(a, str) else (b, a, blank_b)
-        if leaf in blank and "present" in branch:
-            return branch
+        if leaf in blank and path:
+            return branch | {"present": leaf}
     else:
         own, other = (dict(zip(_keys(each), each["parts"], strict=True)) for each in (a, b))
-        if own.keys() == other.keys() and a.get("class") == b.get("class"):
-            parts = [merge_shapes(part, other[key], blank_a, blank_b) for key, part in own.items()]
-            return b | a | {"parts": parts}
+        uneven = own.keys() != other.keys()
+        positional = "keys" not in a and "keys" not in b
+        if (positional or not uneven) and a.get("class") == b.get("class"):
+            parts = [
+                merge_shapes(
+                    own.get(key, part), other.get(key, part), blank_a, blank_b, (*path, key)
+                )
+                for key, part in (own | other).items()
+            ]
+            return (
+                b
+                | a
+                | {"parts": parts}
+                | ({"length": column_name((*path, LENGTH))} if uneven else {})
+            )
     raise DataError(
         f"Items must all have the same fields, but some have {column_names(b)} and earlier ones "
         f"{column_names(a)}."
@@ -264,30 +69,34 @@ def _keys(branch: Shape) -> Sequence[Key]:
     return keys
 
 
-def with_own_forms(flat: Flat, known: dict[str, Form]) -> pa.RecordBatch:
-    """Merges the rows' forms into `known`. Those that conflict with it go in a column."""
-    own: dict[int, dict[str, Form]] = {}
-    for name, found in flat.forms.items():
-        apart = set()
-        for form in dict.fromkeys(found):
-            try:
-                known[name] = forms.merge(forms.from_json(known.get(name)), form)
-            except forms.ConflictError:
-                known.setdefault(name, None)
-                apart.add(form)
-        for row, form in zip(range(len(flat.batch) if apart else 0), itertools.cycle(found)):
-            if form in apart:
-                own.setdefault(row, {})[name] = form
-    if not own:
-        return flat.batch
-    texts = [json.dumps(own[row]) if row in own else None for row in range(len(flat.batch))]
-    return flat.batch.append_column(OWN_FORMS, pa.array(texts, pa.string()))
+def with_flags(batch: pa.RecordBatch, shape: Shape) -> pa.RecordBatch:
+    """Adds the flags that other rows needed. In these, no branch is missing or cut short."""
+    names = set(batch.schema.names)
+    for branch in _branches(shape):
+        values: dict[str, pa.Scalar] = {
+            branch[key]: pa.scalar(True) for key in ("present", "valid") if key in branch
+        }
+        if "length" in branch:
+            stored = [
+                not names.isdisjoint(column_names(p, with_flags=True)) for p in branch["parts"]
+            ]
+            length = max((n + 1 for n, found in enumerate(stored) if found), default=0)
+            values[branch["length"]] = pa.scalar(length, pa.int32())
+        for name in (name for name in values if name not in names):
+            batch = batch.append_column(name, pa.repeat(values[name], len(batch)))
+    return batch
 
 
-def is_reordering(kinds: Iterable[Kind]) -> bool:
-    """Whether values of these kinds have the same names in different orders."""
-    orders = {tuple(kind.axis_names()[-1] or ()) for kind in set(kinds) if kind.axis_names()}
-    return len(orders) > 1 and len(set(map(frozenset, orders))) == 1
+def _branches(shape: Shape) -> Iterator[Shape]:
+    if isinstance(shape, dict):
+        yield shape
+        for part in shape["parts"]:
+            yield from _branches(part)
+
+
+def has_entry(shape: Shape, *entries: str) -> bool:
+    """Whether any branch has one of these."""
+    return any(entry in branch for branch in _branches(shape) for entry in entries)
 
 
 def as_vectors(batch: pa.RecordBatch, other: pa.RecordBatch) -> pa.RecordBatch:
@@ -305,13 +114,7 @@ def as_vectors(batch: pa.RecordBatch, other: pa.RecordBatch) -> pa.RecordBatch:
 def needs_forms(shape: Shape, known: Mapping[str, Form], names: list[str]) -> bool:
     """Whether items are more than the rows of the columns `names`."""
     plain = all(forms.from_json(form) in (None, "", "str", AS_STORED) for form in known.values())
-    return not plain or names != column_names(shape) or _has_classes(shape)
-
-
-def _has_classes(shape: Shape) -> bool:
-    if isinstance(shape, str):
-        return False
-    return "class" in shape or "list" in shape or any(map(_has_classes, shape["parts"]))
+    return not plain or OWN_FORMS in names or has_entry(shape, "class", "list", "present", "length")
 
 
 def nest(shape: Shape, columns: Mapping[str, object]) -> Tree:
@@ -319,6 +122,10 @@ def nest(shape: Shape, columns: Mapping[str, object]) -> Tree:
     if isinstance(shape, str):
         return columns[shape]
     parts = [nest(part, columns) for part in shape["parts"]]
+    if "valid" in shape:
+        missing = ~np.asarray(as_column(gathered(columns[shape["valid"]])).values)
+        if missing.any():
+            return StructWithGaps(zip(shape["keys"], parts, strict=True), missing)
     return forms.maker(shape | {"list": False, "class": ""}, {})(parts)
 
 
@@ -329,17 +136,20 @@ def nest_items(
     if isinstance(shape, str):
         return cells[shape]
     parts = [nest_items(part, cells, n, classes) for part in shape["parts"]]
-    items = map(forms.maker(shape, classes), zip(*parts, strict=True) if parts else [()] * n)
+    rows: Iterable[tuple[Tree, ...]] = zip(*parts, strict=True) if parts else [()] * n
+    if "length" in shape:
+        rows = (row[:length] for row, length in zip(rows, cells[shape["length"]], strict=True))
+    items = map(forms.maker(shape, classes), rows)
     if "present" not in shape:
         return list(items)
-    flags = (forms.restore(flag, "bool", {}) for flag in cells[shape["present"]])
+    flags = (restore(flag, "bool", {}) for flag in cells[shape["present"]])
     return [item if flag else None for item, flag in zip(items, flags, strict=True)]
 
 
 def column_names(shape: Shape, with_flags: bool = False) -> list[str]:
     if isinstance(shape, str):
         return [shape]
-    flags = [shape["present"]] if with_flags and "present" in shape else []
+    flags = [shape[key] for key in ("present", "valid", "length") if with_flags and key in shape]
     return flags + [name for part in shape["parts"] for name in column_names(part, with_flags)]
 
 

@@ -34,7 +34,7 @@ class StoredDataset(Source):
     def __init__(self, cache: PageCache, shape: Any, classes: Classes | None = None) -> None:
         self._cache, self._shape, self._classes = cache, shape, classes or {}
         self._content = cache.generation.content
-        self._names = column_names(shape)
+        self._names = column_names(shape, with_flags=True)
         self.label = "cache" if "key" in self._content else "file"
         self.traits = Traits(constant=True, limited=cache.limit is not None)
 

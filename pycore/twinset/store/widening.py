@@ -23,6 +23,7 @@ from twinset.values.arrow import (
     widest_type,
     with_kind,
 )
+from twinset.values.column import as_column
 from twinset.values.join import join_batches
 from twinset.values.layouts import children, has_levels, with_children
 
@@ -33,7 +34,7 @@ def widen(model: pa.RecordBatch | None, batch: pa.RecordBatch, loose: bool) -> p
     """An empty batch whose types and levels hold those of both. `loose` lets columns be absent."""
     if model is None:
         return pa.record_batch([_empty(column) for column in batch.columns], schema=batch.schema)
-    if same(model, batch):
+    if same(model, batch) and model.schema.equals(batch.schema, check_metadata=True):
         return model
     known, given = model.schema.names, batch.schema.names
     if set(known) != set(given) and not loose:
@@ -56,9 +57,14 @@ def _merged(
     for name in known | given:
         sides = [side[name] for side in (known, given) if name in side]
         filled = [side for side in sides if not pa.types.is_null(side[1].type)] or sides
+        if all(own.metadata for own, _ in filled) and _are_uneven(filled):
+            filled = [_with_levels_in_field(*side) for side in filled]
+            levels = [found for own, _ in filled if (found := kind_of(own).levels)]
+            if len(set(levels)) > 1:
+                raise _differing((*path, name), *(f"the levels {list(x)[:9]}" for x in levels))
         field, first = filled[0]
         column = _widest(field, _empty(first), _empty(filled[-1][1]), (*path, name))
-        if len(filled) < len(sides) and pa.types.is_fixed_size_list(column.type):
+        if len(filled) < 2 and pa.types.is_fixed_size_list(column.type):
             # A missing row is read back as None from a list, but as NaN from a block.
             column = pa.array([], pa.list_(column.type.value_type))
         if is_ragged(column.type) and pa.types.is_fixed_size_list(field.type):
@@ -67,6 +73,21 @@ def _merged(
         fields.append(field.with_type(column.type).with_nullable(True))
         columns.append(column)
     return fields, columns
+
+
+def _are_uneven(sides: list[tuple[pa.Field, pa.Array]]) -> bool:
+    types = [column.type for _, column in sides]
+    return any(map(is_ragged, types)) or len({getattr(t, "list_size", 0) for t in types}) > 1
+
+
+def _with_levels_in_field(field: pa.Field, column: pa.Array) -> tuple[pa.Field, pa.Array]:
+    """Rows of categories that happened to be equally long, as lists of unequal length have them."""
+    if not (children(column) and pa.types.is_dictionary((inner := children(column)[0]).type)):
+        return field, column
+    lists = with_children(column, [inner.indices]).cast(pa.list_(inner.type.index_type))
+    kind = as_column(from_arrow(inner[:0], kind_of(field))).kind
+    coded = with_kind(field.with_type(lists.type), kind)
+    return (coded, lists) if kind_of(coded).levels else (field, column)
 
 
 def _empty(column: pa.Array) -> pa.Array:
@@ -140,6 +161,8 @@ def conform(batch: pa.RecordBatch, model: pa.RecordBatch) -> pa.RecordBatch:
     given, columns = _by_name(batch), []
     for name, (field, target) in _by_name(model).items():
         own, column = given.get(name) or (field, pa.nulls(len(batch)))
+        if field.metadata and kind_of(field).levels:
+            own, column = _with_levels_in_field(own, column)
         try:
             columns.append(_in_order(_conform(column, target), own, field))
         except pa.ArrowException as error:

@@ -23,16 +23,15 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
 from twinset.store.atomic import write_json
+from twinset.store.flatten import Flat, is_reordering, with_own_forms
 from twinset.store.shape import (
     R_FORMS,
-    Flat,
     Shape,
     as_vectors,
-    is_reordering,
     merge_shapes,
     needs_forms,
     table_shape,
-    with_own_forms,
+    with_flags,
 )
 from twinset.store.widening import conform, same, widen
 from twinset.values.arrow import kind_of, logical_bytes
@@ -168,7 +167,7 @@ class Draft:
         if (known := self._state["shape"]) not in (None, shape):
             shape = merge_shapes(known, shape, _blank(self._model), _blank(batch))
         self._state["shape"] = shape
-        model = self._model
+        model, batch = self._model, with_flags(batch, shape)
         if model is not None and self._state["forms"].get(R_FORMS):
             model, batch = as_vectors(model, batch), as_vectors(batch, model)
         model = widen(model, batch, self._loose)
@@ -267,10 +266,9 @@ class Draft:
             with pa.OSFile(str(self.path / shard["file"])) as file:
                 reader = pa.ipc.open_file(file)
                 for page in range(1, reader.num_record_batches):
-                    final.add(
-                        conform(as_vectors(reader.get_batch(page), self._model), self._model),
-                        self._state["shape"],
-                    )
+                    batch = with_flags(reader.get_batch(page), self._state["shape"])
+                    batch = conform(as_vectors(batch, self._model), self._model)
+                    final.add(batch, self._state["shape"])
         final._finish_shard()
         return final
 

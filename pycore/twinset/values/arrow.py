@@ -91,14 +91,24 @@ def logical_bytes(array: pa.Array) -> int:
 
 def kind_of(field: pa.Field) -> Kind:
     stored = (field.metadata or {}).get(_KIND_KEY)
-    return Kind(**json.loads(stored)) if stored else PLAIN
+    if not stored:
+        return PLAIN
+    kind = Kind(**json.loads(stored))
+    return kind if kind.levels is None else replace(kind, levels=tuple(kind.levels))
 
 
 def with_kind(field: pa.Field, kind: Kind) -> pa.Field:
-    stored = {"codes": kind.codes, "untyped": kind.untyped, "origin": kind.origin}
+    stored = {name: getattr(kind, name) for name in ("codes", "untyped", "origin")}
+    # Other categories have their levels in their Arrow dictionary.
+    if is_ragged(field.type) and pa.types.is_integer(field.type.value_type) and _is_named(kind):
+        stored |= {"levels": kind.levels, "ordered": kind.ordered}
     if not any(stored.values()):
         return field.remove_metadata()
     return field.with_metadata({_KIND_KEY: json.dumps(stored)})
+
+
+def _is_named(kind: Kind) -> bool:
+    return bool(kind.levels) and all(isinstance(level, str) for level in kind.levels or ())
 
 
 def from_arrow(array: pa.Array, kind: Kind = PLAIN) -> Tree:
@@ -215,6 +225,9 @@ def _list_to_arrow(cells: list[Any]) -> pa.Array:
     columns = [as_column(cell) for cell in cells if cell is not None]
     if not columns or not all(isinstance(c.values, np.ndarray) and c.values.ndim for c in columns):
         return pa.array([_cell(cell) for cell in cells])
+    if len({c.kind for c in columns}) == 1 and _is_named(columns[0].kind):
+        # Lists of codes stay numbers, which can be padded, and their field has the levels.
+        columns = [Column(c.values, c.missing) if c.values.ndim == 1 else c for c in columns]
     parts = [
         pa.nulls(len(c)) if is_untyped_gap(c) else _leaf_to_arrow(c) for c in columns if len(c)
     ]

@@ -26,7 +26,7 @@ def portable_checksum(tree: Tree, total: int = 0) -> int:
     for _, leaf in leaves(tree):
         column = as_column(leaf)
         values, missing, levels = column.values, column.missing, column.kind.levels
-        if levels is not None:
+        if levels is not None and not isinstance(values, pa.Array):
             codes = zip(np.ravel(values), np.ravel(column.mask()), strict=True)
             values = [None if gap else levels[code] for code, gap in codes]
         if isinstance(values, datetime.date | datetime.timedelta):

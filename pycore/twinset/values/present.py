@@ -80,6 +80,10 @@ def present(tree: Tree, index: Indices | None, path: Path = ()) -> Tree:
         if not isinstance(leaf, Column) or shown is None:
             return shown
         if leaf.kind.levels is not None:
+            if isinstance(shown, list):
+                # A row with a missing code is a plain list.
+                levels = leaf.kind.levels
+                return [labelled(r, levels) if isinstance(r, np.ndarray) else r for r in shown]
             return labelled(shown, leaf.kind.levels)
         if leaf.kind == TORCH and "torch" in sys.modules:
             return _as_tensors(shown)

@@ -23,6 +23,8 @@ def list_lengths(array: pa.Array | pa.ChunkedArray) -> Indices | None:
 
 def ragged_lengths(array: pa.Array) -> Indices:
     """The length of each list in an array of lists. A missing list has length 0."""
+    if not array.null_count and len(array) and is_ragged(array.type):
+        return np.asarray(np.diff(array.offsets.to_numpy()), np.int64)
     return np.asarray(array.value_lengths().fill_null(0), np.int64)
 
 

@@ -1,0 +1,122 @@
+"""Parquet files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from twinset.errors import DataError
+from twinset.files.format import empty_batch
+from twinset.files.paths import File
+from twinset.files.typed import BLOCK_BYTES, ShownColumns, Typed
+from twinset.values.layouts import has_levels
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+_PROBE_ROWS = 16
+
+
+class Parquet(Typed):
+    def _batches(
+        self, file: File, source: pa.NativeFile, row: int
+    ) -> Iterator[pa.RecordBatch | int]:
+        reader = _ParquetReader(source)
+        columns = ShownColumns(file, reader.schema, lambda: reader.metadata.num_rows, self.options)
+        first, row_bytes = 0, None
+        for number in range(reader.metadata.num_row_groups):
+            group = reader.metadata.row_group(number)
+            if row >= first + group.num_rows or not group.num_rows:
+                yield int(group.num_rows)
+                first += group.num_rows
+                continue
+            if row_bytes is None:
+                # The stored size says little of repeated values, so measure some rows too.
+                probe = next(reader.batches(number, columns.stored, _PROBE_ROWS))
+                row_bytes = sum(c.nbytes for c in probe.columns if not has_levels(c.type)) // len(
+                    probe
+                )
+            budget = BLOCK_BYTES * min(1 + len(columns.stored) // 256, 16)
+            size = budget // max(1, row_bytes, group.total_byte_size // group.num_rows)
+            for batch in reader.batches(number, columns.stored, min(max(1, size), 2**16)):
+                yield columns.of(batch, first)
+                first += len(batch)
+
+    def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
+        reader = _ParquetReader(source)
+        columns = ShownColumns(file, reader.schema, lambda: reader.metadata.num_rows, self.options)
+        empty = empty_batch(reader.schema).select(columns.stored)
+        yield columns.of(empty, 0)
+        if not reader.metadata.num_rows:
+            return
+        # One row of missing values stands for the columns whose type is all there is to know.
+        row = {field.name: pa.nulls(1, field.type) for field in empty.schema}
+
+        def sample(read: Sequence[pa.Array]) -> pa.RecordBatch:
+            arrays = row | dict(zip(varying, read, strict=True))
+            pairs = zip(empty.schema, arrays.values(), strict=True)
+            fields = [field.with_type(array.type).with_nullable(True) for field, array in pairs]
+            batch = pa.record_batch(list(arrays.values()), schema=pa.schema(fields))
+            return columns.of(batch if row else pa.record_batch({"": [0]}), 0)
+
+        coded = [field.name for field in empty.schema if has_levels(field.type)]
+        varying = list(dict.fromkeys([*coded, *(n for n in reader.int96 if n in row)]))
+        if not varying:
+            yield sample([])
+        for number in range(reader.metadata.num_row_groups) if varying else ():
+            for batch in reader.batches(number, varying, 2**16):
+                yield sample(batch.select(varying)[:1].columns)
+                if not coded:
+                    return
+
+
+class _ParquetReader:
+    """Reads Spark's INT96 times as microseconds, since nanoseconds span too few years."""
+
+    def __init__(self, source: pa.NativeFile) -> None:
+        self._source = source
+        self._file = self._open("us", None)
+        self.metadata, self.schema = self._file.metadata, self._file.schema_arrow
+        leaves = [self.metadata.schema.column(n) for n in range(self.metadata.num_columns)]
+        paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
+        #: The columns that hold such times, at any depth.
+        self.int96 = [
+            n for n in self.schema.names if any(f"{p}.".startswith(f"{n}.") for p in paths)
+        ]
+
+    def _open(self, unit: str, metadata: object) -> ParquetFile:
+        import pyarrow.parquet as parquet
+
+        return parquet.ParquetFile(
+            self._source,
+            metadata=metadata,
+            buffer_size=2**16,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=unit,
+        )
+
+    def _counted(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        left = self.metadata.row_group(group).num_rows
+        for batch in self._file.iter_batches(size, [group], names, use_threads=False):
+            left -= len(batch)
+            yield batch
+        if left:
+            raise DataError("a row group has another number of rows than the footer says.")
+
+    def batches(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        batches = self._counted(group, names, size)
+        if not (times := [name for name in self.int96 if name in names]):
+            yield from batches
+            return
+        finer = self._open("ns", self.metadata).iter_batches(
+            size, [group], times, use_threads=False
+        )
+        for batch, fine in zip(batches, finer, strict=True):
+            for name in times:
+                # Both sides wrap around alike, so they differ only if there are nanoseconds.
+                if not batch[name].cast(fine[name].type, safe=False).equals(fine[name]):
+                    batch[name].cast(fine[name].type)  # Raises if a time has wrapped around.
+                    batch = batch.set_column(batch.schema.get_field_index(name), name, fine[name])
+            yield batch
