@@ -39,7 +39,7 @@ class FileStamps:
 
         This covers readers written in C, such as OpenCV's, whose files no audit hook reports.
         """
-        if text in self._seen or len(text) > 1024 or "\0" in text or not text.strip("/\\"):
+        if text in self._seen or len(text) > 1024 or "\0" in text or not text.strip("./\\"):
             return []
         path = os.path.expanduser(text) if text.startswith("~/") else text
         has_folder = re.search(r"\w[/\\]|[/\\]\w", text)

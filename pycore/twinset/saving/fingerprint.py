@@ -284,9 +284,6 @@ class Fingerprint:
     def _visit_path(self, text: str, where: tuple[str, ...], in_code: bool) -> None:
         if not in_code and re.fullmatch(r"[a-z][a-z0-9+]+://\w\S*", text):
             self._refuse(where, "it names something remote")
-        # A dot is a folder only where the name says so.
-        if not text.strip("./") and not re.search(r"(?i)root|dir|path|folder", where[-1]):
-            return None
         try:
             stamps = self._files.named_by(text, words_are_folders=not in_code)
         except TooManyFilesError as error:
