@@ -64,9 +64,8 @@ class Options:
         choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop"), "infer": ("all", "first")}
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
-                raise ArgumentError(
-                    f"`{name}` must be one of {allowed}, not {getattr(self, name)!r}."
-                )
+                either = " or ".join(f'"{each}"' for each in allowed)
+                raise ArgumentError(f"`{name}` must be {either}, not {getattr(self, name)!r}.")
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
             raise ArgumentError(f"`delimiter` must be one character, not {self.delimiter!r}.")
 

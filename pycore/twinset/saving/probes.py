@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from twinset.saving.chunking import Chunks
@@ -30,12 +31,14 @@ class Prober:
 
     def take(self, rows: list[int]) -> list[Probe]:
         """The digests of as many of `rows` as can be computed quickly, and at least of one."""
-        deadline, found = time.monotonic() + _SECONDS, []
+        deadline, found = math.inf, []
         for row in rows:
-            if digest := self.digest(row):
-                found.append((row, digest))
+            digest = self.digest(row)
             if time.monotonic() > deadline:
                 break
+            found += [(row, digest)] if digest else []
+            # The first row may also pay for imports, so the clock starts after it.
+            deadline = min(deadline, time.monotonic() + _SECONDS)
         return found
 
     def any_differs(self, probes: list[Probe]) -> bool:
