@@ -34,7 +34,7 @@ class StoredDataset(Source):
     def __init__(self, cache: PageCache, shape: Any, classes: Classes | None = None) -> None:
         self._cache, self._shape, self._classes = cache, shape, classes or {}
         self._content = cache.generation.content
-        self._names = column_names(shape)
+        self._names = column_names(shape, with_flags=True)
         self.label = "cache" if "key" in self._content else "file"
         self.traits = Traits(constant=True, limited=cache.limit is not None)
 
@@ -92,6 +92,9 @@ class StoredDataset(Source):
         generation = self._cache.generation
         caches = [self._cache] if self.traits.limited else []
         return Layout(generation.pages, generation.page_bytes, None, caches)
+
+    def shard_rows(self) -> list[int]:
+        return [shard["rows"] for shard in self._content["shards"]]
 
     def row_bytes(self) -> int:
         return max(
