@@ -242,3 +242,17 @@ except ts.DataError as error:
 def test_a_mapped_file_that_is_shortened_during_a_batch(tmp_path):
     command = [sys.executable, "-c", SHORTENED, tmp_path / "a.npy"]
     assert "has changed" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("columns", [None, ["block"]])
+def test_a_fixed_size_list_that_is_missing_in_some_row(columns, tmp_path):
+    import polars as pl
+
+    blocks = [[1.0, 2.0], None, [3.0, 4.0]]
+    frame = pl.DataFrame({"block": pl.Series(blocks, dtype=pl.Array(pl.Float32, 2)), "y": range(3)})
+    frame.write_parquet(file := tmp_path / "a.parquet")
+    for dataset in (ts.read(file, columns=columns), ts.stream(file, columns=columns)):
+        [batch] = ts.DataLoader(dataset, 3, output="arrow")
+        assert batch.schema.names == (columns or frame.columns)
+        assert batch["block"].to_pylist()[::2] == blocks[::2]
+        assert batch["block"].to_pylist()[1] in (None, [None, None])

@@ -176,8 +176,10 @@ class Example:
     label: int
 
 
-def test_dataclass_items_collate():
-    batch = ts.DataLoader([Example([1, 2], 0), Example([3], 1)], 2, mask=True).peek()
+@pytest.mark.parametrize("cached", [False, True])
+def test_dataclass_items_collate(cached, tmp_path):
+    dataset = ts.as_dataset([Example([1, 2], 0), Example([3], 1)])
+    batch = ts.DataLoader(dataset.cache(tmp_path / "c") if cached else dataset, 2, mask=True).peek()
     assert type(batch) is Example
     assert (batch.ids.tolist(), batch.label.tolist()) == ([[1, 2], [3, 0]], [0, 1])
     assert batch.ids_mask.tolist() == [[True, True], [True, False]]

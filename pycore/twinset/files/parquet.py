@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from twinset.errors import DataError
 from twinset.files.format import empty_batch
 from twinset.files.paths import File
 from twinset.files.typed import BLOCK_BYTES, ShownColumns, Typed
-from twinset.values.layouts import has_levels
+from twinset.values.layouts import has_levels, nested_types
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -86,6 +87,38 @@ class _ParquetReader:
             n for n in self.schema.names if any(f"{p}.".startswith(f"{n}.") for p in paths)
         ]
 
+        #: The columns with a fixed-size list that may be missing, which Arrow's reader refuses.
+        self._blocks = [
+            field.name
+            for field in self.schema
+            if any(map(pa.types.is_fixed_size_list, nested_types(field.type)))
+            and any(
+                self._may_be_missing(number)
+                for number, leaf in enumerate(leaves)
+                if leaf.path.startswith(f"{field.name}.")
+            )
+        ]
+
+    def _may_be_missing(self, leaf: int) -> bool:
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        counts = (getattr(group.column(leaf).statistics, "null_count", None) for group in groups)
+        return any(count != 0 for count in counts)
+
+    def _with_blocks(
+        self, batches: Iterator[pa.RecordBatch], group: int, names: list[str], size: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Reads them as plain lists, by hiding the Arrow schema that the writer left."""
+        import pyarrow.parquet as parquet
+
+        self.metadata.write_metadata_file(footer := io.BytesIO())
+        hidden = footer.getvalue().replace(b"ARROW:schema", b"ARROW:hidden")
+        plain = self._open("us", parquet.read_metadata(pa.BufferReader(hidden)))
+        lists = plain.iter_batches(size, [group], names, use_threads=False)
+        for batch, read in zip(batches, lists, strict=True):
+            for field in map(self.schema.field, names):
+                batch = batch.append_column(field, read[field.name].cast(field.type))
+            yield batch
+
     def _open(self, unit: str, metadata: object) -> ParquetFile:
         import pyarrow.parquet as parquet
 
@@ -106,7 +139,10 @@ class _ParquetReader:
             raise DataError("a row group has another number of rows than the footer says.")
 
     def batches(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        batches = self._counted(group, names, size)
+        blocks = [name for name in self._blocks if name in names]
+        batches = self._counted(group, [name for name in names if name not in blocks], size)
+        if blocks:
+            batches = self._with_blocks(batches, group, blocks, size)
         if not (times := [name for name in self.int96 if name in names]):
             yield from batches
             return

@@ -68,7 +68,7 @@ class RestoredRows(LazyColumns):
         if self._restorer.is_uneven and len(self):
             return collate(self.items(), self.index, ragged=True)
         collated = {name: self._collated(name) for name in self._restorer.collated}
-        return nest(self._restorer.shape, {**self._columns, **collated})
+        return nest(self._restorer.shape, {**self._columns, **collated}, self._restorer.classes)
 
     def items(self) -> list[Tree]:
         restorer = self._restorer

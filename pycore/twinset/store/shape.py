@@ -15,7 +15,7 @@ from twinset.store.from_forms import restore
 from twinset.values.arrow import is_text
 from twinset.values.column import as_column
 from twinset.values.lazy import gathered
-from twinset.values.tree import Key, Path, StructWithGaps, Tree
+from twinset.values.tree import Key, Path, Record, StructWithGaps, Tree, is_users_dataclass
 
 #: A column's name, or a branch as docs/formats.md describes it.
 Shape: TypeAlias = Any
@@ -117,11 +117,13 @@ def needs_forms(shape: Shape, known: Mapping[str, Form], names: list[str]) -> bo
     return not plain or OWN_FORMS in names or has_entry(shape, "class", "list", "present", "length")
 
 
-def nest(shape: Shape, columns: Mapping[str, object]) -> Tree:
+def nest(shape: Shape, columns: Mapping[str, object], classes: Classes | None = None) -> Tree:
     """A batch, from its columns."""
     if isinstance(shape, str):
         return columns[shape]
-    parts = [nest(part, columns) for part in shape["parts"]]
+    parts = [nest(part, columns, classes) for part in shape["parts"]]
+    if (cls := (classes or {}).get(shape.get("class"))) and is_users_dataclass(cls):
+        return Record(cls, zip(shape["keys"], parts, strict=True))
     if "valid" in shape:
         missing = ~np.asarray(as_column(gathered(columns[shape["valid"]])).values)
         if missing.any():
