@@ -51,3 +51,6 @@ dependencies:
   - r-data.table
   - r-tibble
   - r-hms
+  - r-matrix
+  - r-readr
+  - scipy

@@ -46,6 +46,9 @@ slice_rows <- function(x, rows) {
   if (is_tensor(x)) {
     return(tensor_rows(x, rows))
   }
+  if (is_sparse(x)) {
+    return(dense_rows(x, rows))
+  }
   switch(min(length(dim(x)), 3L) + 1L,
     x[rows],
     x[rows],
@@ -58,6 +61,9 @@ slice_rows <- function(x, rows) {
 slice_item <- function(x, row) {
   if (is_tensor(x)) {
     return(tensor_row(x, row))
+  }
+  if (is_sparse(x)) {
+    return(slice_item(dense_rows(x, row), 1L))
   }
   shape <- dim(x)[-1L]
   if (!length(shape)) {

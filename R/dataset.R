@@ -6,7 +6,8 @@
 #' derived definition wins.
 #'
 #' `ds[[i]]` is an item. `ds[i]` is a batch, and takes positive, negative and
-#' logical indices; without a `.getbatch`, one index gives the item.
+#' logical indices; without a `.getbatch`, one index gives the item. `ds[i, ]`
+#' is a data frame: see [dataset_fields()].
 #' `ds$state_dict()` lists the fields that are arrays, numeric vectors or
 #' tensors, and `ds$load_state_dict(x, .refer_to_state_dict = FALSE)` sets them.
 #'
@@ -65,7 +66,8 @@ check_dataset <- function(x, arg = "dataset") {
     abort_argument(c(
       "{.arg {arg}} must be a dataset, not {.obj_type_friendly {x}}.",
       i = if (is.function(x)) "Call the generator to make one.",
-      i = if (is.data.frame(x)) "Wrap it in {.fn table_dataset}."
+      i = if (is.data.frame(x)) "Wrap it in {.fn table_dataset}.",
+      i = if (is_sparse(x) || is.array(x)) "Wrap it in {.fn tensor_dataset}."
     ))
   }
 }
@@ -88,7 +90,12 @@ length.twinset_dataset <- function(x) {
 }
 
 #' @export
-`[.twinset_dataset` <- function(x, i) {
+`[.twinset_dataset` <- function(x, i, j, drop = TRUE) {
+  if (nargs() - (!missing(drop)) > 2L) {
+    frame <- frame_at(x, if (!missing(i)) rows_of(x, i), if (!missing(j)) j)
+    lone <- drop && !missing(j) && length(frame) == 1L
+    return(if (lone) frame[[1L]] else frame)
+  }
   rows <- if (missing(i)) seq_len(known_length(x)) else rows_of(x, i)
   if (reads_batches(x)) {
     batch <- x$.getbatch(rows)

@@ -18,9 +18,12 @@
 #'   number of bytes, or text such as `"2 GB"`.
 #' @param columns The columns to read.
 #' @param ... What settles an open question about a file: `format`, `split`,
-#'   `config`, `types`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
+#'   `config`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
 #'   `header`, `skip`, `quote`, `empty_rows`, `encoding` and
 #'   `max_record_bytes`. An error says which.
+#' @param types The types of some columns of a CSV or JSON file, by name: such
+#'   as `"factor"`, `"character"`, `"integer"`, `"numeric"`, `"logical"`,
+#'   `"Date"` and `"POSIXct"`, or Arrow's names, such as `"float32"`.
 #' @param subset With `"train"`, items also have `is_selected`,
 #'   `start_position`, `end_position` and `is_impossible`.
 #' @return A dataset.
@@ -31,17 +34,20 @@
 #' coro::collect(stream_dataset(file), 1)
 #' @export
 read_dataset <- function(path, os_cache = TRUE, memory_limit = NULL,
-                         columns = NULL, ...) {
+                         columns = NULL, ..., types = NULL) {
   make_view(
     "file_dataset", "read", as_paths(path), os_cache, memory_limit,
-    columns = columns, ...
+    columns = columns, ..., types = as_types(types)
   )
 }
 
 #' @rdname read_dataset
 #' @export
-stream_dataset <- function(paths, columns = NULL, ...) {
-  make_view("file_stream", "stream", as_paths(paths), columns = columns, ...)
+stream_dataset <- function(paths, columns = NULL, ..., types = NULL) {
+  make_view(
+    "file_stream", "stream", as_paths(paths),
+    columns = columns, ..., types = as_types(types)
+  )
 }
 
 #' @rdname read_dataset

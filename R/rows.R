@@ -139,7 +139,7 @@ verdicts_on <- function(rows, f) {
   vapply(seq_along(verdicts), function(i) {
     verdict <- verdicts[[i]]
     verdict <- if (is_tensor(verdict)) as.array(verdict) else verdict
-    if (!rlang::is_bool(as.vector(verdict))) {
+    if (!is.atomic(verdict) || !rlang::is_bool(as.vector(verdict))) {
       abort_data(
         "A filter must return TRUE or FALSE, but for row {row} it gave {what}.",
         row = rows$index[[i]], what = brief_call(verdict)

@@ -41,12 +41,18 @@ sampler <- function(name = NULL, inherit = NULL, ..., private = NULL,
 #' @rdname sampler
 #' @export
 weighted_sampler <- function(weights, num_samples = NULL) {
+  if (!is.numeric(weights) && !is.logical(weights) && !is_tensor(weights)) {
+    abort_argument("{.arg weights} must be numbers.")
+  }
   new_order("WeightedSampler", weights, num_samples)
 }
 
 #' @rdname sampler
 #' @export
 stratified_sampler <- function(labels) {
+  if (is.null(labels) || !(is.atomic(labels) || is_tensor(labels))) {
+    abort_argument("{.arg labels} must be a vector, with a label for each row.")
+  }
   new_order("StratifiedSampler", labels)
 }
 

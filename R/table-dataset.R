@@ -1,7 +1,9 @@
 #' A dataset of the rows of a table
 #'
 #' Items and batches are named lists. Columns keep their types: doubles stay
-#' 64-bit as tensors, unless [dataset_select()] stacks them.
+#' 64-bit as tensors, unless [dataset_select()] stacks them or is given a
+#' `dtype`. A labelled column gives its values. A column of a class that the
+#' core does not know is an error only when it is read.
 #'
 #' @param data A data frame, or anything that
 #'   [nanoarrow::as_nanoarrow_array_stream()] accepts.
@@ -22,9 +24,13 @@ table_dataset <- dataset(
     self$.core()
   },
   .core = function() {
-    self$.adopted %||% follow_recipe(self, list("table", self$data))
+    self$.adopted %||% follow_recipe(self, table_recipe(self$data))
   }
 )
+
+table_recipe <- function(data) {
+  list("table", data, nrow(data))
+}
 
 import_stream <- function(data) {
   stream <- tryCatch(
@@ -37,7 +43,7 @@ import_stream <- function(data) {
     )
   }
   if (identical(the$host, "parent")) {
-    return(core_call("table", as.data.frame(stream)))
+    return(do.call(core_call, table_recipe(as.data.frame(stream))))
   }
   exported <- nanoarrow::nanoarrow_allocate_array_stream()
   nanoarrow::nanoarrow_pointer_export(stream, exported)

@@ -4,8 +4,9 @@
 #' change to one takes effect from the next epoch. R arrays are copied once into
 #' row order, when they are first loaded.
 #'
-#' @param ... Vectors, arrays or R torch tensors, with equally many rows. They
-#'   are the field `tensors` of the dataset.
+#' @param ... Vectors, arrays, sparse matrices or R torch tensors, with equally
+#'   many rows. They are the field `tensors` of the dataset. A sparse matrix
+#'   stays sparse, and its batches are dense.
 #' @return A dataset. `tensor_dataset` is a generator, so it can be inherited.
 #' @examples
 #' ds <- tensor_dataset(x = matrix(1:6, 3), y = c(0.5, 1.5, 2.5))
@@ -59,7 +60,8 @@ check_arrays <- function(arrays) {
   }
   for (k in seq_along(arrays)) {
     x <- arrays[[k]]
-    if (!(is_tensor(x) || rlang::is_vector(x)) || is.data.frame(x)) {
+    known <- is_tensor(x) || rlang::is_vector(x) || is_sparse(x)
+    if (!known || is.data.frame(x)) {
       abort_argument(c(
         "Field `{state_names(arrays)[[k]]}` must be an array or a tensor.",
         i = if (is.data.frame(x)) "For a data frame, use {.fn table_dataset}."
@@ -85,5 +87,5 @@ as_core_leaf <- function(x) {
   }
   known <- c("factor", "Date", "POSIXct", "difftime", "integer64")
   plain <- !is.object(x) && !(is.character(x) && is.array(x))
-  if (is.atomic(x) && (plain || inherits(x, known))) as_leaf(x)
+  if (is_sparse(x) || is.atomic(x) && (plain || inherits(x, known))) as_leaf(x)
 }

@@ -29,6 +29,9 @@ lift_object <- function(x, owner) {
   if (is_tensor(x)) {
     return(tensor_for_python(x))
   }
+  if (is_sparse(x)) {
+    return(lift(sparse_for_core(x)))
+  }
   if (is.function(x) && !is.null(attr(x, "twinset_handle"))) {
     x <- attr(x, "twinset_handle")
   }

@@ -158,10 +158,27 @@ make_view <- function(.class, .name, ...) {
 
 # Names stay as they are, and positions count from 0 in the core.
 as_field <- function(field) {
-  if (is.numeric(field) && !anyNA(field) && all(field >= 1 & field %% 1 == 0)) {
+  whole <- rlang::is_integerish(field, finite = TRUE) && is.numeric(field)
+  if (whole && all(field >= 1 & field < 2^31)) {
     field <- as.integer(field) - 1L
   } else if (!is.character(field) || anyNA(field)) {
     abort_argument("A field is a name or a position, not {brief_call(field)}.")
   }
   if (length(field) == 1L) unname(field) else as.list(unname(field))
+}
+
+as_one_field <- function(field) {
+  if (length(field) != 1L) {
+    abort_argument("Give one field, not {length(field)}.")
+  }
+  as_field(field)
+}
+
+# One flat list, from a list of vectors of fields.
+as_fields <- function(fields) {
+  if (any(nzchar(rlang::names2(fields)))) {
+    abort_argument("There is no argument {.arg {Find(nzchar, names(fields))}}.")
+  }
+  each <- lapply(fields, function(field) as.list(as_field(field)))
+  c(list(), unlist(each, recursive = FALSE))
 }

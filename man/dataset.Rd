@@ -37,7 +37,8 @@ derived definition wins.
 }
 \details{
 \code{ds[[i]]} is an item. \code{ds[i]} is a batch, and takes positive, negative and
-logical indices; without a \code{.getbatch}, one index gives the item.
+logical indices; without a \code{.getbatch}, one index gives the item. \code{ds[i, ]}
+is a data frame: see \code{\link[=dataset_fields]{dataset_fields()}}.
 \code{ds$state_dict()} lists the fields that are arrays, numeric vectors or
 tensors, and \code{ds$load_state_dict(x, .refer_to_state_dict = FALSE)} sets them.
 }

@@ -2,27 +2,40 @@
 % Please edit documentation in R/dataset-columns.R
 \name{dataset_select}
 \alias{dataset_select}
+\alias{dataset_drop}
+\alias{dataset_with_columns}
 \alias{dataset_fill_missing}
 \alias{dataset_as_index}
 \title{Choose and prepare fields}
 \usage{
 dataset_select(dataset, ..., dtype = NULL)
 
-dataset_fill_missing(dataset, value)
+dataset_drop(dataset, ...)
+
+dataset_with_columns(.dataset, ...)
+
+dataset_fill_missing(dataset, value = NULL, statistics = NULL)
 
 dataset_as_index(dataset, field, base = 1)
 }
 \arguments{
-\item{dataset}{A dataset.}
+\item{dataset, .dataset}{A dataset.}
 
 \item{...}{Names or positions of fields, with new names for all or for none.
-\code{list("a")} makes a matrix of one column.}
+\code{list("a")} makes a matrix of one column. For \code{dataset_with_columns()},
+named values: each has a value for each row, or is a function of the batch.
+A function runs when rows are read, and sees the fields before it.}
 
 \item{dtype}{The type of stacked matrices, such as \code{"float64"}. The default
-is \code{"float32"}. An integer that the type cannot hold is an error.}
+is \code{"float32"}. An integer that the type cannot hold is an error. A
+floating-point type also applies to a lone field of doubles.}
 
 \item{value}{One value for all fields of its sort, numbers or text, or a
-named list with a value for each field.}
+named list with a value for each field. A named factor gains the value as
+a level.}
+
+\item{statistics}{From \code{\link[=dataset_statistics]{dataset_statistics()}}. The other fields in them get
+their mean, which makes integers doubles, or their most frequent level.}
 
 \item{field}{A field's name or position.}
 
@@ -33,7 +46,9 @@ A dataset.
 }
 \description{
 \code{dataset_select()} chooses fields, and stacks each vector of several into a
-matrix. \code{dataset_fill_missing()} replaces \code{NA} and \code{NaN}.
+matrix with column names. \code{dataset_drop()} leaves fields out, and
+\code{dataset_with_columns()} adds or replaces some.
+\code{dataset_fill_missing()} replaces \code{NA} and \code{NaN}.
 \code{dataset_as_index()} marks a field as codes, such as labels or token ids,
 which R then sees from 1 and Python from 0.
 }
@@ -43,4 +58,9 @@ ds <- table_dataset(airquality) |>
   dataset_select(x = c("Ozone", "Wind"), y = "Day") |>
   dataset_as_index("y", base = 1)
 ds[4:5]
+
+table_dataset(airquality) |>
+  dataset_with_columns(celsius = function(rows) (rows$Temp - 32) / 1.8) |>
+  dataset_drop("Temp") |>
+  head(2)
 }

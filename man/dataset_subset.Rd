@@ -4,16 +4,13 @@
 \alias{dataset_subset}
 \alias{dataset_filter}
 \alias{dataset_drop_missing}
-\alias{dataset_split}
 \title{Choose rows}
 \usage{
 dataset_subset(dataset, indices)
 
-dataset_filter(dataset, f)
+dataset_filter(dataset, f, batched = FALSE)
 
 dataset_drop_missing(dataset, ...)
-
-dataset_split(dataset, fractions, seed = NULL, stratify = NULL)
 }
 \arguments{
 \item{dataset}{A dataset.}
@@ -22,25 +19,19 @@ dataset_split(dataset, fractions, seed = NULL, stratify = NULL)
 
 \item{f}{A function of an item that returns \code{TRUE} or \code{FALSE}.}
 
+\item{batched}{Whether \code{f} gets a batch, and returns a logical value for each
+of its rows. That is much faster.}
+
 \item{...}{Names or positions of the fields in which to look for \code{NA} and
 \code{NaN}. By default, all.}
-
-\item{fractions}{Fractions that add up to 1, or counts that add up to the
-length. Their names become those of the parts.}
-
-\item{seed}{Fixes the split, alike in R and Python. By default it is drawn
-from R's generator.}
-
-\item{stratify}{A field's name, or a label for each row. Every part keeps
-their proportions.}
 }
 \value{
-A dataset, or for \code{dataset_split()} a list of them.
+A dataset.
 }
 \description{
 The field \code{indices} of the result has the rows of the source that it kept.
 A subset of a subset refers straight to the first source, its \code{dataset}. Both
-fields can be set. A zip or a mix is split member by member.
+fields can be set.
 \code{dataset_filter()} and \code{dataset_drop_missing()} scan a map-style dataset at
 once, and an iterable as it is read.
 }
@@ -49,5 +40,5 @@ ds <- table_dataset(airquality)
 dataset_subset(ds, -(1:150))$indices
 length(dataset_drop_missing(ds, "Ozone"))
 length(dataset_filter(ds, function(row) row$Month == 5))
-lengths(dataset_split(ds, c(train = 0.8, test = 0.2), stratify = "Month"))
+length(dataset_filter(ds, function(rows) rows$Wind > 10, batched = TRUE))
 }

@@ -7,9 +7,16 @@
 \alias{stream_features}
 \title{Read files}
 \usage{
-read_dataset(path, os_cache = TRUE, memory_limit = NULL, columns = NULL, ...)
+read_dataset(
+  path,
+  os_cache = TRUE,
+  memory_limit = NULL,
+  columns = NULL,
+  ...,
+  types = NULL
+)
 
-stream_dataset(paths, columns = NULL, ...)
+stream_dataset(paths, columns = NULL, ..., types = NULL)
 
 read_features(path, subset = NULL, os_cache = TRUE, memory_limit = NULL)
 
@@ -29,9 +36,13 @@ number of bytes, or text such as \code{"2 GB"}.}
 \item{columns}{The columns to read.}
 
 \item{...}{What settles an open question about a file: \code{format}, \code{split},
-\code{config}, \code{types}, \code{infer}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format},
+\code{config}, \code{infer}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format},
 \code{header}, \code{skip}, \code{quote}, \code{empty_rows}, \code{encoding} and
 \code{max_record_bytes}. An error says which.}
+
+\item{types}{The types of some columns of a CSV or JSON file, by name: such
+as \code{"factor"}, \code{"character"}, \code{"integer"}, \code{"numeric"}, \code{"logical"},
+\code{"Date"} and \code{"POSIXct"}, or Arrow's names, such as \code{"float32"}.}
 
 \item{subset}{With \code{"train"}, items also have \code{is_selected},
 \code{start_position}, \code{end_position} and \code{is_impossible}.}

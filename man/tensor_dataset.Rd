@@ -7,8 +7,9 @@
 tensor_dataset(...)
 }
 \arguments{
-\item{...}{Vectors, arrays or R torch tensors, with equally many rows. They
-are the field \code{tensors} of the dataset.}
+\item{...}{Vectors, arrays, sparse matrices or R torch tensors, with equally
+many rows. They are the field \code{tensors} of the dataset. A sparse matrix
+stays sparse, and its batches are dense.}
 }
 \value{
 A dataset. \code{tensor_dataset} is a generator, so it can be inherited.

@@ -3,7 +3,8 @@
 arguments <- commandArgs(trailingOnly = TRUE)
 source(arguments[[1]])
 
-loader <- dataloader(flights_dataset(), 256, shuffle = TRUE, output = "array")
+flights <- flights_parts()$train
+loader <- dataloader(flights, 256, shuffle = TRUE, output = "array")
 loader$load_state(arguments[[2]])
 seconds <- system.time(batches <- coro::collect(loader))[["elapsed"]]
 rows <- unlist(lapply(batches, `[[`, "row"))

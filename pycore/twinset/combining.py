@@ -12,7 +12,9 @@ from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.iterable import IterableDataset
 from twinset.recipe import recipe_of, unchanged
+from twinset.sources.arrays import Arrays
 from twinset.sources.foreign import node_of
+from twinset.sources.sparse import from_scipy, is_scipy_sparse
 from twinset.tables import TableDataset
 from twinset.view import view
 from twinset.views.concat import Concat, ConcatStream, Nesting
@@ -34,6 +36,8 @@ def as_dataset(source: Any) -> Any:
     # `table[0]` would be a column, not a row.
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
         return TableDataset(source)
+    if is_scipy_sparse(source):
+        return view(Arrays, arrays=from_scipy(source, ()))
     return view(unchanged, source)
 
 

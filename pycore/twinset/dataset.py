@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from twinset import overrides
-from twinset.arguments import Indices, is_single, many_indices, one_index, whole_number
-from twinset.errors import ArgumentError
+from twinset.arguments import Indices, flag, is_single, many_indices, one_index, whole_number
+from twinset.errors import ArgumentError, DataError
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
-from twinset.graph.node import FieldKey
 from twinset.graph.transform import presented_items
 from twinset.randomness import active_scope, draw_seed
 from twinset.ranks.peers import split_seed
 from twinset.recipe import Recipe, built_in_node, current_node, recheck, recipe_of, set_recipe
-from twinset.sources.hooks import derived, hooks_of
+from twinset.sources.hooks import derived, hooks_of, is_derived
 from twinset.sources.user import UserSource, by_keys, takes_any_key
 from twinset.store.stored import StoredDataset
 from twinset.values.column import Column
@@ -28,9 +28,11 @@ from twinset.values.tree import Path, Tree, map_leaves
 from twinset.verbs import Verbs
 from twinset.view import PublicView, public_class, subset_of, view
 from twinset.views.cycling import one_for_each
+from twinset.views.groups import Grouping, group_numbers
 from twinset.views.hooked import Resized, hooked
-from twinset.views.split import Split, by_member, part
+from twinset.views.split import Split, fold_fractions, fold_parts, part
 from twinset.views.subset import Subset, first_rows
+from twinset.views.windows import Windows
 from twinset.views.zip import Zip
 
 
@@ -68,7 +70,7 @@ class Dataset(Verbs["Dataset"]):
     @derived
     def getitem(self, index: int) -> Tree:
         """The item at `index`, without a batch dimension."""
-        return _item(self.__twinset__, index)
+        return self.__twinset__.item(index)
 
     @derived
     def getbatch(self, indices: Any) -> Tree:
@@ -117,26 +119,57 @@ class Dataset(Verbs["Dataset"]):
         self,
         fractions: Sequence[float] | Mapping[str, float],
         seed: int | None = None,
-        stratify: FieldKey | Sequence[Any] | None = None,
+        stratify: Grouping = None,
+        group: Grouping = None,
+        shuffle: bool = True,
     ) -> Any:
         """Disjoint random subsets, in a list or, for a mapping, by name.
 
-        `stratify` is a field, or a label for each row, whose proportions every part keeps. A zip
-        or a mix is split member by member.
+        `stratify` and `group` are a field, a list of fields, or a label for each row. Every part
+        keeps the proportions of `stratify`, and a `group` lies in one part. Without `shuffle`, the
+        first rows go to the first part. A zip or a mix is split member by member.
 
-        >>> [len(part) for part in ts.TensorDataset(np.arange(10)).split([0.8, 0.2], seed=1)]
+        >>> ds = ts.TensorDataset(x=np.arange(10))
+        >>> [len(part) for part in ds.split([0.8, 0.2], seed=1)]
         [8, 2]
+        >>> ds.split({"past": 0.8, "future": 0.2}, shuffle=False)["future"].indices
+        array([8, 9])
         """
-        named, node = isinstance(fractions, Mapping), current_node(self)
+        named = isinstance(fractions, Mapping)
         shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
-        seed = split_seed(draw_seed(False)) if seed is None else seed
-        split, numbers = Split.of(node, shares, seed, stratify), range(len(shares))
-        if by_member(node):
-            parts = [view(part, self, choice=split.choice(node, number)) for number in numbers]
-        else:
-            assigned = split.assignment(node)
-            parts = [subset_of(self, np.flatnonzero(assigned == number)) for number in numbers]
+        seed = _split_seed(seed) if flag("shuffle", shuffle) else None
+        parts = parts_of(self, shares, seed, stratify, group, [[n] for n in range(len(shares))])
         return dict(zip(fractions, parts, strict=True)) if named else parts
+
+    def folds(
+        self, k: int, seed: int | None = None, stratify: Grouping = None, group: Grouping = None
+    ) -> list[tuple[Dataset, Dataset]]:
+        """`k` pairs of (train, held out). Each row is held out once. The rest is as in `split`.
+
+        >>> ds = ts.TensorDataset(x=np.arange(10))
+        >>> [(len(train), len(held_out)) for train, held_out in ds.folds(3, seed=1)]
+        [(6, 4), (7, 3), (7, 3)]
+        """
+        shares = fold_fractions(k, len(self))
+        parts = parts_of(self, shares, _split_seed(seed), stratify, group, fold_parts(k))
+        return list(zip(parts[::2], parts[1::2], strict=True))
+
+    def windows(
+        self, length: int, step: int = 1, horizon: int = 0, group: Grouping = None
+    ) -> Dataset:
+        """Runs of `length` consecutive rows, `step` apart. Each field gains a time dimension.
+
+        With a `horizon`, an item is (past, future), and the future has the next `horizon` rows.
+        A window has rows of one `group` only, in their order. Nothing is copied until it is read.
+
+        >>> ts.TensorDataset(x=np.arange(5)).windows(3, horizon=1)[1]
+        ({'x': array([1, 2, 3])}, {'x': array([4])})
+        """
+        groups = group_numbers(current_node(self), group, "group")
+        result: Dataset = view(
+            Windows, self, length=length, step=step, horizon=horizon, groups=groups
+        )
+        return result
 
     @derived
     def sizes(self) -> Any:
@@ -193,8 +226,24 @@ class Dataset(Verbs["Dataset"]):
             walk.prefetch(built_in_node(self), many_indices(indices, len(self)))
 
 
-def _item(node: Indexed, row: int) -> Tree:
-    return presented_items(node.fetch(np.array([row], np.int64), single=True))[0]
+def _split_seed(seed: int | None) -> int:
+    return split_seed(draw_seed(False)) if seed is None else seed
+
+
+def parts_of(
+    dataset: Dataset,
+    fractions: Sequence[float],
+    seed: int | None,
+    stratify: Grouping,
+    group: Grouping,
+    wanted: Sequence[Collection[int]],
+) -> list[Dataset]:
+    """Splits a dataset, and joins the parts whose numbers are in each of `wanted`."""
+    node = current_node(dataset)
+    return [
+        view(part, dataset, choice=rows) if isinstance(rows, list) else subset_of(dataset, rows)
+        for rows in Split.of(node, fractions, seed, stratify, group).choices(node, wanted)
+    ]
 
 
 def _batch(node: Indexed, indices: Indices) -> Tree:
@@ -227,7 +276,7 @@ class BuiltIn(Dataset):
 
     @derived
     def getitem(self, index: int) -> Tree:
-        return _item(built_in_node(self), one_index(index, _length(self)))
+        return built_in_node(self).item(one_index(index, _length(self)))
 
     @derived
     def getbatch(self, indices: Any) -> Tree:
@@ -240,6 +289,25 @@ class BuiltIn(Dataset):
             if is_single(key)
             else self.getbatch(many_indices(key, len(self)))
         )
+
+    def __iter__(self) -> Iterator[Any]:
+        node = current_node(self)
+        if not (node.traits.constant and is_derived(type(self).__getitem__)):
+            return super().__iter__()
+        return itertools.chain.from_iterable(_item_blocks(node))
+
+
+def _item_blocks(node: Indexed) -> Iterator[Iterable[Tree]]:
+    """The items of rows that cannot change, read many at a time. The first ones come quickly."""
+    start, size, most = 0, 16, max(1, min(1024, 2**20 // node.row_bytes()))
+    while start < len(node):
+        rows = np.arange(start, start := min(start + min(size, most), len(node)))
+        size = min(4 * size, most)
+        try:
+            yield presented_items(node.fetch(rows))
+        except DataError:
+            # The rows before the bad one are still due.
+            yield map(node.item, rows.tolist())
 
 
 def _length(dataset: BuiltIn) -> int:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import datetime
+import itertools
+import json
+import numbers
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 
@@ -22,6 +26,33 @@ class Field(tuple[Any, ...]):
             return "the value"
         keys = (str(key + base if isinstance(key, int) else key) for key in self)
         return f"field `{'.'.join(keys)}`"
+
+
+def shown(value: object) -> str:
+    """A user's value for a message, in words and signs that users of either language know."""
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, bool) or value is None:
+        return "a missing value" if value is None else str(value).lower()
+    if isinstance(value, numbers.Number | datetime.date | datetime.time | datetime.timedelta):
+        return str(value)
+    if isinstance(value, Mapping):
+        return f"({', '.join(f'{k} = {shown(v)}' for k, v in itertools.islice(value.items(), 12))})"
+    convert = getattr(value, "to_pylist", None) or getattr(value, "tolist", None)
+    if convert is not None and not isinstance(value, type):
+        return shown(convert())
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return f"({listed(value)})"
+    if isinstance(value, bytes):
+        return f"{len(value)} bytes"
+    return "a function" if callable(value) else "an object of another kind"
+
+
+def listed(values: Collection[object], most: int | None = 12) -> str:
+    """Several values for a message, as `shown` spells each: the first `most`, or with None all."""
+    first = list(map(shown, itertools.islice(values, most)))
+    more = [f"and {len(values) - len(first)} more"] if len(values) > len(first) else []
+    return ", ".join([*first, *more])
 
 
 def spell_in_python(fact: Any) -> Any:

@@ -14,7 +14,7 @@ from twinset.arguments import checked_seed, whole_number
 from twinset.batches import Batches
 from twinset.combining import as_dataset
 from twinset.epochs import Epochs
-from twinset.errors import ArgumentError, StateError
+from twinset.errors import ArgumentError, StateError, listed, shown
 from twinset.fetch.preparing import Output
 from twinset.fetch.workers import Workers, start_method
 from twinset.frameworks import lightning
@@ -129,9 +129,9 @@ class DataLoader:
                 "`batch_sampler` makes the batches: omit `batch_size`, `drop_last`."
             )
         if not isinstance(output, Output) and output not in OUTPUTS:
-            raise ArgumentError(f"`output` must be one of {list(OUTPUTS)}, not {output!r}.")
+            raise ArgumentError(f"`output` must be one of {listed(OUTPUTS)}, not {shown(output)}.")
         if not isinstance(timeout, int | float) or timeout < 0:
-            raise ArgumentError(f"`timeout` must be a number of seconds, not {timeout!r}.")
+            raise ArgumentError(f"`timeout` must be a number of seconds, not {shown(timeout)}.")
         # Lightning rebuilds a loader from these, with a sampler of its choice.
         if type(batch_sampler) is BatchSampler and batch_sampler.source is None:
             parts, batch_sampler = batch_sampler, None

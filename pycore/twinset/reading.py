@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pyarrow.fs import FileSystem
 
 from twinset.dataset import Dataset, DatasetView
+from twinset.files.categories import without_categories
 from twinset.files.choose import choose
 from twinset.files.features import Features
 from twinset.files.format import MAX_RECORD_BYTES
@@ -19,6 +20,7 @@ from twinset.iterable import IterableDataset, IterableView
 from twinset.recipe import Recipe
 from twinset.sources.in_turn import InTurn
 from twinset.store.page_cache import limit_in_bytes
+from twinset.verbs import Same, Verbs
 
 
 def read(
@@ -44,10 +46,11 @@ def read(
     {'name': ['x'], 'size': array([1.5])}
     """
     limit = limit_in_bytes(os_cache, memory_limit)
+    options, categories = without_categories(options)
     node = open_saved(path, filesystem, columns, options.get("split"), limit) or open_files(
         *choose(path, format, filesystem, {"columns": columns, **options}), limit
     )
-    return DatasetView(Recipe.fixed(node))
+    return _encoded(DatasetView(Recipe.fixed(node)), categories)
 
 
 def stream(
@@ -73,8 +76,14 @@ def stream(
     saved = open_saved(paths, filesystem, columns, options.get("split"), None)
     if saved is not None:
         return IterableView(Recipe.fixed(InTurn(saved)))
+    options, categories = without_categories(options)
     node = FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
-    return IterableView(Recipe.fixed(node))
+    return _encoded(IterableView(Recipe.fixed(node)), categories)
+
+
+def _encoded(dataset: Verbs[Same], categories: Sequence[str]) -> Same:
+    names = [name for name in dataset.fields() if name in categories] if categories else []
+    return dataset.encode(*names) if names else cast(Same, dataset)
 
 
 def read_features(

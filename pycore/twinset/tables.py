@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from twinset.dataset import BuiltIn
-from twinset.errors import ArgumentError, StateError
+from twinset.errors import ArgumentError, StateError, listed
 from twinset.recipe import Recipe, built_in_node, set_recipe
 from twinset.sources.arrays import Arrays, as_array
 from twinset.sources.table import Table
@@ -45,7 +45,9 @@ class TensorDataset(BuiltIn):
     def load_state_dict(self, state: Mapping[str, Any], refer_to_state_dict: bool = False) -> None:
         names = list(self.state_dict())
         if set(state) != set(names):
-            raise StateError(f"The state has the fields {list(state)}, and the dataset {names}.")
+            raise StateError(
+                f"The state has the fields {listed(state)}, and the dataset {listed(names)}."
+            )
         arrays = rebuild(self.tensors, [state[name] for name in names])
         self.tensors = arrays if refer_to_state_dict else map_leaves(duplicate, arrays)
 

@@ -5,28 +5,39 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from twinset.errors import StateError
+from twinset.arguments import as_field, as_fields, flag
+from twinset.errors import ArgumentError, StateError, listed
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.graph.summary import as_html, summarise
-from twinset.graph.transform import as_transform
+from twinset.graph.transform import Transform
 from twinset.recipe import current_node
 from twinset.saving.cache import cache
 from twinset.saving.save import save
 from twinset.sources.hooks import derived
+from twinset.values.arrow import to_record_batch
 from twinset.values.column import duplicate, is_tensor
+from twinset.values.present import present
+from twinset.values.statistics import Statistics
 from twinset.view import dataset_of, staged, subset_of, view
 from twinset.views.codes import AsIndex
-from twinset.views.filter import FilterStream, Test, passing_rows
+from twinset.views.columns import ComputedColumn, GivenColumn, as_given
+from twinset.views.drop import Drop
+from twinset.views.encode import Encode
+from twinset.views.filter import FilterStream, Test, filter_test, passing_rows
+from twinset.views.fitted import statistics
+from twinset.views.look import collect, field_names
 from twinset.views.map import MapBatches, MapItems
 from twinset.views.missing import FillMissing, complete_rows
 from twinset.views.select import Select
+from twinset.views.standardize import Standardize
 
 #: The kind of dataset that a verb is called on, and returns.
 Same = TypeVar("Same")
@@ -74,7 +85,9 @@ class Verbs(Generic[Same]):
         """Set the fields in `state`, to copies unless `refer_to_state_dict` is true."""
         unknown = [name for name in state if not hasattr(self, name)]
         if unknown:
-            raise StateError(f"The state has the fields {unknown}, which this dataset lacks.")
+            raise StateError(
+                f"The state has the fields {listed(unknown)}, which this dataset lacks."
+            )
         for name, value in state.items():
             setattr(self, name, value if refer_to_state_dict else duplicate(value))
 
@@ -127,13 +140,113 @@ class Verbs(Generic[Same]):
         """
         return _then(self, MapBatches(function))
 
-    def filter(self, function: Callable[[Any], Any]) -> Same:
+    def filter(self, function: Callable[[Any], Any], batched: bool = False) -> Same:
         """Keep the items for which `function` is true. A map-style dataset is scanned at once.
 
-        >>> ts.TensorDataset(x=np.arange(5)).filter(lambda item: item["x"] % 2 == 0).indices
+        With `batched`, which is much faster, it gets many rows and returns a boolean for each.
+
+        >>> ds = ts.TensorDataset(x=np.arange(5))
+        >>> ds.filter(lambda item: item["x"] % 2 == 0).indices
         array([0, 2, 4])
+        >>> ds.filter(lambda batch: batch["x"] > 2, batched=True).indices
+        array([3, 4])
         """
-        return _keep(self, as_transform(function).keeps)
+        return _keep(self, filter_test(function, flag("batched", batched)))
+
+    def fields(self) -> list[FieldKey]:
+        """The names of the fields, or their positions if they have none.
+
+        >>> ts.TableDataset({"a": [1], "b": ["x"]}).fields()
+        ['a', 'b']
+        """
+        return field_names(current_node(self))
+
+    def column(self, name: FieldKey) -> Any:
+        """One field of all rows, as a batch would have it.
+
+        >>> ts.TableDataset({"a": [1, 2], "b": ["x", "y"]}).column("b")
+        ['x', 'y']
+        """
+        key = as_field(name)
+        rows = collect(current_node(self), [key])
+        return present(rows.batch()[key], rows.index, (key,))
+
+    def to_arrow(self) -> pa.Table:
+        """All rows as an Arrow table in memory, which pandas and polars can take.
+
+        >>> ts.TensorDataset(x=np.arange(3)).subset([2, 0]).to_arrow().to_pydict()
+        {'x': [2, 0]}
+        """
+        return pa.Table.from_batches([to_record_batch(collect(current_node(self)).batch())])
+
+    def with_columns(self, /, **values: Any) -> Same:
+        """Add or replace fields. Each is an array with a value a row, or a function of the batch.
+
+        A function runs when rows are read, on any number of them, and sees the fields before it.
+
+        >>> ts.TableDataset({"a": [1, 2]}).with_columns(b=[10, 20], c=lambda x: x["a"] + x["b"])[:]
+        {'a': array([1, 2]), 'b': array([10, 20]), 'c': array([11, 22])}
+        """
+        if not values:
+            raise ArgumentError("Give at least one column, and a name for each.")
+        result: Any = self
+        for name, value in values.items():
+            if callable(value) or isinstance(value, Transform):
+                result = _then(result, ComputedColumn(name, value))
+            else:
+                result = view(GivenColumn, result, name=name, column=as_given(name, value))
+        return cast(Same, result)
+
+    def drop(self, *fields: FieldKey) -> Same:
+        """Leave out `fields`. Where a source can, it does not read them.
+
+        >>> ts.TableDataset({"a": [1], "b": [2]}).drop("a")[:]
+        {'b': array([2])}
+        """
+        return _then(self, Drop(as_fields(fields)))
+
+    def statistics(
+        self, *fields: FieldKey, categorical: FieldKey | Sequence[FieldKey] = ()
+    ) -> dict[str, dict[str, Any]]:
+        """Statistics of `fields`, or of all, from one pass. They skip missing values, and are JSON.
+
+        Numbers get `mean`, `sd` (with n - 1), `min` and `max`. Text and categories get `levels`
+        and their `frequencies`, and so do the fields of numbers that `categorical` names.
+
+        >>> ts.TableDataset({"a": [1, None, 3, 5]}).statistics()
+        {'a': {'count': 3, 'missing': 1, 'mean': 3.0, 'sd': 2.0, 'min': 1.0, 'max': 5.0}}
+        """
+        return statistics(current_node(self), as_fields(fields), as_fields([categorical]))
+
+    def standardize(self, *fields: FieldKey, statistics: Statistics | None = None) -> Same:
+        """Subtract the mean and divide by the standard deviation, in `fields` or in all numbers.
+
+        Pass the training part's `statistics`. Without, the dataset's own are computed now.
+
+        >>> train, test = ts.TableDataset({"a": [1, 3, 5, 9]}).split([3, 1], shuffle=False)
+        >>> test.standardize("a", statistics=train.statistics())[:]
+        {'a': array([3.])}
+        """
+        keys = as_fields(fields)
+        fit = Standardize.fit(current_node(self), keys) if statistics is None else statistics
+        return _then(self, Standardize(keys, fit))
+
+    def encode(
+        self, *fields: FieldKey, statistics: Statistics | None = None, one_hot: bool = False
+    ) -> Same:
+        """Turn `fields`, or all text and categories, into codes or into one-hot columns.
+
+        The levels are those in `statistics`, by default the dataset's own. Any other is an error.
+
+        >>> ds = ts.TableDataset({"size": ["small", "large", "small"]})
+        >>> ds.encode("size")[:]
+        {'size': array([1, 0, 1])}
+        >>> ds.encode("size", one_hot=True)[0]
+        {'size': array([0., 1.], dtype=float32)}
+        """
+        keys, one_hot = as_fields(fields), flag("one_hot", one_hot)
+        fit = Encode.fit(current_node(self), keys) if statistics is None else statistics
+        return _then(self, Encode(keys, fit, one_hot))
 
     def select(
         self,
@@ -142,6 +255,8 @@ class Verbs(Generic[Same]):
         **named: FieldKey | Sequence[FieldKey],
     ) -> Same:
         """Choose fields. A list of columns is stacked into a matrix of `dtype`, or float32.
+
+        A floating-point `dtype` also applies to a lone field of floats, such as a target.
 
         >>> ts.TableDataset({"a": [1], "b": [2], "c": [3]}).select(x=["a", "b"], y="c")[:]
         {'x': array([[1., 2.]], dtype=float32), 'y': array([3])}
@@ -154,15 +269,24 @@ class Verbs(Generic[Same]):
         >>> ts.TableDataset({"a": [1, None, 3]}).drop_missing().indices
         array([0, 2])
         """
-        return _keep(self, functools.partial(complete_rows, fields=fields), fields)
+        keys = as_fields(fields)
+        return _keep(self, functools.partial(complete_rows, fields=keys), keys)
 
-    def fill_missing(self, value: Any | Mapping[FieldKey, Any]) -> Same:
+    def fill_missing(
+        self, value: Any | Mapping[FieldKey, Any] = None, statistics: Statistics | None = None
+    ) -> Same:
         """Replace missing values and NaN with `value`, or with a value for each named field.
 
-        >>> ts.TableDataset({"a": [1, None]}).fill_missing(0)[:]
-        {'a': array([1, 0])}
+        A named category gains the value as a level. With `statistics`, the other fields in them
+        get their mean, which makes integers floats, or their most frequent level.
+
+        >>> ds = ts.TableDataset({"a": [1, None, 2]})
+        >>> ds.fill_missing(0)[:]
+        {'a': array([1, 0, 2])}
+        >>> ds.fill_missing(statistics=ds.statistics())[:]
+        {'a': array([1. , 1.5, 2. ])}
         """
-        return _then(self, FillMissing(value))
+        return _then(self, FillMissing(value, statistics))
 
     def as_index(self, field: FieldKey, base: int = 0) -> Same:
         """Mark `field` as codes stored from `base`. Python then sees them from 0 and R from 1.

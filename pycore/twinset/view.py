@@ -48,7 +48,7 @@ def subset_of(dataset: Any, rows: Indices) -> Any:
 def staged(node: Indexed | Stream, stage: Stage) -> Indexed | Stream:
     if isinstance(node, Subset):
         # Keeping the subset outermost lets later subsets compose with it.
-        return node.with_inputs([stage.view(node.inputs[0])])
+        return node.with_inputs([stage.view_for(node.inputs[0], node.indices)])
     return stage.view(node) if isinstance(node, Indexed) else StagedStream(node, stage)
 
 

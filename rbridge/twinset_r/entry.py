@@ -7,7 +7,6 @@ import json
 import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,35 +15,38 @@ import pyarrow as pa
 import twinset
 from twinset.arguments import Indices
 from twinset.combining import as_dataset
-from twinset.dataset import Dataset
+from twinset.dataset import Dataset, parts_of
 from twinset.fetch import pickling
 from twinset.files import credentials
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Reader
 from twinset.graph.summary import summarise
-from twinset.graph.transform import as_transform
 from twinset.iterable import IterableDataset
 from twinset.randomness import Scope, active_scope, seed_globals
 from twinset.ranks import peers
 from twinset.recipe import current_node
 from twinset.sources.foreign import node_of
-from twinset.values.arrow import kind_of, with_kind
+from twinset.values.arrow import to_record_batch
 from twinset.values.column import Leaf, as_column
 from twinset.values.rows import Rows
 from twinset.values.schema import Schema
-from twinset.values.tree import Path, Tree, map_leaves
+from twinset.values.tree import Path, Tree, branches, map_leaves
 from twinset.view import subset_of
-from twinset.views.filter import passing_rows
+from twinset.views import fitted
+from twinset.views.encode import Encode
+from twinset.views.filter import filter_test, passing_rows
+from twinset.views.look import collect, field_names
 from twinset.views.missing import complete_rows
-from twinset.views.split import Split, by_member
+from twinset.views.split import Split, by_member, fold_fractions, fold_parts
+from twinset.views.standardize import Standardize
 from twinset.views.subset import Subset
 from twinset.views.zip import Zip
-from twinset_r import from_r, placement
+from twinset_r import from_r, placement, tables
 from twinset_r.deferred import InR
 from twinset_r.loader import Place, RLoader, ROutput, RPass, WorkerStart, as_text
 from twinset_r.session import Session
-from twinset_r.to_r import argument, positions
+from twinset_r.to_r import Converter, argument, positions
 from twinset_r.wire import Vector
 
 Operation = Callable[..., object]
@@ -169,17 +171,15 @@ def arrays(leaves: Tree) -> object:
     return twinset.TensorDataset(**own) if isinstance(own, dict) else twinset.TensorDataset(*own)
 
 
-@maker
-def table(data: str | pa.Table) -> object:
-    if isinstance(data, str):
-        data = pa.RecordBatchReader._import_from_c(int(data)).read_all()
-    # A table's columns keep their types, so R's doubles stay float64 when they become tensors.
-    schema = pa.schema([_typed(field) for field in data.schema])
-    return twinset.TableDataset(pa.table(data.columns, schema=schema))
+def table(session: Session, data: Vector, rows: Vector | None = None) -> Vector:
+    """A data frame of so many rows, or the address of an Arrow stream."""
+    if rows is not None:
+        return session.handle(tables.from_frame(data, from_r.scalar(rows)), "object")
+    stream = pa.RecordBatchReader._import_from_c(int(from_r.scalar(data)))
+    return session.handle(tables.from_arrow_table(stream.read_all()), "object")
 
 
-def _typed(field: pa.Field) -> pa.Field:
-    return with_kind(field, replace(kind_of(field), untyped=False))
+OPERATIONS["table"] = table
 
 
 @maker
@@ -190,7 +190,7 @@ def subset(dataset: Dataset, indices: int | Indices) -> object:
 @operation
 def passing(session: Session, dataset: object, verb: str, arguments: Arguments) -> object:
     if verb == "filter":
-        return positions(passing_rows(_node(dataset), as_transform(*arguments).keeps, ()))
+        return positions(passing_rows(_node(dataset), filter_test(*arguments), ()))
     test = functools.partial(complete_rows, fields=arguments)
     return positions(passing_rows(_node(dataset), test, arguments))
 
@@ -200,20 +200,64 @@ def split_seed(session: Session, drawn: int) -> int:
     return peers.split_seed(drawn, may_import_torch=not session.r_is_host)
 
 
+def _parts(how: dict[str, Any], rows: int) -> tuple[Any, ...]:
+    """The arguments of `parts_of` for a split, or for `k` folds."""
+    if "k" in how:
+        shares, wanted = fold_fractions(how["k"], rows), fold_parts(how["k"])
+    else:
+        shares = np.atleast_1d(how["fractions"]).tolist()
+        wanted = [[number] for number in range(len(shares))]
+    seed = None if how["seed"] is None else int(how["seed"])
+    return shares, seed, how["stratify"], how["group"], wanted
+
+
 @operation
-def split(session: Session, dataset: Dataset, fractions: Any, seed: int, stratify: Any) -> object:
-    """The rows of each part, or None if the parts are made member by member, by `part`."""
-    node, shares = _node(dataset), np.atleast_1d(fractions).tolist()
+def split(session: Session, dataset: Dataset, how: dict[str, Any]) -> object:
+    """The rows of each part. They are None if the parts are made member by member, by `part`."""
+    node = _node(dataset)
+    *arguments, wanted = _parts(how, len(node))
     if by_member(node):
-        return None
-    assigned = Split.of(node, shares, int(seed), stratify).assignment(node)
-    return [positions(np.flatnonzero(assigned == number)) for number in range(len(shares))]
+        return [None] * len(wanted)
+    return [positions(np.asarray(x)) for x in Split.of(node, *arguments).choices(node, wanted)]
 
 
 @maker
-def part(dataset: Dataset, fractions: Any, seed: int, stratify: Any, k: int) -> object:
-    shares = np.atleast_1d(fractions).tolist()
-    return Dataset.split(as_dataset(dataset), shares, int(seed), stratify)[k - 1]
+def part(dataset: Dataset, how: dict[str, Any], number: int) -> object:
+    shares, seed, stratify, group, wanted = _parts(how, len(_node(dataset)))
+    return parts_of(as_dataset(dataset), shares, seed, stratify, group, [wanted[number - 1]])[0]
+
+
+@operation
+def fields(session: Session, source: object) -> object:
+    return argument(session, field_names(_node(source)))
+
+
+@operation
+def frame(session: Session, source: object, keys: Arguments, limit: int | None) -> object:
+    node = _node(source)
+    if any(isinstance(key, int) for key in keys):
+        names = dict(enumerate(field_names(node)))
+        keys = tuple(names.get(key, key) for key in keys)
+    rows = collect(node, keys, limit)
+    batch = rows.batch()
+    fields = {"value": batch} if branches(batch) is None else batch
+    return Converter(session, rows.index).frame(fields, len(rows))
+
+
+@operation
+def to_arrow(session: Session, source: object) -> object:
+    return session.arrow(to_record_batch(collect(_node(source)).batch()))
+
+
+@operation
+def statistics(session: Session, source: object, keys: Arguments, labels: Arguments) -> object:
+    return argument(session, fitted.statistics(_node(source), keys, labels))
+
+
+@operation
+def fit(session: Session, source: object, verb: str, keys: Arguments) -> object:
+    stage = Standardize if verb == "standardize" else Encode
+    return argument(session, stage.fit(_node(source), keys))
 
 
 @operation

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.errors import DataError, Field
+from twinset.errors import DataError, Field, shown
+from twinset.sources.sparse import SparseRows
 from twinset.values import exact
 from twinset.values.arrow import to_arrow, to_record_batch
 from twinset.values.collate import arrow_cells
@@ -31,11 +32,16 @@ _least = np.minimum.reduce
 _SIMPLE = (wire.LOGICAL, wire.INTEGER, wire.DOUBLE, wire.TEXT)
 SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 #: Classes that do not change what a vector's values mean.
-_TRANSPARENT = frozenset({"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "character"})
+_TRANSPARENT = frozenset(
+    {"AsIs", "matrix", "array", "table", "ts", "mts", "glue", "haven_labelled", "labelled"}
+    | {"vctrs_vctr", "character", "double", "integer", "logical", "numeric"}
+)
 #: Lists whose elements are the parts of one value, such as the year and month of a date.
 _RECORDS = frozenset({"POSIXlt", "vctrs_rcrd"})
 #: The lists that `R/values.R` sends in place of tensors, long vectors and R objects.
-_BRIDGE_CLASSES = frozenset({"twinset_arrow", "twinset_leaf", "twinset_link", "twinset_tensor"})
+_BRIDGE_CLASSES = frozenset(
+    {"twinset_arrow", "twinset_leaf", "twinset_link", "twinset_sparse", "twinset_tensor"}
+)
 
 
 class Peer(Protocol):
@@ -120,7 +126,9 @@ def python(value: Vector | None, session: Peer, path: Path = (), whole: bool = F
     if "twinset_arrow" in classes:
         return python(_imported(fields(value)), session, path, whole)
     if "twinset_leaf" in classes:
-        return column(value.data[0], path)
+        return frame_column(value.data[0], path)
+    if "twinset_sparse" in classes:
+        return _sparse(fields(value), path)
     if "data.frame" in classes:
         return pa.Table.from_batches([to_record_batch(_frame(value, path))])
     if _is_list(value):
@@ -179,7 +187,7 @@ def _keys(value: Vector, path: Path) -> list[str] | None:
         return None
     if not all(names) or bytes in map(type, names) or len(set(names)) < len(names):
         raise cannot_cross(
-            path, f"a list with the names {names}, which are not all there and unique"
+            path, f"a list with the names {shown(names)}, which are not all there and unique"
         )
     return list(names)
 
@@ -192,12 +200,20 @@ def _branch(value: Vector, path: Path, convert: Callable[[Vector, Path], Tree]) 
 
 
 def _frame(value: Vector, path: Path) -> dict[str, Tree]:
-    def convert(part: Vector, at: Path) -> Tree:
-        if not _is_list(part):
-            return column(part, at)
-        return _frame(part, at) if "data.frame" in part.classes() else _cells(part, at)
+    return dict(_branch(value, path, frame_column))
 
-    return dict(_branch(value, path, convert))
+
+def frame_parts(frame: Vector) -> dict[str, Vector]:
+    """A data frame's columns, not converted."""
+    return dict(_branch(frame, (), lambda part, _: part))
+
+
+def frame_column(part: Vector, path: Path) -> Tree:
+    if "twinset_sparse" in part.classes():
+        return _sparse(fields(part), path)
+    if not _is_list(part):
+        return column(part, path)
+    return _frame(part, path) if "data.frame" in part.classes() else _cells(part, path)
 
 
 def _cells(value: Vector, path: Path) -> list[Tree]:
@@ -232,8 +248,11 @@ def column(value: Vector, path: Path) -> Column | pa.Array:
     if "twinset_arrow" in classes:
         value = _imported(fields(value))
         classes = value.classes()
+    if "twinset_sparse" in classes:
+        raise cannot_cross(path, "a sparse matrix outside `tensor_dataset()`")
     if "twinset_link" in classes:
-        raise cannot_cross(path, f"an R object of class {scalar(fields(value).get('class'))}")
+        name = scalar(fields(value).get("class"))
+        raise cannot_cross(path, f"an R object of class {name}" if name else "a dataset")
     if value.type == wire.TEXT:
         return _text(value, path)
     if value.type not in wire.DTYPES:
@@ -289,7 +308,8 @@ def _text(value: Vector, path: Path) -> pa.Array:
         return value.data
     if bytes in set(map(type, value.data)):
         invalid = next(string for string in value.data if isinstance(string, bytes))
-        raise cannot_cross(path, f"text in no valid encoding ({invalid[:40]!r}; see `iconv()`)")
+        start = invalid[:40].decode("ascii", "backslashreplace")
+        raise cannot_cross(path, f'text in no valid encoding ("{start}"; see `iconv()`)')
     return pa.array(value.data, pa.string())
 
 
@@ -300,7 +320,8 @@ def _temporal(value: Vector, path: Path) -> Column | pa.Array:
     numbers[missing] = 0
     origin: dict[str, str | None] = {}
     if numbers.ndim > 1 or not {"Date", "POSIXct", "difftime"} & set(classes):
-        raise cannot_cross(path, f"an R object of class {classes[0]}")
+        remedy = " (see `haven::zap_missing()`)" if "haven_labelled_spss" in classes else ""
+        raise cannot_cross(path, f"an R object of class {classes[0]}{remedy}")
     if "Date" in classes:
         return pa.array(exact.cast(numbers, np.int32, path, None), pa.date32(), mask=missing)
     if "POSIXct" in classes:
@@ -310,6 +331,7 @@ def _temporal(value: Vector, path: Path) -> Column | pa.Array:
         arrow_type = pa.timestamp("us", zone or "UTC")
     else:
         origin = {"units": (units := value.attribute("units")[0])}
+        origin |= {"as": "hms"} if "hms" in classes else {}
         numbers *= SECONDS[units]
         arrow_type = pa.duration("us")
     if not (np.abs(numbers) < 9e12).all():
@@ -329,6 +351,16 @@ def _tensor(parts: dict[str, Vector]) -> Column:
     else:
         memory = data.data.copy()
     return Column(np.frombuffer(memory, dtype).reshape(shape), None, R_TENSOR)
+
+
+def _sparse(parts: dict[str, Vector], path: Path) -> SparseRows:
+    starts, columns, entries = (
+        as_column(owned(column(parts[name], path))) for name in ("starts", "columns", "entries")
+    )
+    if parts["names"] is not None:
+        names = as_column(column(parts["names"], path)).values.to_pylist()
+        entries.kind = entries.kind.with_axis_names([names])
+    return SparseRows(starts.values, columns.values, entries, scalar(parts["width"]))
 
 
 def _imported(parts: dict[str, Vector]) -> Vector:

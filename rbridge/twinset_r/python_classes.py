@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from twinset.dataset import Dataset
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, shown
 from twinset.fetch import pickling
 from twinset.iterable import IterableDataset
 
@@ -30,7 +30,7 @@ class PythonClass:
     def __init__(self, source: str, name: str) -> None:
         module = _load(source)
         if not callable(getattr(module, name, None)):
-            raise ArgumentError(f"{source} defines no class or function called {name!r}.")
+            raise ArgumentError(f"{source} defines no class or function called {shown(name)}.")
         self._make = getattr(module, name)
 
     def about(self) -> dict[str, object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import decimal
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, is_text, kind_of
 from twinset.values.collate import collate
 from twinset.values.column import Column, Kind, Leaf, as_column, is_array, replace_missing
+from twinset.values.labels import as_name
 from twinset.values.lazy import LazyTake
+from twinset.values.numbers import as_numbers
 from twinset.values.present import for_tensor
 from twinset.values.ragged import Padded
 from twinset.values.sizes import ragged_lengths, row_slices
 from twinset.values.strides import Array
-from twinset.values.tree import Branch, Path, Tree, branches
+from twinset.values.tree import Branch, Path, Tree, branches, named_branches
 from twinset_r import wire
 from twinset_r.from_r import SECONDS
 from twinset_r.session import Session
@@ -124,6 +127,8 @@ class Converter:
         if children is not None:
             parts = [self.value(v, (*path, k), exact_ints) for k, v in children.items()]
             return r_list(value, parts, path)
+        if isinstance(value, decimal.Decimal | datetime.time):
+            return self.vector(pa.array([value]), path)
         if isinstance(value, _SCALARS) and not isinstance(value, np.number):
             value = [value]
         if isinstance(value, list | range):
@@ -158,12 +163,17 @@ class Converter:
             return self._column(from_arrow(_whole(as_table({"": value}).column(0))), path)
         table = as_table(value)
         columns = {f.name: from_arrow(_whole(table[f.name]), kind_of(f)) for f in table.schema}
-        return self._frame(columns, table.num_rows, path)
+        return self.frame(columns, table.num_rows, path)
 
-    def _frame(self, columns: dict[str, Tree], rows: int, path: Path) -> Vector:
+    def frame(self, branch: Branch, rows: int, path: Path = ()) -> Vector:
+        """A data frame, in which fields without names are V1, V2 and so on."""
+        columns = {
+            key if isinstance(key, str) else f"V{key + 1}": leaf
+            for key, leaf in (named_branches(branch) or {}).items()
+        }
         parts: list[Value] = [
-            self._frame(leaf, rows, (*path, name))
-            if isinstance(leaf, dict)
+            self.frame(leaf, rows, (*path, name))
+            if branches(leaf) is not None
             else self.session.attach(self.vector(leaf, (*path, name)))
             for name, leaf in columns.items()
         ]
@@ -199,8 +209,8 @@ class Converter:
         if values.dtype.kind == "O" and values.ndim == 1:
             return self.vector(values.tolist(), path)
         vector = self._numbers(Column(values, missing, column.kind), path)
-        names = column.kind.axis_names()
-        if names and len(names) <= values.ndim:
+        names = column.kind.axis_names() or [column.kind.column_names()]
+        if any(names) and len(names) <= values.ndim:
             axes = [None] * (values.ndim - len(names)) + [x and text(x) for x in names]
             if values.ndim > 1:
                 vector.attributes["dimnames"] = axes
@@ -239,7 +249,9 @@ class Converter:
             replace_missing(values.astype(np.int32, copy=False), missing, wire.NA_INTEGER),
         )
         if kind.levels is not None:
-            vector.attributes["levels"] = _text(list(map(_label, kind.levels)), path)
+            vector.attributes["levels"] = _text(
+                [None if x is None else as_name(x) for x in kind.levels], path
+            )
             vector.attributes["class"] = text(["ordered", "factor"] if kind.ordered else ["factor"])
         elif kind.codes and self.marked:
             vector.attributes["class"] = "twinset_codes"
@@ -271,11 +283,17 @@ class Converter:
             return self._ragged(array, column, path)
         if any(test(arrow_type) for test in (types.is_date, types.is_timestamp, types.is_duration)):
             return self._temporal(array, column.kind.attributes(), path)
+        if types.is_time(arrow_type):
+            ticks = array.view(pa.int32() if types.is_time32(arrow_type) else pa.int64())
+            since_midnight = ticks.cast(pa.int64()).view(pa.duration(arrow_type.unit))
+            return self._temporal(since_midnight, {"as": "hms"}, path)
+        if types.is_decimal(arrow_type):
+            return self.vector(as_numbers(array, path, self.index), path)
         if "binary" in str(arrow_type):
             return Vector(wire.LIST, [self.value(cell, path) for cell in array.to_pylist()])
         leaf = from_arrow(array, column.kind)
         if isinstance(leaf, dict):
-            return self._frame(leaf, len(array), path)
+            return self.frame(leaf, len(array), path)
         if isinstance(as_column(leaf).values, pa.Array):
             raise cannot_cross(path, f"of the Arrow type {arrow_type}")
         return self.vector(leaf, path)
@@ -313,7 +331,8 @@ class Converter:
         attributes: dict[str, str | Vector]
         if pa.types.is_duration(array.type):
             units = origin.get("units", "secs")
-            attributes = {"class": "difftime", "units": units}
+            classes = ["hms", "difftime"] if origin.get("as") == "hms" else ["difftime"]
+            attributes = {"class": text(classes), "units": units}
             seconds /= SECONDS[units]
         else:
             zone = origin.get("tzone", _zone(array.type.tz))
@@ -327,13 +346,6 @@ def _zone(zone: str | None) -> str:
     if zone is None or zone[0] not in "+-":
         return zone or "UTC"
     return f"<{zone.replace(':', '')}>{'-' if zone[0] == '+' else '+'}{zone[1:]}"
-
-
-def _label(level: object) -> str | None:
-    """A level as R spells it, so that `x == TRUE` and `x == 2` find it."""
-    if isinstance(level, bool | float):
-        return str(level).upper() if isinstance(level, bool) else str(level).removesuffix(".0")
-    return None if level is None else str(level)
 
 
 def _sort(value: object) -> str | type | None:

@@ -136,6 +136,28 @@ def filled(row, value):
     return {name: fill(cell) for name, cell in row.items()}
 
 
+def scaled(row, name, mean, sd):
+    return row if row[name] is None else {**row, name: (row[name] - mean) / sd}
+
+
+def with_values(data, name, values):
+    """The values belong to the rows in their unshuffled order, which is then fixed."""
+    fixed = subset(in_batches(data), range(len(data.rows)))
+    rows = [{**row, name: value} for row, value in zip(data.rows, values, strict=True)]
+    return replace(fixed, rows=rows, least=count(rows), most=count(rows))
+
+
+def window_ends(data, span, step):
+    """The last row of each window. No collater is made for windows, so none applies."""
+    if len(data.rows) < span:
+        raise RefusedError
+    if data.split_members:
+        # Whether such windows can be split depends on which rows of the members they share.
+        raise UnspecifiedError
+    ends = subset(in_batches(data), range(span - 1, len(data.rows), step))
+    return replace(ends, sizes=None, collaters=frozenset([None]))
+
+
 def each_row(data, change):
     """Apply `change` to each row, or in a zip to each member's row."""
 

@@ -254,6 +254,11 @@ def add_one(value):
     return value if value.get("v") is None else {**value, "v": value["v"] + 1}
 
 
+def last_step(windows):
+    last = windows[-1] if isinstance(windows, tuple) else windows
+    return {name: steps[:, -1] for name, steps in last.items()}
+
+
 def draw_and_add_one(value):
     """Its draws must not change the order of a source that uses the same generators."""
     random.random()

@@ -330,6 +330,42 @@ def split(chain, want):
     )
 
 
+@verb(is_mapped)
+def folds(chain, want):
+    d, k, seed = chain.grow(want), chain.random.randint(2, 3), chain.random.randrange(9)
+    fold, side = chain.random.randrange(k), chain.random.randrange(2)
+
+    def cut(n):
+        parts = cutter([1 / k] * k, seed)(n)
+        return [sorted(set(range(n)) - set(parts[fold])), parts[fold]]
+
+    def meaning(data):
+        if len(data.rows) < k:
+            raise model.RefusedError
+        # Every fold is made at once, and a zip's or a mix's needs rows of each member.
+        model.split(data, cutter([1 / k] * k, seed))
+        return model.split(data, cut)[side]
+
+    return Line(f"{d}.folds({k}, seed={seed})[{fold}][{side}]", meaning, [d])
+
+
+@verb(lambda want: is_mapped(want) and want.is_record and not want.has("t"))
+def windows(chain, want):
+    d, length, horizon = chain.grow(want), chain.random.randint(1, 2), chain.random.randint(0, 1)
+    span = length + horizon
+    step = span + chain.random.randint(0, 1)
+    code = f"{d}.windows({length}, {step}, {horizon}).map_batches(last_step)"
+    return Line(code, lambda data: model.window_ends(data, span, step), [d])
+
+
+@verb(lambda want: want.has("id"))
+def filter_batches(chain, want):
+    d, divisor = chain.grow(want), chain.random.randint(2, 5)
+    keep = keeping(want, not_multiple_of(divisor))
+    code = f"{d}.filter(lambda batch: batch['id'] % {divisor} != 0, batched=True)"
+    return Line(code, lambda data: keep(model.in_batches(data)), [d])
+
+
 @verb(lambda want: want.fields != "t", weight=3)
 def filter_rows(chain, want):
     d, divisor = chain.grow(want), chain.random.randint(2, 5)
@@ -354,6 +390,41 @@ def batch_wise(d, call, change):
 def fill_missing(chain, want):
     value = chain.random.choice([0.25, {"v": 0.25}]) if want.has("v") else 0.25
     return batch_wise(chain.grow(want), f"fill_missing({value})", lambda r: model.filled(r, 0.25))
+
+
+@verb(lambda want: want.has("v"))
+def standardize(chain, want):
+    fields = chain.random.choice(["", "'v', "])
+    call = f"standardize({fields}statistics={{'v': {{'mean': 1, 'sd': 0.5}}}})"
+    return batch_wise(chain.grow(want), call, lambda row: model.scaled(row, "v", 1, 0.5))
+
+
+@verb(lambda want: want.has("c") and not want.coded)
+def encode(chain, want):
+    call = "encode('c', statistics={'c': {'levels': [4, 3, 2, 1]}})"
+    call += ".with_columns(c=lambda batch: batch['c'] + 1)"
+    return batch_wise(chain.grow(want), call, lambda row: {**row, "c": 5 - row["c"]})
+
+
+@verb(lambda want: want.has("v"))
+def computed_column(chain, want):
+    return batch_wise(chain.grow(want), "with_columns(v=lambda batch: batch['v'] + 1)", add_one)
+
+
+@verb(lambda want: is_mapped(want) and want.has("v"))
+def given_column(chain, want):
+    d = chain.grow(want)
+    values = [position + 0.25 for position in range(len(d.data.rows))]
+    code = f"{d}.with_columns(v=np.array({values}))"
+    return Line(code, lambda data: model.with_values(data, "v", values), [d])
+
+
+@verb(lambda want: want.fields in ("id v", "id v c") and not want.zipped)
+def drop(chain, want):
+    wider, names = "id v c" if want.fields == "id v" else "id v c t", want.fields.split()
+    d, call = chain.grow(want, fields=wider), f"drop({wider[-1]!r})"
+    line = batch_wise(d, call, lambda row: {name: row[name] for name in names})
+    return line._replace(meaning=lambda data: replace(line.meaning(data), sizes=None))
 
 
 @verb(lambda want: want.has("id"), makes=lambda want: want.fields == "id x")

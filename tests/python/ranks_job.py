@@ -145,6 +145,7 @@ CASES = {
     "own shard": hugging_face_shard,
     "own resumed": resume_own_data,
     "splits": lambda: [early_split.indices.tolist(), table().split([0.5, 0.5])[0].indices.tolist()],
+    "folds": lambda: [held_out.indices.tolist() for _, held_out in table().folds(3)],
     "unrepeatable": lambda: list(ts.DataLoader(Unrepeatable(), 4)),
     "other seeds": lambda: load(table(), shuffle=True, seed=RANK),
     "seeded": follow_the_seed,

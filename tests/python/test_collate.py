@@ -29,9 +29,7 @@ def test_fields_are_matched_by_name():
 @pytest.mark.parametrize("make", [np.zeros, torch.zeros])
 def test_unequal_shapes(make):
     items = ts.as_dataset([{"x": {"y": make(n)}} for n in (2, 2, 2, 3)]).subset([1, 3])
-    with pytest.raises(
-        ts.DataError, match=r"`x.y`.*shape \(2,\) in row 1 and shape \(3,\) in row 3"
-    ):
+    with pytest.raises(ts.DataError, match=r"`x.y`.*shape \(2\) in row 1 and shape \(3\) in row 3"):
         list(load(items))
 
 

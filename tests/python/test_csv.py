@@ -92,7 +92,7 @@ def test_a_type_that_shows_late(file, monkeypatch):
         "d": ["9007199254740993", "0.5"],
     }
     assert columns(path, ts.stream) == columns(path)
-    with pytest.raises(ts.DataError, match=r"line 1001: `a` holds '0.5'.*`types`.*`infer`"):
+    with pytest.raises(ts.DataError, match=r'line 1001: `a` holds "0.5".*`types`.*`infer`'):
         columns(path, ts.stream, infer="first")
     monkeypatch.setattr(stream_types, "_LOCAL_BYTES", 1000)
     with pytest.raises(ts.DataError, match="line 1001"):
@@ -104,7 +104,7 @@ def test_a_type_that_shows_late(file, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message", "fix", "value"),
     [
-        ("a;b\n1;2\n1.234;3\n", "line 3: `a` holds '1.234'.*`decimal`", {"decimal": ","}, 1234),
+        ("a;b\n1;2\n1.234;3\n", 'line 3: `a` holds "1.234".*`decimal`', {"decimal": ","}, 1234),
         ('a,b\n"1,234",3\n', "line 2.*`decimal`", {"decimal": ","}, 1.234),
         ("a,b\n01/02/2024,1\n", "line 2.*`date_format`", {"date_format": "dmy"}, DAY),
         ("1,2\n3,4\n", "line 1.*`header`", {"header": False}, 3),
@@ -142,7 +142,7 @@ def test_files_share_their_types_and_may_differ_in_layout(file, tmp_path):
     file("a,b\n1,x\n", "part-2.csv"), file("b;a\ny;2.5\n", "part-10.csv"), file("", "_SUCCESS")
     assert columns(tmp_path) == columns(tmp_path / "part-*.csv") == {"a": [1, 2.5], "b": ["x", "y"]}
     file("a\n1\n", "part-11.csv")
-    with pytest.raises(ts.DataError, match=r"part-11.csv: its columns are \['a'\]"):
+    with pytest.raises(ts.DataError, match=r'part-11.csv: its columns are "a",'):
         ts.read(tmp_path)
 
 

@@ -81,7 +81,7 @@ def test_several_splits_need_a_choice(folder, names):
     assert rows(path, split="train") == {"n": [0]}
     assert rows(path, split="validation") == {"n": [1]}
     assert len(ts.read(path / "**")) == 2
-    with pytest.raises(ts.ArgumentError, match="no `split` 'test'"):
+    with pytest.raises(ts.ArgumentError, match='no `split` "test"'):
         ts.read(path, split="test")
 
 

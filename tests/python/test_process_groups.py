@@ -39,6 +39,7 @@ def test_what_the_ranks_find_out(case):
     splits = case("splits")
     assert all(each == splits[0] for each in splits)
     assert splits[0][0] != splits[0][1]
+    assert all(each == case("folds")[0] for each in case("folds"))
     for first, again in case("seeded"):
         assert first == again
         assert first[0] != first[1] != first[2]

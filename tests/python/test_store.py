@@ -94,7 +94,7 @@ def test_saving_destroys_nothing(tmp_path):
     assert len(ts.read(tmp_path / "data")) == 3
     assert rows_in(load(old.map(kinds.double).save(tmp_path / "data", True))) == [0, 2, 4]
     assert rows_in(load(pickle.loads(pickle.dumps(old)))) == [0, 1, 2]
-    with pytest.raises(ts.StorageError, match="holds 'data', which is not twinset's"):
+    with pytest.raises(ts.StorageError, match='holds "data", which is not twinset\'s'):
         numbers(3).save(tmp_path, overwrite=True)
 
 

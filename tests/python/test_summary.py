@@ -14,7 +14,7 @@ def test_a_dataset_shows_rows_fields_and_views():
         "<subset: 1 row>",
         "Fields:",
         "  x  float32 [2]",
-        "  f  categories ['x', 'y']",
+        '  f  categories ("x", "y")',
         "Views: table -> select -> subset",
     ]
 

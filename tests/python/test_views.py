@@ -110,7 +110,7 @@ def test_a_stratified_split_keeps_proportions():
 
 
 def test_a_filter_must_give_a_boolean():
-    with pytest.raises(ts.DataError, match="row 0 it returned None"):
+    with pytest.raises(ts.DataError, match="row 0 it returned a missing value"):
         numbers(3).filter(lambda item: None)
 
 

@@ -68,7 +68,7 @@ test_that("functions cross in both directions", {
 
 test_that("a module works, and a wrong name is a clear error", {
   expect_identical(py_dataset("builtins", "range")(2, 8, 2)[], c(2L, 4L, 6L))
-  expect_error(py_dataset(file, "Cubes"), "no class or function called 'Cubes'")
+  expect_error(py_dataset(file, "Cubes"), 'no class or function called "Cubes"')
 })
 
 test_that("PyTorch never enters this process", {

@@ -89,7 +89,9 @@ test_that("what cannot cross is an error that names the field", {
   frame <- data.frame(ok = 1)
   for (odd in list(list(sum), as.POSIXlt(Sys.time()), "\xff", .Date(0.5))) {
     frame$odd <- odd
-    expect_error(table_dataset(frame), "`odd`", class = "twinset_data_error")
+    ds <- table_dataset(frame)
+    expect_error(ds[], "`odd`", class = "twinset_data_error")
+    expect_identical(dataset_drop(ds, "odd")[], list(ok = 1))
   }
 })
 

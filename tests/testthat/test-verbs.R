@@ -1,7 +1,8 @@
 test_that("select stacks, names and nests as asked", {
   ds <- table_dataset(data.frame(a = 1:2, b = c(0.1, 2), c = c(2^24 + 1, 0)))
   wide <- dataset_select(ds, x = c("a", "b"), y = 3, dtype = "float64")[]
-  expect_identical(wide, list(x = cbind(1:2, c(0.1, 2)), y = c(2^24 + 1, 0)))
+  x <- cbind(a = 1:2, b = c(0.1, 2))
+  expect_identical(wide, list(x = x, y = c(2^24 + 1, 0)))
   expect_identical(dim(dataset_select(ds, list("a"))[][[1]]), c(2L, 1L))
   expect_error(dataset_select(ds, "z"), "no field `z`")
   large <- table_dataset(data.frame(n = c(1L, 16777217L)))

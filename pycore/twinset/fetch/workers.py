@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, listed, shown
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
 from twinset.fetch.pool import Pool
@@ -23,7 +23,9 @@ def start_method(context: Any) -> str | None:
     method = context.get_start_method() if hasattr(context, "get_start_method") else context
     known = ["spawn", "forkserver", *(["fork"] if sys.platform != "win32" else [])]
     if method not in (None, *known):
-        raise ArgumentError(f"`multiprocessing_context` must be one of {known}, not {context!r}.")
+        raise ArgumentError(
+            f"`multiprocessing_context` must be one of {listed(known)}, not {shown(context)}."
+        )
     return None if method is None else str(method)
 
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, shown
 from twinset.files.paths import File
 
 Yaml: TypeAlias = "str | list[Yaml] | dict[str, Yaml]"
@@ -50,7 +50,7 @@ def chosen_config(folder: File, configs: list[Config], name: str | None) -> Conf
         return (found or configs)[0]
     names = ", ".join(each.name for each in configs) or "none"
     if name:
-        raise ArgumentError(f"{folder} has no `config` {name!r}. It has {names}.")
+        raise ArgumentError(f"{folder} has no `config` {shown(name)}. It has {names}.")
     raise ArgumentError(f"{folder} has the configurations {names}. Choose one with `config`.")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow.fs as arrow_fs
 
-from twinset.errors import ArgumentError
+from twinset.arguments import one_of
+from twinset.errors import ArgumentError, listed
 from twinset.files.delimited import Delimited
 from twinset.files.format import Format, Options
 from twinset.files.ipc import Arrow
@@ -33,17 +34,19 @@ def choose(
 ) -> tuple[list[File], Format]:
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := [name for name in options if name not in known]:
-        raise ArgumentError(f"There is no option `{unknown[0]}`. The options are {known}.")
+        raise ArgumentError(
+            f"There is no option `{unknown[0]}`. The options are {listed(known, None)}."
+        )
     given = Options(**{name: value for name, value in options.items() if value is not None})
-    name = FORMATS.get(format or "", format)
-    if name not in (None, *_FORMATS):
-        raise ArgumentError(f"`format` must be one of {list(_FORMATS)}, not {format!r}.")
+    name = FORMATS.get(format, format) if isinstance(format, str) else format
+    if name is not None:
+        one_of("format", name, _FORMATS)
     files = find(path, filesystem, name, given.split, given.config)
     found = {name or FORMATS.get(file.suffix): file for file in files}
     if None in found:
         raise ArgumentError(
-            f"The name of {found[None]} does not show its `format`: {list(_FORMATS)}. If it is not "
-            "data, choose the other files with a glob."
+            f"The name of {found[None]} does not show its `format`: {listed(_FORMATS)}. If it is "
+            "not data, choose the other files with a glob."
         )
     if len(found) > 1:
         a, b, *_ = found.values()

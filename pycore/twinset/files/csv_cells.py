@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from twinset.errors import DataError
+from twinset.errors import DataError, shown
 from twinset.files.csv_dialect import Dialect, cells, unspaced
 from twinset.files.csv_types import is_long
 from twinset.files.format import Options
@@ -94,7 +94,7 @@ class Cells:
                 return records.fault(
                     number,
                     f"it has {count} cells, but the header has {width}. "
-                    f"Check the `delimiter`, which is {delimiter!r}, and `skip`.",
+                    f"Check the `delimiter`, which is {shown(delimiter)}, and `skip`.",
                 )
         number = next((n for n in range(len(records)) if b"\r" in records.record(n).rstrip()), 0)
         return records.fault(number, "it cannot be cut into cells. Is there a stray line end?")

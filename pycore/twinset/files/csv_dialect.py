@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from twinset.arguments import Indices
+from twinset.errors import shown
 from twinset.files.format import MAX_FIELDS, Options
 from twinset.files.paths import File
 from twinset.files.records import Records, line_ends, positions, read_records
@@ -214,7 +215,9 @@ def _checked_names(header: list[str], records: Records, first: int, options: Opt
         for name, count in collections.Counter(named).items()
         if count > 1 and name in (options.columns or [name])
     ]:
-        problem = f"the column name {repeated[0]!r} repeats. See `columns`, `header` and `skip`."
+        problem = (
+            f"the column name {shown(repeated[0])} repeats. See `columns`, `header` and `skip`."
+        )
     if problem:
         raise records.file.fault(records.line_of(first), problem)
     return len(named)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twinset.errors import DataError
+from twinset.errors import DataError, shown
 from twinset.files.format import Options
 
 #: Missing in a column of numbers, dates or booleans. In text, only an unquoted NA is.
@@ -292,13 +292,17 @@ def _decide(
         return "boolean" if pa.types.is_boolean(asked) else options.decimal or ".", asked
     parser = next(iter(fits))
     if len(fits) > 1 and seen.doubt is not None:
-        shown = alone & set(fits)
-        if len(shown) == 1:
-            parser = shown.pop()
+        evident = alone & set(fits)
+        if len(evident) == 1:
+            parser = evident.pop()
         elif parser != "." or seen.has_comma or delimiter == ";":
             value, place = seen.doubt
             fix = '`decimal`, "." or ","' if parser == "." else '`date_format`, "dmy" or "mdy"'
             raise DataError(
-                f"{place}`{name}` holds {value!r}, which can be read in two ways. Give the {fix}."
+                f"{place}`{name}` holds {shown(value)}, which can be read in two ways. "
+                f"Give the {fix}."
             )
+    if asked == pa.timestamp("us") and (zone := getattr(fits[parser], "tz", None)):
+        # "timestamp" does not say whether there is a zone, so the file's is kept.
+        return parser, pa.timestamp("us", zone)
     return parser, asked or fits[parser]

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twinset.errors import DataError
+from twinset.errors import DataError, listed, shown
 from twinset.files import csv_types
 from twinset.files.ahead import map_ahead
 from twinset.files.csv_cells import Cells
@@ -173,7 +173,9 @@ def _check_columns(file: File, dialect: Dialect, plan: Plan, options: Options) -
     names = dialect.column_names()
     extra = any(name and name not in plan for name in dialect.names)
     if not set(plan) <= set(names) or (extra and not options.columns):
-        raise file.fault(None, f"its columns are {names}, but the files together have {[*plan]}.")
+        raise file.fault(
+            None, f"its columns are {listed(names)}, but the files together have {listed(plan)}."
+        )
 
 
 def _records(
@@ -223,8 +225,8 @@ def _converted(cells: Cells, plan: Plan, dialect: Dialect, earliest: int | None)
             row = _first_misfit(text, convert)
             raise cells.records.fault(
                 row,
-                f"`{name}` holds {text[row].as_py()!r}, which is not {arrow_type}, the type that "
-                '`types` gives or that the first rows of a stream have. See `infer` "all".',
+                f"`{name}` holds {shown(text[row].as_py())}, which is not {arrow_type}, the type "
+                'that `types` gives or that the first rows of a stream have. See `infer` "all".',
             )
     return pa.record_batch(columns or {"": pa.nulls(len(cells.records))}).select(range(len(plan)))
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, listed, shown
 from twinset.files.format import Block, Format, Inferred, Options, Place, Shape
 from twinset.files.inert import Loaded, load_torch
 from twinset.files.paths import File
@@ -39,7 +39,9 @@ class Features(Format):
 
     def __init__(self, subset: str | None, fixed: bool) -> None:
         if subset not in _SUBSETS:
-            raise ArgumentError(f"`subset` must be one of {list(_SUBSETS[1:])}, not {subset!r}.")
+            raise ArgumentError(
+                f"`subset` must be one of {listed(_SUBSETS[1:])}, not {shown(subset)}."
+            )
         super().__init__(Options())
         self._labels = dict(_LABELS) if subset == "train" else {}
         self._fixed = fixed

@@ -6,13 +6,14 @@ import base64
 import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, shown
 from twinset.files.paths import File
 from twinset.values.tree import unknown_field
 
@@ -25,6 +26,15 @@ Place: TypeAlias = Any
 Inferred: TypeAlias = Any
 #: How columns nest, as `store.shape` writes it. None for a dictionary of them.
 Shape: TypeAlias = str | dict[str, str | list[str]] | None
+
+#: What an option may be, by the first word of its annotation.
+_ACCEPTED: dict[str, tuple[tuple[type, ...], str]] = {
+    "str": ((str,), "text"),
+    "bool": ((bool, np.bool_), "true or false"),
+    "int": ((int, np.integer), "a whole number"),
+    "Sequence": ((Collection, int, float), "one or more texts"),
+    "Mapping": ((Mapping,), "a value for each of some names"),
+}
 
 
 @dataclass
@@ -48,26 +58,34 @@ class Options:
     max_record_bytes: int = MAX_RECORD_BYTES
 
     def __post_init__(self) -> None:
+        for name, annotation in Options.__annotations__.items():
+            classes, wanted = _ACCEPTED[re.split(r"\W", annotation)[0]]
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, classes):
+                raise ArgumentError(f"`{name}` must be {wanted}, not {shown(value)}.")
         self.columns = [self.columns] if isinstance(self.columns, str) else self.columns
+        names = () if self.columns is None else self.columns
+        if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+            raise ArgumentError(f"`columns` must be names, not {shown(names)}.")
         self.types = {name: _arrow_type(given) for name, given in self.types.items()}
         spellings = [self.na] if isinstance(self.na, str | int | float) else self.na
         self.na = [_spelled(each) for each in spellings]
         if not re.fullmatch(r"((dmy|mdy)( [1-9]\d{3})?)?", str(self.date_format or "")):
             raise ArgumentError(
                 '`date_format` must be "dmy" or "mdy", and may add the earliest year that two '
-                f'digits stand for, as in "mdy 1930". It is {self.date_format!r}.'
+                f'digits stand for, as in "mdy 1930". It is {shown(self.date_format)}.'
             )
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
-            raise ArgumentError(f"There is no `encoding` {self.encoding!r}.") from None
+            raise ArgumentError(f"There is no `encoding` {shown(self.encoding)}.") from None
         choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop"), "infer": ("all", "first")}
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
                 either = " or ".join(f'"{each}"' for each in allowed)
-                raise ArgumentError(f"`{name}` must be {either}, not {getattr(self, name)!r}.")
+                raise ArgumentError(f"`{name}` must be {either}, not {shown(getattr(self, name))}.")
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
-            raise ArgumentError(f"`delimiter` must be one character, not {self.delimiter!r}.")
+            raise ArgumentError(f"`delimiter` must be one character, not {shown(self.delimiter)}.")
 
     def chosen(self, names: Sequence[str], file: File) -> list[str]:
         """The columns to read, among the `names` that a file holds."""
@@ -86,13 +104,14 @@ def _spelled(value: str | float) -> str:
 def _arrow_type(given: pa.DataType | str) -> pa.DataType:
     if isinstance(given, pa.DataType):
         return given
-    if str(given).startswith("list<"):
-        return pa.list_(_arrow_type(given[5:-1]))
+    name = str(given)
+    if name.startswith("list<"):
+        return pa.list_(_arrow_type(name[5:-1]))
     try:
-        return pa.type_for_alias({"date": "date32", "timestamp": "timestamp[us]"}.get(given, given))
+        return pa.type_for_alias({"date": "date32", "timestamp": "timestamp[us]"}.get(name, name))
     except (ValueError, TypeError):
         raise ArgumentError(
-            f'A type is like "string", "int64" or "list<int32>", not {given!r}.'
+            f'A type is like "int64", "category" or "list<int32>", not {shown(given)}.'
         ) from None
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Container, Sequence
 
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, shown
 from twinset.files.paths import File
 
 _SHARD = re.compile(r"(\w+(?:\.\w+)*)-\d{5}-of-\d{5}")
@@ -58,7 +58,7 @@ def wanted_splits(root: File, found: list[str], split: str | None) -> list[str]:
     alike = [name for name in found if _SPLITS.get(name) == _SPLITS.get(split, "")]
     if not (wanted := [split] if split in found else alike):
         raise ArgumentError(
-            f"{root} has no `split` {split!r}. It has {', '.join(found) or 'none'}."
+            f"{root} has no `split` {shown(split)}. It has {', '.join(found) or 'none'}."
         )
     return wanted
 

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.fs as arrow_fs
 
-from twinset.errors import ArgumentError, DataError, StorageError
+from twinset.errors import ArgumentError, DataError, StorageError, shown
 from twinset.files.credentials import conceal, reveal
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -171,7 +171,7 @@ class File:
 
 def locate(path: PathLike, system: arrow_fs.FileSystem | None) -> File:
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"A path must be text, not {type(path).__name__}.")
+        raise ArgumentError(f"A path must be text, not {shown(path)}.")
     text = os.fspath(path)
     if system is not None:
         return File(system, text)

@@ -34,6 +34,7 @@ from twinset.store.writer import page_rows_for
 from twinset.values.arrow import logical_bytes
 from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Columns, Rows
+from twinset.values.tree import Tree
 from twinset.views.concat import Concat
 
 
@@ -115,6 +116,9 @@ class FileTable(Table):
         assert isinstance(flat, LazyColumns)
         return flat if shape is None else LazyColumns(nest(shape, flat.pending), rows)
 
+    def gives_its_columns(self) -> bool:
+        return type(self).fetch is FileTable.fetch and self._format.shape(self._names) is None
+
     def project(self, fields: Sequence[FieldKey]) -> Source:
         return super().project(fields) if self._format.shape(self._names) is None else self
 
@@ -157,6 +161,13 @@ class MappedTable(FileTable):
         many = len(self._rows_by_file) > 1 and all(name in self._readers for name in self._names)
         with self._files.held(set(self._rows_by_file.of(rows).tolist()) if many else None):
             return Columns(super().fetch(rows, single).batch(), rows)
+
+    def item(self, row: int) -> Tree:
+        if self._format.shape(self._names) is not None or len(self._readers) < len(self._names):
+            return super().item(row)
+        known = "_presenters" in vars(self)
+        with self._files.held(self._rows_by_file.of(np.array([row])).tolist() if known else None):
+            return self._cells(row)
 
     def sizes(self) -> Indices:
         with self._files.held():

@@ -10,7 +10,7 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from twinset.errors import DataError
+from twinset.errors import DataError, shown
 from twinset.files.ahead import map_ahead
 from twinset.files.class_labels import ClassLabels
 from twinset.files.format import Block, Format, Inferred, Options, Place
@@ -100,7 +100,7 @@ class ShownColumns:
         self._names = options.chosen([*names, *self._index], file) if len(schema) else []
         self.stored = [name for name in self._names if name not in self._index]
         if repeated := [n for n in self.stored if schema.get_field_index(n) < 0]:
-            raise DataError(f"the column name {repeated[0]!r} repeats. Choose `columns`.")
+            raise DataError(f"the column name {shown(repeated[0])} repeats. Choose `columns`.")
 
     def of(self, batch: pa.RecordBatch, first: int, check: bool = True) -> pa.RecordBatch:
         """`first` is the batch's first row in the file. Without `check`, its text is not read."""

@@ -12,6 +12,7 @@ from twinset.arguments import Indices
 from twinset.errors import DataError
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Node
+from twinset.graph.transform import presented_items
 from twinset.hashing import derive
 from twinset.values.column import byte_count
 from twinset.values.digest import portable_checksum
@@ -32,6 +33,10 @@ class Indexed(Node, ABC):
     @abstractmethod
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         """Read rows that are in range. `single` prefers `getitem` where a user defines both."""
+
+    def item(self, row: int) -> Tree:
+        """One row as Python code sees it. A node may know a quicker way to the same item."""
+        return presented_items(self.fetch(np.array([row], np.int64), single=True))[0]
 
     def specimen(self) -> Rows | None:
         """No rows, but their fields, if those are known without running a user's code."""
@@ -112,6 +117,8 @@ class View(Indexed):
     transparent = True
     #: Whether its inputs' items become fields of its own, as in a zip.
     nests = False
+    #: Whether it refers to its input's rows by number, so that a split must leave the input whole.
+    numbered = False
 
     @abstractmethod
     def route(self, rows: Indices) -> list[Route]:
@@ -129,6 +136,10 @@ class View(Indexed):
     def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:
         """This view for inputs that have only `fields`, or None if it needs more."""
         return self if self.transparent else None
+
+    def needed(self, fields: Sequence[FieldKey]) -> Sequence[FieldKey]:
+        """Those of `fields` that come from its inputs."""
+        return fields
 
 
 class RowWise(View):

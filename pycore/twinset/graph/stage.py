@@ -34,9 +34,26 @@ class Stage(ABC):
     def view(self, node: Indexed) -> Indexed:
         return StagedView(node, self)
 
+    def view_for(self, node: Indexed, rows: Indices) -> Indexed:
+        """`view`, for a subset that will read only `rows`."""
+        return self.view(node)
+
     def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         """This stage for a batch of only `fields`, or None if it needs more."""
         return None
+
+
+class Unchanged(Stage):
+    """Stands for a stage whose fields nobody reads."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.label = stage.label
+
+    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
+        return self
+
+    def __call__(self, rows: Rows) -> Rows:
+        return rows
 
 
 class Staged(Node):

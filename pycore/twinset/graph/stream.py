@@ -42,6 +42,11 @@ class Reader(ABC):
         """What a replay must arrive at, once it has read as far."""
         return add_digests(each.digest() for each in self.inputs)
 
+    def put_back(self) -> None:
+        """The pass will not be finished, and a dataset that keeps its position must forget it."""
+        for each in self.inputs:
+            each.put_back()
+
     def close(self) -> None:
         for each in self.inputs:
             each.close()

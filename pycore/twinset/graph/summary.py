@@ -28,8 +28,8 @@ def summarise(node: Node, base: int = 0, name: str | None = None) -> str:
             if specimen is None and length and isinstance(node, Indexed):
                 specimen = node.fetch(np.zeros(1, np.int64))
             lines += _fields(specimen, base)
-    except Exception as error:
-        lines.append(f"Fields: unknown, since the first row raises {type(error).__name__}")
+    except Exception:
+        lines.append("Fields: unknown, since reading the first row fails")
     if (chain := _chain(node)) != node.label:
         lines.append(f"Views: {chain}")
     return "\n".join(lines)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinset.errors import ArgumentError, DataError, Row, blame_row
+from twinset.errors import ArgumentError, DataError, Row, blame_row, shown
 from twinset.randomness import seed_globals
+from twinset.values.collate import collate
 from twinset.values.column import duplicate, is_tensor
-from twinset.values.present import call_keeping_kinds, present
+from twinset.values.present import LazyFields, call_keeping_kinds, present, present_rows
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import map_leaves
 
@@ -30,6 +31,10 @@ class Transform(ABC):
     @abstractmethod
     def on_batch(self, rows: Rows) -> Rows:
         """Call it once, on the batch."""
+
+    def on_fields(self, rows: Rows) -> Rows:
+        """Like `on_batch`, for a function that only looks at some fields and must change none."""
+        return self.on_batch(rows)
 
     @abstractmethod
     def keeps(self, rows: Rows) -> NDArray[np.bool_]:
@@ -54,31 +59,49 @@ class PythonTransform(Transform):
         seed_globals()
         return Columns.from_user(call_keeping_kinds(self.function, batch, rows.index), rows.index)
 
+    def on_fields(self, rows: Rows) -> Rows:
+        batch = rows.batch()
+        if not isinstance(batch, Mapping):
+            return self.on_batch(Columns(map_leaves(duplicate, batch), rows.index))
+        seed_globals()
+        fields = LazyFields(batch, rows.index)
+        value = fields.with_kinds(self.function(fields))
+        if isinstance(value, list):
+            value = collate(value, np.resize(rows.index, len(value)), ragged=_is_ragged(value))
+        return Columns.from_user(value, rows.index)
+
     def keeps(self, rows: Rows) -> NDArray[np.bool_]:
         verdicts = call_each(self.function, presented_items(rows), rows.index.tolist())
-        for row, verdict in zip(rows.index, verdicts, strict=True):
+        plain = set(map(type, verdicts)) <= {bool, np.bool_}
+        for row, verdict in () if plain else zip(rows.index, verdicts, strict=True):
             if is_tensor(verdict) and verdict.numel() == 1:
                 verdict = verdict.item()
             if not isinstance(verdict, bool | np.bool_):
                 raise DataError(
                     "A filter must return True or False, but for row {row} it returned {verdict}.",
                     row=Row(row),
-                    verdict=repr(verdict),
+                    verdict=shown(verdict),
                 )
         return np.array([bool(verdict) for verdict in verdicts], bool)
+
+
+def _is_ragged(cells: list[object]) -> bool:
+    return len({len(cell) for cell in cells if isinstance(cell, list | np.ndarray)}) > 1
 
 
 def as_transform(function: Any) -> Transform:
     if isinstance(function, Transform):
         return function
     if not callable(function):
-        raise ArgumentError(f"Expected a function, not {type(function).__name__}.")
+        raise ArgumentError(f"Expected a function, not {shown(function)}.")
     return PythonTransform(function)
 
 
 def presented_items(rows: Rows) -> list[Any]:
     if type(rows) is Items and rows.from_user:
         return rows.values
+    if type(rows).items is Columns.items:
+        return present_rows(rows.batch(), rows.index)
     return [present(item, row) for item, row in zip(rows.items(), rows.index[:, None], strict=True)]
 
 

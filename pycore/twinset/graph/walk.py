@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from typing import TypeVar
 
 import numpy as np
@@ -13,8 +15,10 @@ from twinset.graph.indexed import Indexed, Source, View
 from twinset.graph.node import Collater, FieldKey, Node
 from twinset.graph.stage import Stage, Staged
 from twinset.graph.stream import Stream
+from twinset.values.column import byte_count
 from twinset.values.rows import Rows
 from twinset.values.sizes import checked_sizes
+from twinset.values.tree import leaves
 
 SomeNode = TypeVar("SomeNode", bound=Node)
 
@@ -51,12 +55,39 @@ def routed(node: Indexed, rows: Indices) -> Iterator[tuple[Source, Indices]]:
         yield node, rows
 
 
-def scan(node: Indexed) -> Iterator[Rows]:
-    """All rows in order, a bounded amount at a time."""
-    total = len(node)
-    size = min(2**16, max(1, _SCAN_BYTES // node.row_bytes())) if node.traits.pure else 256
-    for start in range(0, total, size):
-        yield node.fetch(np.arange(start, min(start + size, total)))
+def scan(node: Node, limit: int | None = None) -> Iterator[Rows]:
+    """All rows in order, or the first `limit`, a bounded amount at a time."""
+    left = sys.maxsize if limit is None else limit
+    if isinstance(node, Indexed):
+        total = min(len(node), left)
+        size = min(2**16, max(1, _SCAN_BYTES // node.row_bytes())) if node.traits.pure else 256
+        for start in range(0, total, size):
+            yield node.fetch(np.arange(start, min(start + size, total)))
+        return
+    assert isinstance(node, Stream)
+    with closing(node.open_outside_loader()) as reader, ExitStack() as finish:
+        finish.callback(reader.put_back)
+        size = 256
+        while left:
+            rows = reader.read(asked := min(size, left))
+            left = left - asked if len(rows) == asked else 0
+            if len(rows) and node.traits.pure:
+                held = sum(byte_count(leaf) for _, leaf in leaves(rows.batch()))
+                size = min(2**16, max(1, _SCAN_BYTES * len(rows) // max(1, held)))
+            if len(rows):
+                yield rows
+
+
+def scan_or_specimen(
+    node: Node, fields: Sequence[FieldKey] = (), limit: int | None = None
+) -> Iterator[Rows]:
+    """`scan`, for at least `fields`. A dataset without rows gives its specimen, if it has one."""
+    node = project(node, fields) if fields and isinstance(node, Indexed) else node
+    rows = None
+    for rows in scan(node, limit):
+        yield rows
+    if rows is None and (empty := specimen(node)) is not None:
+        yield empty
 
 
 def sizes(node: Indexed) -> Indices:
@@ -66,9 +97,9 @@ def sizes(node: Indexed) -> Indices:
     if isinstance(node, Source):
         return node.sizes()
     assert isinstance(node, View)
-    found = np.zeros(len(node), np.int64)
-    for number, positions, rows in node.route(np.arange(len(node))):
-        found[positions] = np.maximum(found[positions], sizes(node.inputs[number])[rows])
+    found, every = np.zeros(len(node), np.int64), np.arange(len(node))
+    for number, positions, rows in node.route(every):
+        np.maximum.at(found, every[positions], sizes(node.inputs[number])[rows])
     return found
 
 
@@ -121,7 +152,7 @@ def project(node: Indexed, fields: Sequence[FieldKey]) -> Indexed:
     if view is None or (len(node.inputs) > 1 and not node.traits.pure):
         return node
     try:
-        return view.with_inputs([project(each, fields) for each in node.inputs])
+        return view.with_inputs([project(each, node.needed(fields)) for each in node.inputs])
     except DataError:
         # Members that differ in what they can leave unread would no longer fit together.
         return node

@@ -75,7 +75,7 @@ class StratifiedSampler(Order):
             # Classes are numbered by first appearance, which no language's base or locale affects.
             self.classes = np.asarray(array.dictionary_encode("encode").indices, np.int64)
         except (pa.ArrowException, TypeError) as error:
-            raise ArgumentError(f"`labels` must have one label for each row: {error}") from error
+            raise ArgumentError("`labels` must have one label for each row.") from error
         self.name = f"stratified (labels {checksum(self.classes)})"
 
     def length(self, rows: int) -> int:

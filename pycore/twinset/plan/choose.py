@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from twinset.arguments import whole_number
-from twinset.errors import ArgumentError, Verb
+from twinset.arguments import one_of, whole_number
+from twinset.errors import ArgumentError, Verb, shown
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.orders.order import Order, RandomOrder, SequentialOrder
@@ -29,9 +29,9 @@ def choose_plan(
     source: Indexed | Stream,
 ) -> Plan:
     if shuffle not in (None, True, False):
-        raise ArgumentError(f"`shuffle` must be true or false, not {shuffle!r}.")
-    if order is not None and order not in _ORDERS:
-        raise ArgumentError(f"`order` must be one of {list(_ORDERS)}, not {order!r}.")
+        raise ArgumentError(f"`shuffle` must be true or false, not {shown(shuffle)}.")
+    if order is not None:
+        one_of("order", order, _ORDERS)
     if shuffle and order == "sequential":
         raise ArgumentError('`shuffle` contradicts the order "sequential".')
     order = order or ("random" if shuffle else "sequential")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from twinset.errors import StateError
+from twinset.errors import StateError, shown
 from twinset.graph import walk
 from twinset.graph.identity import identity
 from twinset.graph.node import Node
@@ -131,7 +131,7 @@ def _number(state: Mapping[str, Any], name: str) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if not str(value).isdecimal():
-        raise StateError(f"The state's `{name}` must be a whole number, but it is {value!r}.")
+        raise StateError(f"The state's `{name}` must be a whole number, but it is {shown(value)}.")
     return int(str(value))
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from twinset import notices
 from twinset.arguments import whole_number
-from twinset.errors import ArgumentError, DataError, StorageError
+from twinset.errors import ArgumentError, DataError, StorageError, shown
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.saving import watching
@@ -50,7 +50,7 @@ def cache(
     memory_limit: int | str | None,
 ) -> StoredDataset:
     if engine not in ("processes", "ray"):
-        raise ArgumentError(f'`engine` must be "processes" or "ray", not {engine!r}.')
+        raise ArgumentError(f'`engine` must be "processes" or "ray", not {shown(engine)}.')
     workers, limit = whole_number("num_workers", workers), limit_in_bytes(os_cache, memory_limit)
     folder = folders.local_path(path)
     wanted = _Cache(dataset, predicate, key, folder)

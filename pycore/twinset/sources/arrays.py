@@ -11,10 +11,11 @@ from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field
 from twinset.graph.indexed import Source
 from twinset.graph.node import Traits
+from twinset.sources.sparse import SparseRows, from_scipy, is_scipy_sparse
 from twinset.values import column
 from twinset.values.arrow import is_ragged, to_arrow
 from twinset.values.collate import collate
-from twinset.values.lazy import LazyColumns
+from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
 from twinset.values.tree import Path, Tree, leaves, map_leaves
@@ -53,7 +54,12 @@ class Arrays(Source):
         return self._rows, self.traits, [(path, id(array)) for path, array in self._each]
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
-        return LazyColumns.of(map_leaves(_fastest, self.arrays), rows)
+        def take(array: column.Leaf, path: Path) -> object:
+            if type(array) is SparseRows:
+                return array.take(rows)
+            return LazyTake(_fastest(array), rows)
+
+        return LazyColumns(map_leaves(take, self.arrays), rows)
 
     def sample(self, rows: Indices) -> Tree:
         return self.fetch(rows).batch()
@@ -61,13 +67,17 @@ class Arrays(Source):
     def sizes(self) -> Indices:
         ragged = [column.as_column(leaf).values for _, leaf in leaves(self.arrays)]
         lists = [values for values in ragged if isinstance(values, pa.Array)]
-        widths = [values.shape[1] for values in ragged if getattr(values, "ndim", 1) > 1]
+        widths = [values.shape[1] for values in ragged if len(getattr(values, "shape", ())) > 1]
         if widths and not any(is_ragged(values.type) for values in lists):
             return np.full(len(self), max(widths))
         return longest(lists)
 
 
 def as_array(value: Tree, path: Path) -> column.Leaf:
+    if isinstance(value, SparseRows):
+        return value
+    if is_scipy_sparse(value):
+        return from_scipy(value, path)
     if not column.is_array(value):
         value = _from_sequence(value, path)
     if isinstance(value, np.ma.MaskedArray):
@@ -91,7 +101,7 @@ def _from_sequence(value: object, path: Path) -> Tree:
     return to_arrow(leaf, "", path)[1] if value and (text or lists) else leaf
 
 
-def _fastest(array: column.Leaf, path: Path) -> column.Leaf:
+def _fastest(array: column.Leaf) -> column.Leaf:
     """numpy gathers several times faster than torch, so use its view of a tensor if it has one."""
     if type(array) is np.ndarray or not column.is_tensor(array):
         return array

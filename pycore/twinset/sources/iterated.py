@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -121,8 +122,13 @@ class IteratorReader(Reader):
         seed_globals()
         self._stream, self._first = stream, stream.history.first
         self._unfinished = [] if epoch is None else _rewind(iterable, stream.history)
+        # A loader's next pass rewinds by itself. Any other pass does so only if it is put back.
+        self._way_back: list[Callable[[], object]] = []
         if epoch is not None:
             offer_epoch(iterable, epoch)
+        elif _has_own_state(iterable):
+            found = copy.deepcopy(iterable.state_dict())
+            self._way_back.append(lambda: iterable.load_state_dict(found))
         where, count, saved = state or (None, 0, None)
         self.count: int = count
         if where == "dataset":
@@ -144,6 +150,7 @@ class IteratorReader(Reader):
         self.count += len(rows)
         if len(rows) < n:
             self._unfinished.clear()
+            self._way_back.clear()
             self._stream.note_end(self.count)
         return rows
 
@@ -169,6 +176,10 @@ class IteratorReader(Reader):
 
     def digest(self) -> Digest:
         return {self.language: self.checksum + self.count} if self.checks else {}
+
+    def put_back(self) -> None:
+        if self._way_back:
+            self._way_back.pop()()
 
     def close(self) -> None:
         if self._closes and hasattr(self.iterator, "close"):

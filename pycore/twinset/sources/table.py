@@ -8,13 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, listed
 from twinset.graph.indexed import Source
 from twinset.graph.node import FieldKey, Traits
 from twinset.graph.partition import Located, Partition
+from twinset.graph.transform import presented_items
+from twinset.sources.cells import Presenter, presenter
 from twinset.sources.chunks import ChunkedColumn, numpy_view
 from twinset.values.arrow import is_number, is_ragged, is_text, kind_of
 from twinset.values.column import PLAIN, Column
@@ -22,7 +25,7 @@ from twinset.values.layouts import usual_layout
 from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
-from twinset.values.tree import key_of, unknown_field
+from twinset.values.tree import Tree, key_of, unknown_field
 
 
 class Table(Source):
@@ -33,7 +36,9 @@ class Table(Source):
         self.table = as_table(table)
         repeated = [name for name, n in Counter(self.table.column_names).items() if n > 1]
         if repeated:
-            raise ArgumentError(f"Column names must be unique, but {repeated} repeat.")
+            raise ArgumentError(
+                f"Column names must be unique, but these repeat: {listed(repeated)}."
+            )
         self._readers: dict[str, Callable[[Indices], Any]] = {}
         self._names: list[str] = self.table.column_names
 
@@ -44,10 +49,34 @@ class Table(Source):
         return super().__getstate__() | {"table": self.table.select(self._names), "_readers": {}}
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
-        for name in self._names:
-            if name not in self._readers:
-                self._readers[name] = _reader(self.table.field(name), self.table.column(name))
-        return LazyColumns({name: self._readers[name](rows) for name in self._names}, rows)
+        return LazyColumns({name: self._take(name, rows) for name in self._names}, rows)
+
+    def _take(self, name: str, rows: Indices) -> object:
+        if name not in self._readers:
+            self._readers[name] = _reader(self.table.field(name), self.table.column(name))
+        return self._readers[name](rows)
+
+    def item(self, row: int) -> Tree:
+        return self._cells(row) if self.gives_its_columns() else super().item(row)
+
+    def gives_its_columns(self) -> bool:
+        """Whether `fetch` does no more than take rows of `table`."""
+        return type(self).fetch is Table.fetch
+
+    def _cells(self, row: int) -> Tree:
+        return {
+            name: self._by_batch(name, row) if show is None else show(data[row])
+            for name, data, show in self._presenters
+        }
+
+    def _by_batch(self, name: str, row: int) -> object:
+        rows = np.array([row], np.int64)
+        return presented_items(LazyColumns({name: self._take(name, rows)}, rows))[0][name]
+
+    @functools.cached_property
+    def _presenters(self) -> list[tuple[str, pa.ChunkedArray, Presenter | None]]:
+        columns = [(self.table.field(name), self.table.column(name)) for name in self._names]
+        return [(field.name, data, presenter(field, data.chunk(0))) for field, data in columns]
 
     def sizes(self) -> Indices:
         return longest([self.table.column(name) for name in self._names])
@@ -61,6 +90,7 @@ class Table(Source):
             return self
         narrow = object.__new__(type(self))
         vars(narrow).update(vars(self), _names=[name for name in names if name in fields])
+        vars(narrow).pop("_presenters", None)
         return narrow
 
 

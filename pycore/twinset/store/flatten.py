@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import DataError, Field, Row
+from twinset.errors import DataError, Field, Row, shown
 from twinset.store import forms
 from twinset.store.forms import AS_STORED, Classes, Form
 from twinset.store.from_forms import restore
@@ -127,9 +127,9 @@ class _Flattener:
                     "Items must all have the same fields, but {field} has {a} in row {first} "
                     "and {b} in row {second}.",
                     field=Field(path),
-                    a=list(model),
+                    a=shown(list(model)),
                     first=Row(self._index[first]),
-                    b=f"type {type(value).__name__}" if fields is None else list(fields),
+                    b=f"type {type(value).__name__}" if fields is None else shown(list(fields)),
                     second=Row(self._index[row]),
                 )
         if path and (None in each or not model):

@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from twinset.errors import StorageError
+from twinset.errors import StorageError, shown
 from twinset.store import manifest
 from twinset.store.atomic import write_json
 
@@ -107,7 +107,8 @@ def check_ours(folder: Path) -> dict[str, Any] | None:
     ]
     if foreign:
         raise StorageError(
-            f"{folder} holds {foreign[0]!r}, which is not twinset's. Choose a new or empty folder."
+            f"{folder} holds {shown(foreign[0])}, which is not twinset's. "
+            "Choose a new or empty folder."
         )
     return manifest.read(folder) if manifest.NAME in names else None
 

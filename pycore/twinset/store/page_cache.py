@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from twinset import resources
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, shown
 from twinset.graph.layout import Layout
 from twinset.graph.partition import Located
 from twinset.sources.chunks import ChunkedColumn
@@ -51,7 +51,9 @@ def as_bytes(name: str, amount: float | str) -> int:
         r"(\d+(?:\.\d*)?(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(amount).strip().lower()
     )
     if match is None or not float(match[1]):
-        raise ArgumentError(f'`{name}` must be a number of bytes, or like "2 GB", not {amount!r}.')
+        raise ArgumentError(
+            f'`{name}` must be a number of bytes, or like "2 GB", not {shown(amount)}.'
+        )
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
 
 
@@ -121,6 +123,14 @@ class PageCache:
                 located = Located(pages, located.rows[ready:])
             last = self._gather(names, located)
             return dict(join_batches([*parts, last])) if parts else last
+
+    def page_with(self, row: int) -> tuple[pa.RecordBatch, int] | None:
+        """A row's page and its position there, if that page is mapped and will stay so."""
+        pages = self.generation.pages
+        page = int(pages.edges.searchsorted(row, "right")) - 1
+        stays = self.limit is None and len(pages) <= self._capacity
+        batch = self._batches.get(page) if stays else None
+        return None if batch is None else (batch, row - int(pages.edges[page]))
 
     def _gather(self, names: Sequence[str], located: Located) -> dict[str, object]:
         return {name: gathered(self._column(name).take(located)) for name in names}

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from twinset.errors import DataError
+from twinset.errors import DataError, shown
 from twinset.store import forms
 from twinset.store.forms import AS_STORED, Classes, Form
 from twinset.store.from_forms import restore
@@ -59,8 +59,8 @@ def merge_shapes(
                 | ({"length": column_name((*path, LENGTH))} if uneven else {})
             )
     raise DataError(
-        f"Items must all have the same fields, but some have {column_names(b)} and earlier ones "
-        f"{column_names(a)}."
+        f"Items must all have the same fields, but some have {shown(column_names(b))} and "
+        f"earlier ones {shown(column_names(a))}."
     )
 
 

@@ -14,6 +14,7 @@ from twinset.errors import StorageError
 from twinset.graph.indexed import Source
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Traits
+from twinset.sources.cells import Presenter, presenter
 from twinset.sources.in_turn import InTurn
 from twinset.store.forms import Classes, from_json
 from twinset.store.generation import Generation
@@ -72,6 +73,24 @@ class StoredDataset(Source):
         if self._content.get("forms"):
             return RestoredRows(self._restorer, self._cache.take(self._restorer.names, rows), rows)
         return LazyColumns(nest(self._shape, self._cache.take(self._names, rows)), rows)
+
+    def item(self, row: int) -> Tree:
+        presenters = self._presenters
+        found = self._cache.page_with(row) if presenters else None
+        if found is None:
+            return super().item(row)
+        page, position = found
+        return {name: show(page.column(name)[position]) for name, show in presenters.items()}
+
+    @functools.cached_property
+    def _presenters(self) -> dict[str, Presenter]:
+        """One for each field if the rows are those of a plain table, and otherwise none."""
+        model, names = self._cache.generation.model, self._names
+        if self._content.get("forms") or self._shape != {"keys": names, "parts": names}:
+            return {}
+        found = {name: presenter(model.field(name), model.column(name)) for name in names}
+        known = {name: show for name, show in found.items() if show is not None}
+        return known if len(known) == len(found) else {}
 
     def sizes(self) -> Indices:
         model = self._cache.generation.model

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twinset.errors import DataError, Field
+from twinset.errors import DataError, Field, listed, shown
 from twinset.values.arrow import (
     from_arrow,
     is_number,
@@ -38,7 +38,7 @@ def widen(model: pa.RecordBatch | None, batch: pa.RecordBatch, loose: bool) -> p
         return model
     known, given = model.schema.names, batch.schema.names
     if set(known) != set(given) and not loose:
-        raise DataError(f"The fields are {given}, but earlier rows have {known}.")
+        raise DataError(f"The fields are {shown(given)}, but earlier rows have {shown(known)}.")
     fields, columns = _merged(model, batch, ())
     return pa.record_batch(columns, schema=pa.schema(fields))
 
@@ -61,7 +61,9 @@ def _merged(
             filled = [_with_levels_in_field(*side) for side in filled]
             levels = [found for own, _ in filled if (found := kind_of(own).levels)]
             if len(set(levels)) > 1:
-                raise _differing((*path, name), *(f"the levels {list(x)[:9]}" for x in levels))
+                raise _differing(
+                    (*path, name), *(f"the levels ({listed(list(x), 9)})" for x in levels)
+                )
         field, first = filled[0]
         column = _widest(field, _empty(first), _empty(filled[-1][1]), (*path, name))
         if len(filled) < 2 and pa.types.is_fixed_size_list(column.type):

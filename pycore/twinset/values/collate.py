@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.errors import DataError, Field, Row
+from twinset.errors import DataError, Field, Row, listed
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, innermost, is_number, is_ragged, is_text
 from twinset.values.column import (
@@ -170,7 +170,7 @@ def _collate_lists(items: Sequence[list[Tree]], index: Indices, path: Path) -> T
         return collate([tuple(item) for item in items], index, path)
     width = len(items[0])
     if len(set(map(len, items))) > 1:
-        _check_alike(items, lambda item: f"shape {(len(item),)}", index, path)
+        _check_alike(items, lambda item: f"shape ({len(item)})", index, path)
     if types == {_NONE}:
         return list(items)
     flat = collate(values, np.repeat(index, width), path) if width else np.empty(0)
@@ -211,7 +211,7 @@ def _stack(values: Sequence[Tree], types: set[type], index: Indices, path: Path)
             _check_alike(values, _layout, index, path)
         return list(values)
     arrays = [np.asarray(as_column(value).values) for value in values]
-    _check_alike(arrays, lambda array: f"shape {array.shape}", index, path)
+    _check_alike(arrays, lambda array: f"shape ({listed(array.shape, None)})", index, path)
     if _sort(first) == "numbers" and (common := np.result_type(*arrays)).kind != "c":
         arrays = [exact.cast(a, common, path, index[i : i + 1]) for i, a in enumerate(arrays)]
     return np.array(arrays)
@@ -259,7 +259,7 @@ def _stack_columns(values: Sequence[Leaf], index: Indices, path: Path) -> Leaf:
 
 def _coding(column: Column) -> str:
     if column.kind.levels is not None:
-        return f"the levels {list(column.kind.levels)}"
+        return f"the levels ({listed(column.kind.levels, None)})"
     return "codes" if column.kind.codes else "plain values"
 
 
@@ -284,7 +284,9 @@ def _layout(value: Tree) -> str:
     if isinstance(value, tuple) and not hasattr(value, "_fields"):
         return f"{len(value)} unnamed fields"
     names = named_branches(value)
-    return f"type {type(value).__name__}" if names is None else f"the fields {list(names)}"
+    return (
+        f"type {type(value).__name__}" if names is None else f"the fields ({listed(names, None)})"
+    )
 
 
 def _check_alike(

@@ -21,6 +21,7 @@ from numpy import ma
 from numpy.typing import ArrayLike, NDArray
 
 from twinset.arguments import Indices
+from twinset.errors import listed
 from twinset.values.tree import Path
 
 if TYPE_CHECKING:
@@ -56,6 +57,17 @@ class Kind:
         if not any(names):
             del attributes["dimnames"]
         return replace(self, origin=json.dumps(attributes) if attributes else None)
+
+    def with_headings(self, names: list[str] | None) -> Kind:
+        """With names for the last axis that are only shown. No columns are matched by them."""
+        attributes = {k: v for k, v in (self.attributes() | {"headings": names}).items() if v}
+        return replace(self, origin=json.dumps(attributes) if attributes else None)
+
+    def column_names(self) -> list[str] | None:
+        """The names to show along the last axis."""
+        attributes = self.attributes()
+        names: list[str] | None = attributes.get("dimnames", [None])[-1]
+        return names or attributes.get("headings")
 
     def for_sequences(self, ndim: int) -> Kind:
         """For rows of `ndim` axes, the first of which varies in length and so has no names."""
@@ -176,7 +188,7 @@ def describe(leaf: Leaf) -> str:
     if isinstance(values, pa.Array):
         return re.sub(r"large_|(?<=list<)\w+: | not null", "", str(values.type))
     if column.kind.levels is not None:
-        return f"categories {list(column.kind.levels)}"
+        return f"categories ({listed(column.kind.levels, None)})"
     name = "codes" if column.kind.codes else str(values.dtype)
     return f"{name} {list(values.shape[1:])}" if values.ndim > 1 else name
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.errors import DataError, Field
+from twinset.errors import DataError, Field, listed
 from twinset.values.arrow import from_arrow, innermost, is_text, to_arrow, widest_type
 from twinset.values.column import (
     Column,
@@ -52,7 +52,9 @@ def join_batches(batches: Sequence[Tree], path: Path = ()) -> Tree:
         children = None if isinstance(batch, list) else fields_like(model, batch)
         if children is None:
             a, b = (list(named_branches(node) or ()) for node in (model, batch))
-            raise DataError(f"The parts have different fields: {a} and {b}.")
+            raise DataError(
+                f"The parts have different fields: ({listed(a, None)}) and ({listed(b, None)})."
+            )
         rows.append(children)
     fields = zip(branches(model) or (), zip(*rows, strict=True), strict=True)
     joined = rebuild(model, [join_batches(parts, (*path, key)) for key, parts in fields])
@@ -109,6 +111,8 @@ def match_columns(columns: list[Column], path: Path) -> tuple[list[Column], Kind
         return columns, kinds[0]
     model = max(kinds, key=lambda k: (bool(k.axis_names()), k.origin is not None, k.codes))
     wanted = model.axis_names()[::-1]
+    if len({str(kind.attributes().get("headings")) for kind in kinds} - {"None"}) > 1:
+        model = model.with_headings(None) if "headings" in model.attributes() else model
 
     def reordered(column: Column) -> Column:
         pairs = zip(wanted, column.kind.axis_names()[::-1], strict=False)
@@ -119,8 +123,8 @@ def match_columns(columns: list[Column], path: Path) -> tuple[list[Column], Kind
                     raise DataError(
                         "{field} has the names {a} in some rows and {b} in others.",
                         field=Field(path),
-                        a=names,
-                        b=own,
+                        a=f"({listed(names, 50)})",
+                        b=f"({listed(own, 50)})",
                     )
                 column = column[(..., [place[n] for n in names], *[slice(None)] * later_axes)]
         return column

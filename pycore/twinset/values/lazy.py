@@ -159,7 +159,9 @@ def _typed(whole: Column) -> Array | None:
     """An untyped column in its tensor type, converted once, or None if each batch must be."""
     if whole not in _typed_copies:
         _typed_copies[whole] = None
-        if not whole.values.flags.writeable and whole.values.nbytes <= _LARGEST_COPY:
+        flags = whole.values.flags
+        # A strided array may be a view of overlapping windows, which is far larger as a copy.
+        if not flags.writeable and flags.c_contiguous and whole.values.nbytes <= _LARGEST_COPY:
             with contextlib.suppress(DataError):
                 _typed_copies[whole] = for_tensor(whole, (), None)
     return _typed_copies[whole]

@@ -11,7 +11,7 @@ from typing import TypeGuard
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError, DataError, Field, Verb
+from twinset.errors import ArgumentError, DataError, Field, Verb, shown
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import collate, missing_row
@@ -43,7 +43,7 @@ class Padding:
         fills = self.pad.values() if isinstance(self.pad, Mapping) else [self.pad]
         if not all(isinstance(fill, int | float | np.number) for fill in fills):
             raise ArgumentError(
-                f"`pad` must be a boolean, a number or one a field, not {self.pad}."
+                f"`pad` must be a boolean, a number or one a field, not {shown(self.pad)}."
             )
         if self.pad is False and self.mask:
             raise ArgumentError("A `mask` needs padding, so `pad` cannot be false.")

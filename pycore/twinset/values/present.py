@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.errors import DataError, Field, Verb
 from twinset.values import exact
+from twinset.values.arrow import is_ragged
 from twinset.values.categories import labelled
-from twinset.values.collate import arrow_cells
-from twinset.values.column import TORCH, Column, Leaf, as_leaf
-from twinset.values.tree import Path, Tree, leaves, map_leaves
+from twinset.values.collate import arrow_cells, check_rows, uncollate
+from twinset.values.column import TORCH, Column, Leaf, as_column, as_leaf, duplicate
+from twinset.values.tree import Key, Path, Tree, leaves, map_leaves, unzip
 
 _NUMPY = (np.ndarray, np.generic)
 _NUMERIC = (np.ndarray, np.number)
@@ -99,17 +100,65 @@ def _as_tensors(shown: Tree) -> Tree:
     return sys.modules["torch"].as_tensor(shown, device="cpu")
 
 
+def present_rows(batch: Tree, index: Indices) -> list[Tree]:
+    """The items of a batch, as `present` shows each. Most columns need no work for each row."""
+    n = len(index)
+
+    def cells(leaf: Leaf, path: Path) -> list[Tree]:
+        check_rows(leaf, n, path)
+        if isinstance(leaf, pa.Array) and not pa.types.is_nested(leaf.type):
+            return arrow_cells(leaf)
+        column = as_column(leaf) if isinstance(leaf, np.ndarray | Column) else None
+        if column is not None and isinstance(column.values, np.ndarray):
+            sort, kind, missing = column.values.dtype.kind, column.kind, column.missing
+            if sort in "biuf" and kind != TORCH and not kind.codes:
+                if missing is None or sort == "f":
+                    return list(dense(column, path, index))
+                if missing.ndim == 1:
+                    numbers = list(column.values)
+                    for position in np.flatnonzero(missing).tolist():
+                        numbers[position] = None
+                    return numbers
+        # A gap in one row's list would make Python lists of all rows that are converted with it.
+        apart = [leaf[at : at + 1] for at in range(n)] if _has_gaps_in_lists(leaf) else [leaf]
+        items = [item for part in apart for item in uncollate(part, len(part))]
+        pairs = zip(items, index[:, None], strict=True)
+        return [present(cell, row, path) for cell, row in pairs]
+
+    return list(unzip(cells, batch, n))
+
+
+def _has_gaps_in_lists(leaf: Leaf) -> bool:
+    values = leaf.values if isinstance(leaf, Column) else leaf
+    while isinstance(values, pa.Array) and is_ragged(values.type):
+        values = values.flatten()
+        if values.null_count:
+            return True
+    return False
+
+
+#: By the id of a value that a user's function was shown: the value, and the column behind it.
+_Originals = dict[int, tuple[object, Column]]
+
+
 def call_keeping_kinds(function: Callable[[Tree], Tree], tree: Tree, index: Indices) -> Tree:
     """Call a user's function. A field that it passes on keeps its kind and its missing values."""
     shown = present(tree, index)
+    originals = _originals(tree, shown)
+    return _with_kinds(function(shown), originals)
+
+
+def _originals(tree: Tree, shown: Tree) -> _Originals:
     # Holding the shown values here keeps their ids from being reused. Boolean scalars are left
     # out: numpy has only two, so their ids do not show where they are from.
-    originals = {
+    return {
         id(value): (value, leaf)
         for (_, leaf), (_, value) in zip(leaves(tree), leaves(shown), strict=True)
         if isinstance(leaf, Column) and leaf.kind != TORCH and isinstance(value, _NUMERIC)
     }
-    result = function(shown)
+
+
+def _with_kinds(result: Tree, originals: _Originals) -> Tree:
     if not originals:
         return result
 
@@ -124,3 +173,38 @@ def call_keeping_kinds(function: Callable[[Tree], Tree], tree: Tree, index: Indi
         return as_leaf(value, missing, column.kind)
 
     return map_leaves(restore, result)
+
+
+class LazyFields(Mapping[Key, Tree]):
+    """A batch whose fields are copied and presented only when a user's function asks for them.
+
+    So a field that it does not use costs nothing, and may have missing integers.
+    """
+
+    def __init__(self, batch: Mapping[Key, Tree], index: Indices) -> None:
+        self._batch, self._index = batch, index
+        self._shown: dict[Key, Tree] = {}
+        self._originals: _Originals = {}
+
+    def __getitem__(self, key: Key) -> Tree:
+        if key not in self._shown:
+            own = map_leaves(duplicate, self._batch[key])
+            self._shown[key] = present(own, self._index, (key,))
+            self._originals |= _originals(own, self._shown[key])
+        return self._shown[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._batch
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._batch)
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __repr__(self) -> str:
+        return f"<batch of {len(self._index)} rows: {', '.join(map(str, self))}>"
+
+    def with_kinds(self, result: Tree) -> Tree:
+        """What the function returned. A field that it passed on has its kind again."""
+        return _with_kinds(result, self._originals)

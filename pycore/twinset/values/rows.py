@@ -17,6 +17,7 @@ from twinset.values import column
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import check_rows, collate, uncollate
 from twinset.values.join import join_batches
+from twinset.values.layouts import usual_layout
 from twinset.values.tree import Path, Tree, leaves, map_leaves, map_rows, rebuild
 
 
@@ -100,7 +101,7 @@ class Columns(Rows):
         """Copy what a user's code returned: it may be a view of the source or a reused buffer."""
         if isinstance(batch, list) and batch and holds_fields(batch, len(index)):
             batch = tuple(batch)
-        return cls(map_leaves(_own, batch), index)
+        return cls(map_leaves(owned, batch), index)
 
     @classmethod
     def from_user(cls, batch: Tree, index: Indices) -> Columns:
@@ -192,6 +193,23 @@ class Zipped(Rows):
         return Zipped(joined, joined_index(parts))
 
 
+def batch_or_ragged(rows: Rows) -> Tree:
+    """The batch, in which only a field of unequal lengths is a list of arrays."""
+
+    def stacked(leaf: Tree, path: Path) -> Tree:
+        if not isinstance(leaf, list) or not any(map(column.is_array, leaf)):
+            return leaf
+        try:
+            return collate(leaf, rows.index, path)
+        except DataError:
+            return leaf
+
+    try:
+        return rows.batch()
+    except DataError:
+        return map_leaves(stacked, rows.ragged_batch())
+
+
 def check_aligned(batch: Tree, index: Indices) -> None:
     """All fields that have rows must have equally many, or their rows no longer belong together."""
     counts = {column.row_count(leaf): path for path, leaf in leaves(batch)}
@@ -218,7 +236,8 @@ def holds_fields(values: Sequence[column.Leaf], n: int) -> bool:
     return len(values) != n or all(column.row_count(value) == n for value in values)
 
 
-def _own(leaf: Tree, path: Path) -> Tree:
+def owned(leaf: Tree, path: Path) -> Tree:
+    """A copy of a user's array or table, as a leaf or a branch."""
     if isinstance(leaf, pa.Table | pa.RecordBatch):
         leaf = leaf.to_struct_array()
     elif hasattr(leaf, "__arrow_c_stream__") and not isinstance(leaf, pa.ChunkedArray):
@@ -226,7 +245,7 @@ def _own(leaf: Tree, path: Path) -> Tree:
     if isinstance(leaf, pa.ChunkedArray):
         leaf = leaf.combine_chunks()
     if isinstance(leaf, pa.Array):
-        return map_leaves(column.duplicate, from_arrow(leaf))
+        return map_leaves(column.duplicate, from_arrow(usual_layout(leaf)))
     return column.duplicate(leaf)
 
 

@@ -158,11 +158,25 @@ def unzip(
 
 def field_of(batch: Tree, key: Key) -> Tree:
     """One top-level field, by name or position."""
-    children = branches(batch) or {}
+    key = checked_key(batch, key)
+    return batch[key]
+
+
+def checked_key(batch: Tree, key: Key) -> Key:
+    """Like `key_of`, for a field that must be there."""
     key = key_of(batch, key)
-    if key not in children:
-        raise unknown_field(key, children)
-    return children[key]
+    if key not in (branches(batch) or {}):
+        raise unknown_field(key, named_branches(batch) or {})
+    return key
+
+
+def name_of(batch: Tree, path: Path) -> str:
+    """A leaf's name as text: its keys with dots between them, or "value" if it has none."""
+    names = []
+    for key in path:
+        names.append(str(batch._fields[key] if hasattr(batch, "_fields") else key))
+        batch = batch[key]
+    return ".".join(names) if path else "value"
 
 
 def key_of(batch: Tree, key: Key) -> Key:

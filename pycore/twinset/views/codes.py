@@ -7,25 +7,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from twinset.arguments import Indices
-from twinset.errors import ArgumentError, DataError, Field
+from twinset.arguments import Indices, as_field
+from twinset.errors import ArgumentError, DataError, Field, shown
 from twinset.graph.node import FieldKey
-from twinset.graph.stage import Stage
+from twinset.graph.stage import Stage, Unchanged
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, is_ragged, to_arrow
 from twinset.values.column import Column, Kind, Leaf, as_column, describe, replace_missing
 from twinset.values.rows import Columns, Rows
 from twinset.values.sizes import ragged_lengths
-from twinset.values.tree import Path, field_of, key_of, map_leaves
+from twinset.values.tree import Path, checked_key, map_leaves
 
 
 class AsIndex(Stage):
     label = "as_index"
 
     def __init__(self, field: FieldKey, base: int) -> None:
-        if isinstance(base, bool) or base not in (0, 1):
-            raise ArgumentError(f"`base` must be 0 or 1, not {base!r}.")
-        self.field = field
+        if isinstance(base, bool) or np.ndim(base) or base not in (0, 1):
+            raise ArgumentError(f"`base` must be 0 or 1, not {shown(base)}.")
+        self.field = as_field(field)
         self.base = base
 
     def arguments(self) -> Mapping[str, object]:
@@ -34,12 +34,11 @@ class AsIndex(Stage):
     def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         if not isinstance(self.field, str):
             return None
-        return self if self.field in fields else _Unchanged()
+        return self if self.field in fields else Unchanged(self)
 
     def __call__(self, rows: Rows) -> Rows:
         batch = rows.batch()
-        field_of(batch, self.field)
-        key = key_of(batch, self.field)
+        key = checked_key(batch, self.field)
 
         def mark(leaf: Leaf, path: Path) -> Leaf:
             return self._codes(leaf, path, rows.index) if path[0] == key else leaf
@@ -75,13 +74,3 @@ class AsIndex(Stage):
                 base=self.base,
             )
         return Column(codes - self.base, column.missing, Kind(codes=True))
-
-
-class _Unchanged(Stage):
-    label = AsIndex.label
-
-    def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
-        return self
-
-    def __call__(self, rows: Rows) -> Rows:
-        return rows

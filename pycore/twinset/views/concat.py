@@ -15,7 +15,7 @@ from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import derive
 from twinset.values.column import as_column
 from twinset.values.rows import Columns, Rows, join_rows
-from twinset.values.tree import map_leaves
+from twinset.values.tree import Tree, map_leaves
 from twinset.views.relay import Relay
 
 #: A member's number in each of the concats that were flattened into one, outermost first.
@@ -61,6 +61,12 @@ class Concat(Union):
     def route(self, rows: Indices) -> list[Route]:
         numbers = self._members.of(rows) if len(rows) else np.empty(0, np.int64)
         return routes_by(numbers, rows - self._members.edges[numbers])
+
+    def item(self, row: int) -> Tree:
+        if self._fields is not None or not self.traits.constant:
+            return super().item(row)
+        number = int(self._members.edges.searchsorted(row, "right")) - 1
+        return self.inputs[number].item(row - int(self._members.edges[number]))
 
     def layout(self) -> Layout:
         return Layout.join([member.layout() for member in self.inputs])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, listed, shown
 from twinset.graph.indexed import Indexed, View
 from twinset.graph.node import Node
 from twinset.hashing import derive
@@ -25,7 +25,9 @@ def one_for_each(name: str, given: Any, members: Sequence[str]) -> list[Any]:
     if isinstance(given, Mapping) and set(given) == set(members):
         return [given[key] for key in members]
     if isinstance(given, Mapping) or not hasattr(given, "__len__") or len(given) != len(members):
-        raise ArgumentError(f"`{name}` must have a value for each of {list(members)}, not {given}.")
+        raise ArgumentError(
+            f"`{name}` must have a value for each of {listed(members)}, not {shown(given)}."
+        )
     return list(given)
 
 

@@ -2,20 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
+from twinset.errors import DataError, Verb, shown
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
 from twinset.graph.stream import Reader, State, Stream, StreamView
+from twinset.graph.transform import Transform, as_transform
+from twinset.values import exact
+from twinset.values.column import Column, as_column, describe, is_array, row_count
+from twinset.values.numbers import is_logical
 from twinset.values.rows import Rows, join_rows
 
 #: Says which of some rows to keep.
 Test = Callable[[Rows], NDArray[np.bool_]]
+
+
+def filter_test(function: object, batched: bool) -> Test:
+    transform = as_transform(function)
+    return functools.partial(_batch_verdicts, transform) if batched else transform.keeps
+
+
+def _batch_verdicts(transform: Transform, rows: Rows) -> NDArray[np.bool_]:
+    answer = transform.on_fields(rows).batch()
+    verdicts = as_column(answer) if is_array(answer) else Column(answer)
+    if not is_logical(verdicts) or verdicts.values.shape != (len(rows),):
+        whole = row_count(answer) is not None
+        raise DataError(
+            "A batched filter must return one logical value a row. For {n} rows it gave {got}.",
+            n=len(rows),
+            got=f"{len(answer)} of the type {describe(answer)}" if whole else shown(answer),
+        )
+    if verdicts.mask().any():
+        raise DataError(
+            "The filter's answer for row {row} is missing. Use {drop} first, or test for it.",
+            row=exact.first_row(verdicts.mask(), rows.index),
+            drop=Verb("drop_missing"),
+        )
+    return np.asarray(verdicts.values)
 
 
 def passing_rows(node: Indexed, test: Test, fields: Sequence[FieldKey]) -> Indices:

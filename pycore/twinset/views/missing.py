@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import copy
+import datetime
+import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.errors import ArgumentError, DataError, Field
+from twinset.errors import ArgumentError, DataError, Field, shown
 from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.values import exact
-from twinset.values.arrow import is_text
-from twinset.values.column import Column, Leaf, as_column, as_leaf
+from twinset.values.arrow import from_arrow, is_text
+from twinset.values.column import Column, Leaf, as_column, as_leaf, describe, duplicate
 from twinset.values.digest import portable_checksum
+from twinset.values.labels import Label
+from twinset.values.numbers import as_numbers, gaps_in, holds_numbers, is_logical
 from twinset.values.rows import Columns, Rows
-from twinset.values.tree import Path, field_of, key_of, leaves, map_leaves
+from twinset.values.statistics import (
+    ByPosition,
+    Entry,
+    checked_statistics,
+    levels_in,
+    numbers_in,
+    shaped_like,
+    undefined_mean,
+)
+from twinset.values.tree import Path, checked_key, field_of, leaves, map_leaves, name_of
 
-
-def _gaps(column: Column) -> NDArray[np.bool_]:
-    values = column.values
-    if isinstance(values, pa.Array):
-        return np.asarray(values.is_null())
-    if isinstance(values, list):
-        return np.array([value is None for value in values], bool)
-    if values.dtype.kind in "fcmM":
-        return np.asarray(column.mask() | np.isnan(values))
-    return column.mask()
+_SCALARS = (str, bytes, numbers.Number, datetime.date, datetime.time, datetime.timedelta)
 
 
 def complete_rows(rows: Rows, fields: Sequence[FieldKey]) -> NDArray[np.bool_]:
@@ -37,26 +42,35 @@ def complete_rows(rows: Rows, fields: Sequence[FieldKey]) -> NDArray[np.bool_]:
     batch = rows.batch()
     complete = np.ones(len(rows), bool)
     for _, leaf in leaves(tuple(field_of(batch, key) for key in fields) or batch):
-        gaps = _gaps(as_column(leaf))
+        gaps = gaps_in(as_column(leaf))
         complete &= ~gaps.any(axis=tuple(range(1, gaps.ndim)))
     return complete
 
 
 class FillMissing(Stage):
-    """A number fills all numeric fields, and a text all text fields. A mapping fills by field."""
+    """A number fills all numeric fields, and a text all text fields. A mapping fills by field.
+
+    Fields that `value` leaves get their typical value in `statistics`, if they have one.
+    """
 
     label = "fill_missing"
 
-    def __init__(self, value: Any) -> None:
-        for fill in value.values() if isinstance(value, Mapping) else [value]:
-            if fill is None or np.ndim(fill):
-                raise ArgumentError(f"A fill value must be one value, not {fill!r}.")
+    def __init__(self, value: Any, statistics: object) -> None:
+        fills = value.values() if isinstance(value, Mapping) else [value]
+        if statistics is None and fills and all(isinstance(fill, Mapping) for fill in fills):
+            value, fills, statistics = None, [None], value
+        for fill in () if value is None and statistics is not None else fills:
+            if not isinstance(fill, _SCALARS) and getattr(fill, "ndim", None) != 0:
+                raise ArgumentError(f"A fill value must be one value, not {shown(fill)}.")
         self.value = value
+        entries = {} if statistics is None else checked_statistics(statistics)
+        typical = {name: _typical(entry, name) for name, entry in entries.items()}
+        self.typical = {name: fill for name, fill in typical.items() if fill is not None}
 
     def arguments(self) -> Mapping[str, object]:
         named = isinstance(self.value, Mapping)
         fills = sorted(self.value.items(), key=lambda pair: str(pair[0])) if named else [self.value]
-        return {"value": portable_checksum(fills)}
+        return {"value": portable_checksum(fills + sorted(self.typical.items()))}
 
     def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         if not isinstance(self.value, Mapping):
@@ -70,19 +84,54 @@ class FillMissing(Stage):
     def __call__(self, rows: Rows) -> Rows:
         batch = rows.batch()
         named = isinstance(self.value, Mapping)
-        for key in self.value if named else ():
-            field_of(batch, key)
-        fills = {key_of(batch, key): fill for key, fill in self.value.items()} if named else {}
+        fills = {checked_key(batch, key): fill for key, fill in self.value.items()} if named else {}
 
         def fill(leaf: Leaf, path: Path) -> Leaf:
             value = fills.get(path[0] if path else None) if named else self.value
             column = as_column(leaf)
-            if value is None or not (named or _suits(column, value)):
+            if value is not None and (named or _suits(column, value)):
+                return _filled(column, value, path) if named or gaps_in(column).any() else leaf
+            typical = self.typical.get(name_of(batch, path)) if self.typical else None
+            if isinstance(typical, ByPosition):
+                return _filled_with_mean(as_numbers(leaf, path, rows.index), typical, path)
+            if typical is None:
                 return leaf
-            gaps = _gaps(column)
-            return _filled(column, gaps, value, path) if named or gaps.any() else leaf
+            # R's bare NA is logical, whatever the field was when the statistics were made.
+            bare = is_logical(column) and column.values.ndim == 1 and column.mask().all()
+            return _filled(Column(pa.nulls(len(column))) if bare else column, typical, path)
 
         return Columns(map_leaves(fill, batch), rows.index)
+
+
+def _typical(entry: Entry, name: str) -> ByPosition | Label:
+    """The mean, or the first of the most frequent levels."""
+    if "levels" not in entry:
+        return ByPosition.of(entry, "mean", name) if "mean" in entry else None
+    levels, frequencies = levels_in(entry, name), numbers_in(entry, "frequencies", name)
+    if levels and len(levels) != len(frequencies):
+        raise ArgumentError(
+            "{field} needs one of its `frequencies` for each level.", field=Field((name,))
+        )
+    return levels[int(frequencies.argmax())] if levels else None
+
+
+def _filled_with_mean(column: Column, means: ByPosition, path: Path) -> Leaf:
+    """Integers and logical values become floats, whether or not these rows have a gap."""
+    if _is_untyped(column):
+        column = Column(np.full(len(column), np.nan))
+    if not holds_numbers(column):
+        raise _cannot_fill(column, "a mean", path)
+    values, gaps, mean = column.values, gaps_in(column), shaped_like(column, means, path)
+    if (gaps & ~np.isfinite(mean)).any():
+        raise undefined_mean(path)
+    if values.dtype.kind != "f":
+        values = exact.cast(np.where(gaps, 0, values), np.float64, path, None)
+    return as_leaf(np.where(gaps, mean.astype(values.dtype), values), None, column.kind)
+
+
+def _is_untyped(column: Column) -> bool:
+    """Whether it has only gaps and no type, as a table of one row may."""
+    return isinstance(column.values, pa.Array) and column.values.type == pa.null()
 
 
 def _suits(column: Column, value: object) -> bool:
@@ -96,24 +145,32 @@ def _suits(column: Column, value: object) -> bool:
     return bool(pa.scalar(value).type.id == values.type.id)
 
 
-def _filled(column: Column, gaps: NDArray[np.bool_], value: object, path: Path) -> Leaf:
+def _filled(column: Column, value: object, path: Path) -> Leaf:
     values, kind = column.values, column.kind
     try:
         if isinstance(values, list):
             return [value if cell is None else cell for cell in values]
+        if _is_untyped(column):
+            return duplicate(from_arrow(pa.repeat(value, len(values))))
         if isinstance(values, pa.Array):
-            filled = values.fill_null(pa.scalar(value, values.type))
-        else:
-            number = np.array(value if kind.levels is None else kind.levels.index(value))
-            if number.dtype.kind not in "biuf":
-                raise TypeError
-            filled = np.where(gaps, exact.cast(number, values.dtype, path, None), values)
-    except (ValueError, TypeError):
-        holds = getattr(values, "dtype", None) or values.type
-        raise DataError(
-            "Cannot fill {field} with {value!r}: it holds {holds}.",
-            field=Field(path),
-            value=value,
-            holds=holds if kind.levels is None else f"the levels {list(kind.levels)}",
-        ) from None
+            return as_leaf(values.fill_null(pa.scalar(value, values.type)), None, kind)
+        if kind.levels is not None and value not in kind.levels:
+            # Arrow refuses a level of another type than the others.
+            levels = tuple(pa.array([*kind.levels, value]).to_pylist())
+            kind, values = replace(kind, levels=levels), values.astype(np.int32)
+        number = np.array(value if kind.levels is None else kind.levels.index(value))
+        if number.dtype.kind not in "biuf":
+            raise TypeError
+        filled = np.where(gaps_in(column), exact.cast(number, values.dtype, path, None), values)
+    except (ValueError, TypeError, OverflowError):
+        raise _cannot_fill(column, shown(value), path) from None
     return as_leaf(filled, None, kind)
+
+
+def _cannot_fill(column: Column, value: str, path: Path) -> DataError:
+    return DataError(
+        "Cannot fill {field} with {value}: it holds {holds}.",
+        field=Field(path),
+        value=value,
+        holds=describe(column),
+    )

@@ -6,13 +6,15 @@ consecutive rows, each member is within a row or so of its share.
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.arguments import Indices, one_of
+from twinset.errors import ArgumentError, shown
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed, Route, routes_by
 from twinset.graph.node import Node
@@ -33,12 +35,12 @@ _LONGEST = 2**31
 def mixed(
     *members: Node, names: Sequence[str], weights: object, temperature: float | None, stop: str
 ) -> Indexed | Stream:
-    if stop not in ("all", "first"):
-        raise ArgumentError(f'`stop` must be "all" or "first", not {stop!r}.')
+    one_of("stop", stop, ("all", "first"))
     check_members(names, members)
     if temperature is not None:
         lengths = [walk.length(member) for member in members]
-        if weights is not None or not temperature > 0 or None in lengths:
+        positive = isinstance(temperature, numbers.Real) and temperature > 0
+        if weights is not None or not positive or None in lengths:
             raise ArgumentError(
                 "`temperature` must be positive, and needs lengths and no `weights`."
             )
@@ -46,14 +48,23 @@ def mixed(
         relative = np.array(lengths, np.float64) / max(length or 0 for length in lengths)
         weights = [float(f"{share:.12g}") for share in relative ** (1 / temperature)]
     given = [1] * len(members) if weights is None else one_for_each("weights", weights, names)
-    shares = np.asarray(given, np.float64)
+    shares = np.array([_as_float(weight) for weight in given])
     if not (np.isfinite(shares).all() and (shares >= 0).all() and shares.any()):
-        raise ArgumentError(f"`weights` must be finite, not negative and not all 0, not {given}.")
+        raise ArgumentError(
+            f"`weights` must be finite, not negative and not all 0, not {shown(given)}."
+        )
     used = {n: m for n, m, share in zip(names, members, shares, strict=True) if share}
     if all(isinstance(member, Indexed) for member in used.values()):
         return Mix(used, shares[shares > 0], stop)
     streams = {name: InTurn(m) if isinstance(m, Indexed) else m for name, m in used.items()}
     return MixStream(streams, shares[shares > 0], stop)
+
+
+def _as_float(weight: Any) -> float:
+    try:
+        return float(weight)
+    except (TypeError, ValueError):
+        return np.nan
 
 
 def _schedule(first: Indices, counts: Indices, shares: Shares) -> tuple[Indices, Indices]:

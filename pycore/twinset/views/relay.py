@@ -34,6 +34,7 @@ class Relay(Reader):
     def advance(self) -> None:
         """Go on to the next stream."""
         self._finished = self.digest()
+        self.put_back()
         self.close()
         self.number += 1
         self._open(None)

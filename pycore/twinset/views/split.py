@@ -5,26 +5,27 @@ A zip or a mix repeats its members' rows, so its parts are made from the parts o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from twinset.arguments import Indices, checked_seed
-from twinset.errors import ArgumentError
+from twinset.arguments import Indices, checked_seed, whole_number
+from twinset.errors import ArgumentError, Verb, shown
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed, View
 from twinset.hashing import derive
 from twinset.orders.order import RandomOrder
 from twinset.orders.samplers import StratifiedSampler
-from twinset.values.join import join_batches
-from twinset.views.select import Select
+from twinset.views.balance import parts_of_groups
+from twinset.views.groups import Grouping, group_numbers
 from twinset.views.subset import Subset
+from twinset.views.windows import Windows
 
 #: Keeps a split's permutation apart from that of any epoch with the same seed.
 _SPLIT_KEY = -1
-
+#: Each fold holds a number for each row, so many folds are only for small data.
+_MANY_FOLDS, _MOST_FOLD_ROWS = 100, 10**8
 
 #: The rows of a node that are in a part or, for a node that is split by member, each input's.
 Choice = Indices | list["Choice"]
@@ -32,8 +33,8 @@ Choice = Indices | list["Choice"]
 
 def by_member(node: Indexed) -> bool:
     """A subset and a user's hooks refer to rows by number, so they need their input whole."""
-    numbered = isinstance(node, Subset) or node.hooks.sizes or node.hooks.prefetch
-    return node.traits.repeats and isinstance(node, View) and not numbered
+    hooked = node.hooks.sizes or node.hooks.prefetch
+    return node.traits.repeats and isinstance(node, View) and not (node.numbered or hooked)
 
 
 def part(node: Indexed, choice: Choice) -> Indexed:
@@ -42,54 +43,105 @@ def part(node: Indexed, choice: Choice) -> Indexed:
     return node.with_inputs([part(*each) for each in zip(node.inputs, choice, strict=True)])
 
 
+def fold_fractions(k: int, rows: int) -> list[float]:
+    if whole_number("k", k, 2) > rows:
+        raise ArgumentError(f"{k} folds need as many rows, but the dataset has {rows}.")
+    if k > _MANY_FOLDS and k * rows > _MOST_FOLD_ROWS:
+        raise ArgumentError(
+            f"More than {_MANY_FOLDS} folds are limited to {_MOST_FOLD_ROWS:,} rows in all, "
+            f"and {k} folds of {rows:,} rows are more."
+        )
+    return [1 / k] * k
+
+
+def fold_parts(k: int) -> list[Collection[int]]:
+    """Which of `k` parts make the training rows and the held-out rows of each fold, in turn."""
+    return [side for fold in range(k) for side in ([n for n in range(k) if n != fold], [fold])]
+
+
 @dataclass(frozen=True)
 class Split:
     fractions: Sequence[float]
-    seed: int
+    #: None keeps the rows in order.
+    seed: int | None
     #: The class of each row, if the parts are to keep their proportions.
     classes: Indices | None
+    #: The group of each row, if groups are to stay whole.
+    groups: Indices | None
 
     @classmethod
-    def of(cls, node: Indexed, fractions: Sequence[float], seed: int, stratify: Any) -> Split:
-        seed = checked_seed(seed)
+    def of(
+        cls,
+        node: Indexed,
+        fractions: Sequence[float],
+        seed: int | None,
+        stratify: Grouping,
+        group: Grouping,
+    ) -> Split:
+        seed = None if seed is None else checked_seed(seed)
         _sizes(fractions, len(node))
         if node.traits.repeats and not np.isclose(sum(fractions), 1):
             raise ArgumentError("A zip or a mix is split member by member, so give fractions.")
-        if isinstance(stratify, str | int):
-            field = Select((stratify,), {}, None).view(node)
-            blocks = [rows.batch()[0] for rows in walk.scan(field)]
-            stratify = join_batches(blocks) if blocks else None
-        if stratify is None:
-            return cls(fractions, seed, None)
-        sampler = StratifiedSampler(stratify)
-        sampler.length(len(node))
-        return cls(fractions, seed, sampler.classes)
+        if group is not None and node.traits.repeats:
+            raise ArgumentError(
+                "A zip or a mix is split member by member, so a group could lie on both sides. "
+                "Split by `group` first, and then combine the parts."
+            )
+        if seed is None and group is not None and stratify is not None:
+            raise ArgumentError("Without `shuffle`, give `group` or `stratify`, but not both.")
+        overlaps = any(isinstance(each, Windows) and each.overlaps for each in walk.nodes(node))
+        if overlaps and seed is not None and group is None:
+            raise ArgumentError(
+                "These windows overlap, so random parts of them would share rows. Split the rows "
+                "without `shuffle` or by `group`, and then use {windows} on each part.",
+                windows=Verb("windows"),
+            )
+        classes = group_numbers(node, stratify, "stratify")
+        return cls(fractions, seed, classes, group_numbers(node, group, "group"))
 
-    def choice(self, node: Indexed, number: int) -> Choice:
+    def choices(self, node: Indexed, wanted: Sequence[Collection[int]]) -> list[Choice]:
+        """For each collection of part numbers, the rows that are in one of these parts."""
         if not by_member(node):
-            return np.flatnonzero(self.assignment(node) == number)
+            assigned, numbers = self.assignment(node), np.arange(len(self.fractions))
+            return [np.flatnonzero(np.isin(numbers, list(each))[assigned]) for each in wanted]
         assert isinstance(node, View)
-        each = zip(self._for_inputs(node), node.inputs, strict=True)
-        return [split.choice(member, number) for split, member in each]
+        pairs = zip(self._for_inputs(node), node.inputs, strict=True)
+        members = [split.choices(member, wanted) for split, member in pairs]
+        return [list(each) for each in zip(*members, strict=True)]
 
     def assignment(self, node: Indexed) -> Indices:
         """The number of each row's part."""
         length = len(node)
         parts = np.full(length, -1)
         if not node.traits.repeats:
-            order = RandomOrder() if self.classes is None else StratifiedSampler(self.classes)
-            rows = order.epoch(length, derive(self.seed, _SPLIT_KEY))(np.arange(length))
-            parts[rows] = np.arange(len(self.fractions)).repeat(_sizes(self.fractions, length))
+            sizes = _sizes(self.fractions, length)
+            key = None if self.seed is None else derive(self.seed, _SPLIT_KEY)
+            if self.groups is not None and length:
+                return parts_of_groups(self.groups, self.classes, sizes, key)
+            parts[self._order(length, key)] = np.arange(len(sizes)).repeat(sizes)
             return parts
         if not isinstance(node, View):
             raise _inseparable()
         splits = self._for_inputs(node)
         for number, positions, rows in node.route(np.arange(length)):
             theirs = splits[number].assignment(node.inputs[number])[rows]
-            if ((parts[positions] >= 0) & (parts[positions] != theirs)).any():
+            # A window has several rows of one input, so a position may come more than once.
+            parts[positions] = np.where(parts[positions] < 0, theirs, parts[positions])
+            if (parts[positions] != theirs).any():
                 raise _inseparable()
-            parts[positions] = theirs
         return parts
+
+    def _order(self, length: int, key: int | None) -> Indices:
+        """The rows in an order of which every stretch has the classes in their proportions."""
+        if key is not None:
+            order = RandomOrder() if self.classes is None else StratifiedSampler(self.classes)
+            return order.epoch(length, key)(np.arange(length))
+        if self.classes is None:
+            return np.arange(length)
+        by_class = np.argsort(self.classes, kind="stable")
+        counts = np.unique(self.classes, return_counts=True)[1]
+        ranks = np.arange(length) - (np.cumsum(counts) - counts).repeat(counts)
+        return by_class[np.argsort((ranks + 0.5) / counts.repeat(counts), kind="stable")]
 
     def _for_inputs(self, view: View) -> list[Split]:
         """All use one seed, so that a dataset that is a member twice is split in one way."""
@@ -117,7 +169,7 @@ def _sizes(fractions: Sequence[float], length: int) -> Indices:
     if not valid or abs(shares.sum() - 1) > 1e-9:
         raise ArgumentError(
             f"`fractions` must add up to 1, or be counts that add up to {length}, "
-            f"but they are {shares.tolist()}."
+            f"but they are {shown(shares)}."
         )
     wanted = shares * length
     sizes: Indices = np.floor(wanted).astype(np.int64)

@@ -11,12 +11,14 @@ from twinset.graph.indexed import ALL, Indexed, Route, View
 from twinset.graph.layout import Layout
 from twinset.graph.node import Node
 from twinset.hashing import checksum
+from twinset.values.tree import Tree
 
 
 class Subset(View):
     """The rows `indices` of a node. A subset of a subset refers straight to the first source."""
 
     label = "subset"
+    numbered = True
 
     def __init__(self, node: Indexed, indices: Indices) -> None:
         check_in_range(indices, len(node))
@@ -34,6 +36,9 @@ class Subset(View):
 
     def route(self, rows: Indices) -> list[Route]:
         return [Route(0, ALL, self.indices.take(rows))]
+
+    def item(self, row: int) -> Tree:
+        return self.inputs[0].item(int(self.indices[row]))
 
     def layout(self) -> Layout:
         return self.inputs[0].layout().subset(self.indices)

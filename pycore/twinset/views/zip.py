@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, one_of
 from twinset.errors import ArgumentError
 from twinset.graph import walk
 from twinset.graph.indexed import ALL, Indexed, Route
@@ -25,8 +25,8 @@ class Zip(Cycling):
     def __init__(self, *members: Node, names: Sequence[str], eval_key: str | None) -> None:
         if not all(isinstance(member, Indexed) for member in members):
             raise ArgumentError("A zip needs map-style members. For iterables, use `mix`.")
-        if eval_key is not None and eval_key not in names:
-            raise ArgumentError(f"`eval_key` must be one of {list(names)}, not {eval_key!r}.")
+        if eval_key is not None:
+            one_of("eval_key", eval_key, names)
         self.all_names, self.eval_key = names, eval_key
         self.first = 0 if eval_key is None else names.index(eval_key)
         self.names = names if eval_key is None else [eval_key]

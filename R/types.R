@@ -1,0 +1,18 @@
+# R's names for the types of a file's columns, and the core's.
+type_names <- c(
+  character = "string", factor = "category", logical = "bool",
+  integer = "int32", integer64 = "int64", numeric = "float64",
+  Date = "date", POSIXct = "timestamp"
+)
+
+as_types <- function(types) {
+  if (length(types) && !rlang::is_named(types)) {
+    abort_argument("{.arg types} must name the column of each type.")
+  }
+  if (length(types)) {
+    lapply(types, function(type) {
+      known <- rlang::is_string(type, names(type_names))
+      if (known) type_names[[type]] else type
+    })
+  }
+}
