@@ -168,7 +168,7 @@ class DataLoader:
             budget = Budget(whole_number("max_tokens", max_tokens, 1), cap, multiple)
         draws = sampler if batch_sampler is None else batch_sampler
         has_keys = draws is not None and not isinstance(draws, Order)
-        choices = (shuffle, order, window, sampler, batch_sampler, budget)
+        choices = (shuffle, order, window, sampler, batch_sampler, budget, seed is not None)
         alone = Share(self.batch_size or 1, drop_last, even=even_ranks)
         self._epochs = Epochs(
             dataset,

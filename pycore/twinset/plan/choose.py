@@ -26,6 +26,7 @@ def choose_plan(
     sampler: Any,
     batch_sampler: Any,
     budget: Budget | None,
+    has_seed: bool,
     source: Indexed | Stream,
 ) -> Plan:
     if shuffle not in (None, True, False):
@@ -61,7 +62,7 @@ def choose_plan(
     if isinstance(batch_sampler, Order):
         raise ArgumentError("This sampler draws rows, not batches, so pass it as `sampler`.")
     if batch_sampler is not None:
-        return SampledPlan(source, batch_sampler, of_batches=True)
+        return SampledPlan(source, batch_sampler, True, has_seed)
     if order == "quasi_random":
         rows = None if window is None else whole_number("window", window, 1)
         sampler = QuasiRandomOrder(source.layout(), rows)
@@ -69,4 +70,4 @@ def choose_plan(
         sampler = RandomOrder() if order == "random" else SequentialOrder()
     if isinstance(sampler, Order):
         return IndexedPlan(source, sampler)
-    return SampledPlan(source, sampler, of_batches=False)
+    return SampledPlan(source, sampler, False, has_seed)

@@ -36,8 +36,8 @@ _turns: dict[int, int] = {}
 
 
 class SampledPlan(StreamedPlan):
-    def __init__(self, node: Indexed, sampler: Any, of_batches: bool) -> None:
-        super().__init__(_SamplerStream(sampler))
+    def __init__(self, node: Indexed, sampler: Any, of_batches: bool, has_seed: bool) -> None:
+        super().__init__(_SamplerStream(sampler, 0 if has_seed else None))
         self.node, self._of_batches = node, of_batches
         self.name = "batch sampler" if of_batches else "sampler"
 
@@ -96,9 +96,10 @@ def _flatten(draws: list[Any]) -> Indices:
 
 
 class _SamplerStream(Stream):
-    def __init__(self, sampler: Any) -> None:
+    def __init__(self, sampler: Any, turn: int | None) -> None:
+        """Loaders without a seed that share a sampler's generator differ by their `turn`."""
         self._sampler, self._stream = sampler, _as_stream(sampler)
-        self._turn: int | None = None
+        self._turn = turn
         by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
