@@ -132,3 +132,10 @@ def test_mixes_and_zips_resume_and_agree_with_workers():
         check_resume(lambda: load(dataset, 7, shuffle=shuffle, seed=1))  # noqa: B023
         with load(dataset, 7, shuffle=shuffle, seed=1, num_workers=1) as loader:
             assert epoch(loader) == epoch(load(dataset, 7, shuffle=shuffle, seed=1))
+
+
+def test_a_saved_zip_with_a_list_column_joins_an_unsaved_one(tmp_path):
+    pair = ts.round_robin_zip({"a": ts.TableDataset({"ids": [[1], [2, 3]]})})
+    both = ts.concat([pair.save(tmp_path / "pair"), pair])
+    batch = ts.DataLoader(both, 4, output="numpy").peek()
+    assert batch["a"]["ids"].tolist() == [[1, 0], [2, 3]] * 2

@@ -59,6 +59,8 @@ class Rows(ABC):
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Rows:
         """Rows of this class, one part after another."""
+        if all(map(_is_columnar, parts)):
+            return Columns.join(list(map(_as_columns, parts)))
         return Items([item for part in parts for item in part.items()], joined_index(parts))
 
     @classmethod
@@ -208,6 +210,18 @@ def batch_or_ragged(rows: Rows) -> Tree:
         return rows.batch()
     except DataError:
         return map_leaves(stacked, rows.ragged_batch())
+
+
+def _is_columnar(rows: Rows) -> bool:
+    zipped = isinstance(rows, Zipped) and all(map(_is_columnar, rows.parts.values()))
+    return zipped or isinstance(rows, Columns)
+
+
+def _as_columns(rows: Rows) -> Columns:
+    """A zip as one batch, in which a list column stays one, as it would not in its items."""
+    if isinstance(rows, Columns):
+        return rows
+    return Itemised(Columns(rows.batch(), rows.index), rows.items, [""] * len(rows))
 
 
 def check_aligned(batch: Tree, index: Indices) -> None:
