@@ -167,7 +167,9 @@ def accelerate_fit(kind, start):
 
 def accelerate_own_rows():
     rows = ts.TensorDataset(np.arange(RANK, 6 * WORLD, WORLD))
-    return [b[0].tolist() for b in Accelerator(cpu=True).prepare(ts.DataLoader(rows, 4))]
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(ts.DataLoader(rows, 4))
+    return [accelerator.gather_for_metrics(batch[0]).tolist() for batch in loader]
 
 
 def trainer_fit(prepared, start):

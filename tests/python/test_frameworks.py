@@ -52,4 +52,4 @@ def test_accelerate_and_trainer(world, tmp_path):
     for kind in ("table", "stream"):
         gathered = runs[0][f"Accelerate, {kind}"][0]["gathered"]
         assert sorted(gathered) == sorted([*range(8 * world - 1)] * 3)
-    assert sorted(flat(flat(own))) == list(range(6 * world))
+    assert sorted(flat(own[0])) == list(range(6 * world))

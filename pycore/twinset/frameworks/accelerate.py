@@ -31,8 +31,8 @@ from twinset.plan.task import Task
 from twinset.store.atomic import write_json
 from twinset.values.tree import Tree
 
-#: What stands for a row in a batch: its task, and its place in that.
-Slot = tuple[Task, int]
+#: A task, and the place of one of its rows or None for all of them.
+Slot = tuple[Task, Any]
 
 #: How many loaders each accelerator has prepared.
 _prepared: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -88,7 +88,10 @@ class _Tasks:
         self._copies = share.own[1] if splits and share.own else 1
         whole = splits and not share.own
         self._share = Share(share.batch_size, share.drop_last) if whole else share
-        self.batch_size, self.drop_last = batch_size if whole else None, share.drop_last
+        #: Batches of unequal size go as one slot each, which Accelerate then never cuts or fills.
+        self._is_regular = whole and batch_size is not None
+        self.batch_size = (batch_size or 1) if self._is_regular else 1
+        self.drop_last = share.drop_last
         #: The epoch of the last pass.
         self.started: int | None = None
 
@@ -107,11 +110,21 @@ class _Tasks:
         for task in pipeline.plan.tasks(start.cursor, start.seed or 0, self._share):
             rows += len(task.rows)
             task = replace(task, cursors=[(0, 0, None)], upcoming=None)
-            yield from [[(task, at) for at in range(len(task.rows))]] * self._copies
-        for loader in self._running() if self.batch_size and not self.drop_last else ():
+            places = range(len(task.rows)) if self._is_regular else [None]
+            yield from [[(task, at) for at in places]] * self._copies
+        for loader in self._running():
+            if type(loader).__name__ != "DataLoaderShard":
+                continue  # A dispatcher counts for itself.
             # By this `gather_for_metrics` drops the rows that fill up the last step.
-            if type(loader).__name__ == "DataLoaderShard":
-                loader.remainder = rows % loader.total_batch_size
+            is_filled = self._is_regular and not self.drop_last
+            loader.remainder = rows % self._step(loader.batch_sampler) if is_filled else 0
+
+    def _step(self, wrapper: Any) -> int:
+        """The rows that all ranks take at a time."""
+        while wrapper is not self and not hasattr(wrapper, "num_processes"):
+            wrapper = wrapper.batch_sampler
+        whole = wrapper is self or wrapper.split_batches
+        return self.batch_size * (1 if whole else int(wrapper.num_processes))
 
     def _running(self) -> list[Any]:
         """Accelerate's loaders over these tasks that are in the middle of a pass."""
@@ -177,7 +190,8 @@ class _Runner:
             epochs.dataset.set_epoch(epochs.progress.next_pass().cursor[0])
 
     def __getitems__(self, slots: Sequence[Slot]) -> Tree:
-        job, task = self._tasks.epochs.current_job(), Task.of_slots(slots)
+        job = self._tasks.epochs.current_job()
+        task = slots[0][0] if slots[0][1] is None else Task.of_slots(slots)
         if sys.modules["torch"].utils.data.get_worker_info() is not None:
             held, draws = _held_by(job)
             held.reseed([derive(task.key, draw) for draw in draws])
