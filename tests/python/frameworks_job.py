@@ -189,6 +189,8 @@ if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
+    # Some releases of Trainer load an optimiser onto "cpu:0", which torch does not know.
+    torch.serialization.register_package(99, lambda _: None, lambda storage, _: storage)
     kinds, starts = ("table", "stream"), (0, 6, 8)
     if sys.argv[2] == "lightning":
         runs = {f"Lightning, {kind}": lightning_fit(kind) for kind in (*kinds, "anew")}
