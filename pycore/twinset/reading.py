@@ -12,6 +12,7 @@ from twinset.files.categories import without_categories
 from twinset.files.choose import choose
 from twinset.files.features import Features
 from twinset.files.format import MAX_RECORD_BYTES
+from twinset.files.image_folder import open_images
 from twinset.files.listing import find
 from twinset.files.paths import Paths
 from twinset.files.read import open_files, open_saved
@@ -33,7 +34,7 @@ def read(
     filesystem: FileSystem | None = None,
     **options: Any,
 ) -> Dataset:
-    """Open a saved dataset, a cache, or Parquet, Arrow, CSV, JSON, text or .npy files.
+    """Open a saved dataset, a cache, images, or Parquet, Arrow, CSV, JSON, text, .npy or tar files.
 
     `path` is a file, a folder, a glob or a list of them, and may be a URI such as `s3://...`. With
     `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
@@ -47,8 +48,10 @@ def read(
     """
     limit = limit_in_bytes(os_cache, memory_limit)
     options, categories = without_categories(options)
-    node = open_saved(path, filesystem, columns, options.get("split"), limit) or open_files(
-        *choose(path, format, filesystem, {"columns": columns, **options}), limit
+    node = (
+        open_saved(path, filesystem, columns, options.get("split"), limit)
+        or open_images(path, filesystem, format, columns, options)
+        or open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
     )
     return _encoded(DatasetView(Recipe.fixed(node)), categories)
 
@@ -74,6 +77,7 @@ def stream(
     [{'ids': array([1, 2])}, {'ids': array([3])}]
     """
     saved = open_saved(paths, filesystem, columns, options.get("split"), None)
+    saved = saved or open_images(paths, filesystem, format, columns, options)
     if saved is not None:
         return IterableView(Recipe.fixed(InTurn(saved)))
     options, categories = without_categories(options)

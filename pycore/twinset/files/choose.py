@@ -18,6 +18,7 @@ from twinset.files.npy import Npy
 from twinset.files.parquet import Parquet
 from twinset.files.paths import FORMATS, File, Paths
 from twinset.files.text import Text
+from twinset.files.webdataset import WebDataset
 
 _FORMATS: dict[str, type[Format]] = {
     "csv": Delimited,
@@ -26,6 +27,7 @@ _FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,
     "arrow": Arrow,
     "npy": Npy,
+    "webdataset": WebDataset,
 }
 
 

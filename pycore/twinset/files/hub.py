@@ -63,6 +63,10 @@ def wanted_splits(root: File, found: list[str], split: str | None) -> list[str]:
     return wanted
 
 
+def is_split(name: str) -> bool:
+    return name.lower() in _SPLITS
+
+
 def _split_of(parts: Sequence[str], asked: bool) -> str | None:
     """From a split's folder, the name of a shard, or a word such as `train` in the path."""
     for folder in parts[:-1]:

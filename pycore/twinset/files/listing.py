@@ -92,6 +92,10 @@ def _by_card(
     return _partitioned(files, root)
 
 
+def is_metadata(name: str) -> bool:
+    return bool(_METADATA.fullmatch(name))
+
+
 def _expand(place: File, format: str | None, split: str | None) -> list[File]:
     kind, parts = place.info().type, place.path.split("/")
     is_folder = kind == arrow_fs.FileType.Directory

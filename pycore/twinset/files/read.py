@@ -18,6 +18,8 @@ from twinset.files.fileset import FileSet
 from twinset.files.format import Format
 from twinset.files.loading import copied, in_memory
 from twinset.files.paths import File, Paths, each_path, locate
+from twinset.files.shards import Shards
+from twinset.files.webdataset import WebDataset
 from twinset.graph.indexed import Indexed, Source
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Traits
@@ -92,6 +94,8 @@ def _saved(place: File, limit: int | None) -> list[StoredDataset]:
 
 
 def open_files(files: Sequence[File], format: Format, limit: int | None) -> Indexed:
+    if isinstance(format, WebDataset) and all(f.is_local and not f.compression for f in files):
+        return Shards(files, format.options.columns)
     found = FileSet(files, format)
     if limit is None:
         if (mapped := found.mapped()) is not None:
