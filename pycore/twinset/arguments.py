@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from twinset.errors import ArgumentError, Row, RowError, listed, shown
 
 Indices = NDArray[np.int64]
+#: For each row, the number from which its random choices follow.
+RowKeys = NDArray[np.uint64]
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

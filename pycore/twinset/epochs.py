@@ -13,10 +13,12 @@ from typing import Any, TypeVar, cast
 from twinset.errors import ArgumentError, RowError
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Output, Run
+from twinset.fetch.tally import Tally
 from twinset.fetch.worker import Setup
 from twinset.fetch.workers import Workers
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
+from twinset.graph.skipped import limits_in
 from twinset.graph.stream import Stream
 from twinset.output import NumpyOutput, pin
 from twinset.pipeline import Pipeline
@@ -57,6 +59,7 @@ class Epochs:
         self.progress = Progress(seed=self.asked_seed)
         #: The place before the last batch, while a framework holds that batch back.
         self.held_back: Cursor | None = None
+        self.tally = Tally()
         #: The last pipeline, with the node and the old state's order that it was made for.
         self._made: tuple[object, str | None, Pipeline] | None = None
         #: Whether the seed was drawn here, and the other ranks have yet to agree on it.
@@ -74,7 +77,12 @@ class Epochs:
         """A copy goes on from here, as if it had loaded this loader's state."""
         self.seed()
         progress = replace(self.progress, loaded=True, coming=[])
-        return vars(self) | {"progress": progress, "_made": None, "held_back": None}
+        return vars(self) | {
+            "progress": progress,
+            "_made": None,
+            "held_back": None,
+            "tally": Tally(),
+        }
 
     @property
     def epoch(self) -> int:
@@ -165,7 +173,8 @@ class Epochs:
         """The seed, which is drawn now if anything depends on it."""
         pipeline = pipeline or self.pipeline()
         progress, in_group = self.progress, self.ranks.shares_seed
-        pure = pipeline.node.traits.pure and self.output.collate is None
+        traits = pipeline.node.traits
+        pure = traits.pure and not traits.draws and self.output.collate is None
         if progress.seed is None and (pipeline.plan.seeded or not pure):
             # Ranks that cannot reach each other have only a constant in common.
             progress.seed = self._draw() if in_group or self.ranks.place()[1] == 1 else 0
@@ -209,6 +218,9 @@ class Epochs:
             merged = False
         else:
             runs, merged = pipeline.run_here((progress.cursor, seed, share), merge, peeking)
+        if pipeline.node.traits.skips:
+            tally = Tally() if peeking else self.tally
+            runs = tally.counted(runs, limits_in(pipeline.node), progress)
         # Ranks and old states rely on the order that seeded generators give a stream.
         ordered = share.world_size > 1 or progress.in_old_epoch
         if on_main_thread() or (ordered and isinstance(pipeline.plan, StreamedPlan)):

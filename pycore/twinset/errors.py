@@ -75,7 +75,11 @@ class TwinsetError(Exception):
         template = str(self.args[0])
         if not self.facts:
             return template
-        text = template.format(**{name: spell(fact) for name, fact in self.facts.items()})
+        spelled = {
+            name: fact.render(spell) if isinstance(fact, TwinsetError) else spell(fact)
+            for name, fact in self.facts.items()
+        }
+        text = template.format(**spelled)
         return text[0].upper() + text[1:] if template.startswith("{") else text
 
     def __reduce__(self) -> Any:

@@ -16,6 +16,7 @@ from twinset.combining import as_dataset
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError, StateError, listed, shown
 from twinset.fetch.preparing import Output
+from twinset.fetch.tally import SkippedRow
 from twinset.fetch.workers import Workers, start_method
 from twinset.frameworks import lightning
 from twinset.frameworks.accelerate import Rebuilt
@@ -264,6 +265,11 @@ class DataLoader:
     def epoch(self) -> int:
         """How many epochs are behind."""
         return self._epochs.epoch
+
+    @property
+    def skipped(self) -> list[SkippedRow]:
+        """The rows that `skip_errors` has left out of the latest pass, each with its cause."""
+        return [SkippedRow(row, str(cause)) for row, cause, _ in self._epochs.tally.failures]
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass run `epoch`. A loaded position is kept if it lies in that epoch."""

@@ -6,6 +6,8 @@ import sys
 import time
 from collections.abc import Callable
 
+from twinset.errors import spell_in_python
+
 
 def _to_stderr(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -13,6 +15,8 @@ def _to_stderr(text: str) -> None:
 
 #: A front end in another language puts its own way of showing a message here.
 sinks: list[Callable[[str], object]] = [_to_stderr]
+#: And here its way of spelling the facts of an error that a message quotes.
+spellings: list[Callable[[object], object]] = [spell_in_python]
 
 
 def say(text: str) -> None:

@@ -11,10 +11,12 @@ from twinset.fetch.background import in_background
 from twinset.fetch.job import Job
 from twinset.fetch.pool import Pool
 from twinset.fetch.preparing import Output, Run
+from twinset.files.ahead import map_ahead
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.plan.indexed import IndexedPlan
+from twinset.plan.sampled import SampledPlan
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Plan, Task
@@ -34,9 +36,18 @@ class Pipeline:
     ) -> None:
         # Only one process may read a stream, or files within a limit on memory.
         alone = isinstance(node, Stream) or (has_workers and node.traits.limited)
-        source, stages = walk.peel_stages(node) if alone else (node, [])
-        self.node, self.job = node, Job(source, stages, output)
+        source, stages = walk.peel_stages(node)
         self.plan = plan_for(node if isinstance(node, Indexed) else source)
+        #: Whether a thread makes the next batch, as far as that takes no user's code.
+        self._works_ahead = (
+            node.traits.costly
+            and (node if isinstance(self.plan, SampledPlan) else source).traits.pure
+            and not (has_workers or source.traits.prefetches)
+        )
+        self.node = node
+        self.job = (
+            Job(source, stages, output) if alone or self._works_ahead else Job(node, [], output)
+        )
         self._peeked: tuple[Start, Iterator[Task]] | None = None
 
     def reserve_memory(self) -> None:
@@ -48,7 +59,16 @@ class Pipeline:
     def run_here(self, start: Start, merge: bool, peeking: bool) -> tuple[Iterator[Run], bool]:
         """The runs from `start` on, and whether any may hold several batches."""
         plan, traits, output = self.plan, self.node.traits, self.job.output
-        if merge and isinstance(plan, IndexedPlan) and output.collate is None:
+        merge = merge and output.collate is None and not traits.skips
+        if self._works_ahead and not peeking:
+            if merge and traits.pure and not output.single and isinstance(plan, IndexedPlan):
+                tasks: Iterator[Task] = plan.tasks(*start, merge=True)
+            else:
+                tasks, merge = self._tasks(start, peeking), False
+            self.job.sample_shapes()
+            begun = map_ahead(lambda task: self.job.begun(task, with_stages=True), tasks, 1)
+            return map(self.job.run, begun), merge
+        if merge and isinstance(plan, IndexedPlan):
             if traits.executor is not None:
                 return traits.executor(self.job, plan.tasks(*start)), True
             if traits.pure and not output.single:
@@ -68,7 +88,7 @@ class Pipeline:
             return pool.run_stream(*start, bool(job.stages) or job.output.collate is not None)
         tasks = self._tasks(start, peeking)
         if isinstance(job.source, Indexed) and job.source.traits.limited and job.source.traits.pure:
-            tasks = (replace(task, rows=job.fetch(task), upcoming=None) for task in tasks)
+            tasks = (job.begun(task, with_stages=False) for task in tasks)
         return pool.run_tasks(tasks)
 
     def forget_peek(self) -> None:
@@ -77,9 +97,11 @@ class Pipeline:
     def _tasks(self, start: Start, peeking: bool) -> Iterator[Task]:
         peeked, self._peeked = self._peeked, None
         tasks = peeked[1] if peeked and peeked[0] == start else self.plan.tasks(*start)
+        if self.node.traits.skips and isinstance(self.node, Indexed) and start[2].is_matched:
+            tasks = (replace(task, must_give_batch=True) for task in tasks)
         if not peeking or not isinstance(self.plan, StreamedPlan):
             return tasks
         # Some iterables can be read only once, so what a peek reads is kept for the next pass.
-        first = list(itertools.islice(tasks, 1))
-        self._peeked = (start, itertools.chain(first, tasks))
-        return iter(copy.deepcopy(first))
+        shown, kept = itertools.tee(tasks)
+        self._peeked = (start, kept)
+        return map(copy.deepcopy, shown)

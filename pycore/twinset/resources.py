@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_sharers = 1
 
 
 def processors() -> int:
@@ -17,6 +19,22 @@ def processors() -> int:
     for quota, period in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
         counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def share_processors(processes: int) -> None:
+    """This process is one of so many workers."""
+    global _sharers
+    _sharers = processes
+
+
+def own_processors() -> int:
+    """This process's part of the processors, beside other workers and torchrun's other ranks."""
+    return -(-_processors(os.getpid()) // (_sharers * int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+
+
+@functools.cache
+def _processors(process: int) -> int:
+    return processors()
 
 
 def memory() -> int:

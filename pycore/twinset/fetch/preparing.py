@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from twinset.graph.skipped import Skips
 from twinset.plan.task import Cursor
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Kind
@@ -23,6 +24,7 @@ class Run(NamedTuple):
     #: Where the pass stands after each batch.
     cursors: list[Cursor]
     schema: Schema | None = None
+    skips: Skips | None = None
 
 
 class Output(ABC):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
+from twinset import resources
 from twinset.fetch import pickling, process
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
@@ -65,6 +66,7 @@ class Worker:
             self._job, self._dataset = setup.job, setup.dataset
             if setup.dataset is None and setup.dataset_of is not None:
                 self._dataset = setup.dataset_of(setup.job.source)
+        resources.share_processors(self._count)
         key = derive(seed, epoch, self._number)
         if "torch" in sys.modules:
             self._introduce_to_torch(key)

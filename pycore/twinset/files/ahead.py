@@ -15,10 +15,12 @@ Made = TypeVar("Made")
 _THREADS = min(4, resources.processors())
 
 
-def map_ahead(function: Callable[[Given], Made], values: Iterator[Given]) -> Generator[Made]:
+def map_ahead(
+    function: Callable[[Given], Made], values: Iterator[Given], count: int = _THREADS
+) -> Generator[Made]:
     """Like `map`. An error, also one in getting a value, comes after the results before it."""
     waiting: deque[Future[Made]] = deque()
-    with ThreadPoolExecutor(_THREADS, "twinset") as threads:
+    with ThreadPoolExecutor(count, "twinset") as threads:
         while True:
             try:
                 waiting.append(threads.submit(function, next(values)))
@@ -27,6 +29,6 @@ def map_ahead(function: Callable[[Given], Made], values: Iterator[Given]) -> Gen
             except Exception:
                 yield from (future.result() for future in waiting)
                 raise
-            if len(waiting) > _THREADS:
+            if len(waiting) > count:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

@@ -20,10 +20,12 @@ from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
+from twinset.fetch.tally import Tally
 from twinset.frameworks.callers import frames_in, is_counting_passes
 from twinset.frameworks.torch_parts import known
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
+from twinset.graph.skipped import limits_in
 from twinset.hashing import derive
 from twinset.output import NumpyOutput
 from twinset.plan.share import Share
@@ -104,9 +106,10 @@ class _Tasks:
         pipeline, rows = epochs.pipeline(start), 0
         self.started = start.cursor[0]
         epochs.set_epoch(self.started + 1)
+        epochs.tally = Tally()
         for task in pipeline.plan.tasks(start.cursor, start.seed or 0, self._share):
             rows += len(task.rows)
-            task = replace(task, cursors=[(0, 0, None)], upcoming=None)
+            task = replace(task, cursors=[(0, 0, None)], upcoming=None, must_give_batch=True)
             yield from [[(task, at) for at in range(len(task.rows))]] * self._copies
         for loader in self._running() if self.batch_size and not self.drop_last else ():
             # By this `gather_for_metrics` drops the rows that fill up the last step.
@@ -182,7 +185,10 @@ class _Runner:
             held, draws = _held_by(job)
             held.reseed([derive(task.key, draw) for draw in draws])
         assert isinstance(job.output, NumpyOutput)
-        return next(iter(job.output.deliver(job.run(task).prepared, 1)))
+        run = job.run(task)
+        if run.skips is not None:
+            self._tasks.epochs.tally.add(run.skips, limits_in(job.source), ended=False)
+        return next(iter(job.output.deliver(run.prepared, 1)))
 
 
 @functools.lru_cache(maxsize=1)

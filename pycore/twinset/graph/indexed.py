@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, RowKeys
 from twinset.errors import DataError
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Node
 from twinset.graph.transform import presented_items
-from twinset.hashing import derive
+from twinset.hashing import derive, hash_each
 from twinset.values.column import byte_count
 from twinset.values.digest import portable_checksum
 from twinset.values.rows import Rows, join_rows
@@ -37,6 +37,10 @@ class Indexed(Node, ABC):
     def item(self, row: int) -> Tree:
         """One row as Python code sees it. A node may know a quicker way to the same item."""
         return presented_items(self.fetch(np.array([row], np.int64), single=True))[0]
+
+    def fetch_with_keys(self, rows: Indices, keys: RowKeys, single: bool) -> Rows:
+        """`fetch`, with the keys for any stage that `draws`."""
+        return self.fetch(rows, single)
 
     def specimen(self) -> Rows | None:
         """No rows, but their fields, if those are known without running a user's code."""
@@ -131,6 +135,15 @@ class View(Indexed):
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         routes = self.route(rows)
         parts = [self.inputs[route.number].fetch(route.rows, single) for route in routes]
+        return self.combine(parts, routes, rows)
+
+    def fetch_with_keys(self, rows: Indices, keys: RowKeys, single: bool) -> Rows:
+        if not self.traits.draws:
+            return self.fetch(rows, single)
+        routes, parts = self.route(rows), []
+        for number, positions, wanted in routes:
+            own = hash_each(number, keys[positions]) if self.nests else keys[positions]
+            parts.append(self.inputs[number].fetch_with_keys(wanted, own, single))
         return self.combine(parts, routes, rows)
 
     def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:

@@ -42,6 +42,12 @@ class Traits:
     keyed: bool = False
     #: A member's row may come more than once in an epoch.
     repeats: bool = False
+    #: A step takes so long that the next batch is worth making while the user works.
+    costly: bool = False
+    #: Rows that fail to load are left out.
+    skips: bool = False
+    #: How many stages in a row draw random numbers from each row's key.
+    draws: int = 0
 
     depth: int = 0
 
@@ -58,6 +64,9 @@ class Traits:
             prefetches=any(each.prefetches for each in inputs),
             keyed=any(each.keyed for each in inputs),
             repeats=any(each.repeats for each in inputs),
+            costly=any(each.costly for each in inputs),
+            skips=any(each.skips for each in inputs),
+            draws=max(each.draws for each in inputs),
             depth=1 + max(each.depth for each in inputs),
         )
 

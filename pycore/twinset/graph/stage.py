@@ -8,25 +8,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from twinset.arguments import Indices
+import numpy as np
+
+from twinset.arguments import Indices, RowKeys
 from twinset.graph.indexed import Indexed, RowWise
 from twinset.graph.node import FieldKey, Node
 from twinset.graph.stream import Reader, State, Stream, StreamView
-from twinset.hashing import derive
-from twinset.randomness import Scope, active_scope
+from twinset.hashing import derive, hash_each
+from twinset.randomness import Scope, active_scope, draw_seed
 from twinset.values.rows import Rows
 
 
 class Stage(ABC):
-    """A step from rows to as many rows. `pure`, `batched` and `executor` are as in `Traits`."""
+    """A step from rows to as many rows. Its attributes are as in `Traits`."""
 
     label = ""
     pure = True
     batched = True
+    costly = False
+    draws = False
     executor: Callable[..., Iterator[Any]] | None = None
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Rows: ...
+
+    def with_keys(self, rows: Rows, keys: RowKeys) -> Rows:
+        """A loader calls this if the stage `draws`."""
+        return self(rows)
 
     def arguments(self) -> Mapping[str, object]:
         return {}
@@ -37,6 +45,9 @@ class Stage(ABC):
     def view_for(self, node: Indexed, rows: Indices) -> Indexed:
         """`view`, for a subset that will read only `rows`."""
         return self.view(node)
+
+    def stream(self, node: Stream) -> Stream:
+        return StagedStream(node, self)
 
     def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         """This stage for a batch of only `fields`, or None if it needs more."""
@@ -70,7 +81,9 @@ class Staged(Node):
             below,
             pure=below.pure and stage.pure,
             batched=stage.batched,
-            constant=below.constant and stage.pure,
+            constant=below.constant and stage.pure and not stage.draws,
+            costly=below.costly or stage.costly,
+            draws=below.draws + stage.draws,
             executor=stage.executor if stage.executor == below.executor else None,
         )
 
@@ -87,6 +100,12 @@ class StagedView(Staged, RowWise):
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         return self.stage(self.inputs[0].fetch(rows, single and not self.stage.batched))
 
+    def fetch_with_keys(self, rows: Indices, keys: RowKeys, single: bool) -> Rows:
+        if not self.traits.draws:
+            return self.fetch(rows, single)
+        given = self.inputs[0].fetch_with_keys(rows, keys, single and not self.stage.batched)
+        return self.stage.with_keys(given, keys)
+
     def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:
         view, stage = copy.copy(self), self.stage.narrowed(fields)
         view.stage = stage or self.stage
@@ -97,6 +116,8 @@ class StagedStream(Staged, StreamView):
     inputs: tuple[Stream, ...]
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        if self.stage.draws:
+            return KeyedReader(self, epoch, key, state)
         return _StagedReader(self.inputs[0].open(epoch, key, state), self.stage, self.own_key(key))
 
     def own_key(self, key: int) -> int | None:
@@ -123,3 +144,34 @@ class _StagedReader(Reader):
             with Scope(derive(self._key, self._count)):
                 return self._stage(rows)
         return self._stage(rows) if len(rows) else rows
+
+
+class KeyedReader(Reader):
+    """Gives each row a key from its position, which the state holds if the stage `draws`."""
+
+    def __init__(self, node: StagedStream, epoch: int | None, key: int, state: State) -> None:
+        count, inner = state if state and node.stage.draws else (0, state)
+        super().__init__(node.inputs[0].open(epoch, key, inner))
+        self.count: int = count
+        self._stage = node.stage
+        # Outside a loader, each pass has other keys.
+        self._key = fresh_key() if epoch is None and node.stage.draws else key
+
+    def next_rows(self, n: int) -> tuple[Rows, RowKeys]:
+        rows = self.inputs[0].read(n)
+        self.count += len(rows)
+        return rows, hash_each(self._key, np.arange(self.count - len(rows), self.count))
+
+    def read(self, n: int) -> Rows:
+        rows, keys = self.next_rows(n)
+        return self._stage.with_keys(rows, keys) if len(rows) else rows
+
+    def state(self) -> State:
+        inner = super().state()
+        return [self.count, inner] if inner is not None and self._stage.draws else inner
+
+
+def fresh_key() -> int:
+    """For rows that no loader has numbered: from the batch being loaded, or else from numpy."""
+    scope = active_scope()
+    return draw_seed(False) if scope is None else scope.next_seed()

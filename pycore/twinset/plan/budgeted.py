@@ -106,6 +106,7 @@ class BudgetedPlan(Plan):
                 else (epoch, cuts[batch - share.rank + share.world_size], None)
             )
             task = Task(rows[low:high], derive(key, low), [after], key if self.seeded else None)
+            task.epoch_key, task.first = key, low
             if high > announced:
                 announced = max(high, low + _BLOCK)
                 task.upcoming = rows[low:announced]

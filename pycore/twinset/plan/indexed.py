@@ -71,14 +71,16 @@ class IndexedPlan(Plan):
                 ends = range(position + full, position + len(rows) // size * full + 1, full)
                 cursors: list[Cursor] = [(epoch, end, None) for end in ends]
                 upcoming = None if step else block
-                yield Task(rows, derive(key, position + first), cursors, arrangement, upcoming)
+                at = position + first
+                yield Task(rows, derive(key, at), cursors, arrangement, upcoming, key, at, full)
                 position = ends[-1]
         while step := share.step(length - position):
             low, high = (position + edge for edge in share.span(step))
             position += step
             cursor = None if share.is_over(length - position) else (epoch, position, None)
             rows = rows_at(np.arange(low, high))
-            yield Task(rows, derive(key, low), [cursor or (epoch + 1, 0, None)], arrangement, rows)
+            cursors = [cursor or (epoch + 1, 0, None)]
+            yield Task(rows, derive(key, low), cursors, arrangement, rows, key, low)
 
     def _batches_per_task(self, batch_size: int) -> int:
         room = _MERGED_BYTES_UNDER_LIMIT if self.node.traits.limited else _MERGED_BYTES

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twinset.errors import StateError
+from twinset.graph.skipped import Failure, collecting
 from twinset.graph.stream import Digest, State, Stream
 from twinset.hashing import derive
 from twinset.plan.task import Mark
@@ -38,9 +39,11 @@ class Lookahead:
         self._digest: Digest = {}
         self._reads: deque[_Read] = deque()
         self._ended = False
+        #: The rows that readers have skipped, until a task takes them along.
+        self.failures: list[Failure] = []
         self._error: Exception | None = None
         self._rng = Scope(key, lasting=True)
-        with self._rng:
+        with self._rng, collecting(self.failures):
             self._reader = source.open(epoch, key, self._state)
 
     def close(self) -> None:
@@ -52,7 +55,8 @@ class Lookahead:
         while not (self._ended or self._error) and self._read - self._position < wanted:
             try:
                 with self._rng if reader.continuous else Scope(derive(self._key, self._read)):
-                    rows = reader.read(per_read)
+                    with collecting(self.failures):
+                        rows = reader.read(per_read)
                     self._ended = len(rows) < per_read
                     state = None if self._ended else reader.state()
             except Exception as error:

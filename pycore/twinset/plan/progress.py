@@ -37,12 +37,15 @@ class Progress:
     old_order: str = ""
     #: The places after the batches that are ready and not yet received, the next one last.
     coming: list[Cursor] = field(default_factory=list)
+    #: How many rows of this epoch were skipped, up to the cursor.
+    skipped: int = 0
 
     def next_pass(self) -> Progress:
         """The progress of a pass that starts now."""
         epoch, position, _ = self.cursor
         start = self.cursor if self.loaded or not position else (epoch + 1, 0, None)
-        return replace(self, cursor=start, loaded=False, coming=[])
+        skipped = self.skipped if start[1] else 0
+        return replace(self, cursor=start, loaded=False, coming=[], skipped=skipped)
 
     def at_epoch(self, epoch: int) -> Progress:
         kept = self.loaded and epoch == self.cursor[0]
@@ -59,6 +62,7 @@ def to_state(progress: Progress, order: str, node: Node, share: Share) -> dict[s
     state |= {"rows": walk.length(node), **identity(node)}
     state |= dict(zip(("rank", "ranks"), share.own or (), strict=False))
     state["keys"] = 1 if progress.in_old_epoch else None
+    state["skipped"] = (position and progress.skipped) or None
     state["stream"] = json.dumps(mark, separators=(",", ":")) if mark else None
     return {"format": FORMAT, "version": VERSION} | {
         name: str(value) if isinstance(value, int) and value >= _JSON_SAFE else value
@@ -100,7 +104,8 @@ def from_state(
             _compare("seed", _number(state, "seed"), seed)
     seed = _number(state, "seed") if "seed" in state and seed is None else seed
     cursor = (epoch, position, (version1.converted_mark(mark, node) if old else mark) or None)
-    return replace(begun, cursor=cursor, seed=seed)
+    skipped = _number(state, "skipped") if "skipped" in state else 0
+    return replace(begun, cursor=cursor, seed=seed, skipped=skipped)
 
 
 def _compare_ranks(saved: object, share: Share, position: int) -> None:

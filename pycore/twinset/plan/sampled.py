@@ -51,6 +51,8 @@ class SampledPlan(StreamedPlan):
             if not len(task.rows):
                 raise RowError("The batch sampler gave a batch without rows.")
             task.upcoming = task.rows if isinstance(task.rows, np.ndarray) else None
+            # A batch sampler's positions count batches, so each batch numbers its own rows.
+            task.epoch_key = None if self._of_batches else task.epoch_key
             yield task
 
     def gives_keys(self, share: Share) -> bool:

@@ -32,6 +32,11 @@ class Share:
     def full(self) -> int:
         return self.batch_size * self.world_size
 
+    @property
+    def is_matched(self) -> bool:
+        """Whether other ranks count on this one to make every batch."""
+        return self.even and (self.world_size > 1 or self.own is not None)
+
     def is_over(self, remaining: int) -> bool:
         """Whether the epoch is over for all ranks."""
         return remaining < (self.full if self.drop_last else 1)

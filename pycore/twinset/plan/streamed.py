@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import closing
 
+import numpy as np
+
 from twinset.graph.stream import Stream
 from twinset.hashing import derive
 from twinset.plan.lookahead import Lookahead
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.values.rows import no_rows
 
 _READER_KEY = -1
 
@@ -41,9 +44,17 @@ class StreamedPlan(Plan):
                 yield from StreamedPlan.tasks(self, (epoch + 1, 0, None), seed, share)
             while step := share.step(remaining):
                 low, high = share.span(step)
-                task = Task(ahead.pop(step, low, high), derive(key, position + low, salt), [])
+                task = Task(no_rows(), derive(key, position + low, salt), [])
+                task.epoch_key, task.first = share.key(seed, epoch), position + low
+                if self.source.traits.skips and share.world_size > 1:
+                    task.step = ahead.pop(step, 0, step)
+                    task.rows = task.step.take(np.arange(low, high))
+                else:
+                    task.rows = ahead.pop(step, low, high)
                 position += step
                 after = (epoch, position, ahead.mark())
                 remaining = ahead.fill(wanted)
                 task.cursors.append((epoch + 1, 0, None) if share.is_over(remaining) else after)
+                task.failures, ahead.failures = ahead.failures, []
+                task.must_give_batch = share.even and share.world_size > 1
                 yield task

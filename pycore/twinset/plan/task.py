@@ -9,10 +9,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, RowKeys
 from twinset.errors import ArgumentError, StateError
 from twinset.graph.layout import Layout
-from twinset.hashing import derive
+from twinset.graph.skipped import Failure, Skips
+from twinset.hashing import derive, hash_each
 from twinset.plan.share import Share
 from twinset.values.rows import Rows, join_rows
 
@@ -37,6 +38,37 @@ class Task:
     arrangement: int | None = None
     #: These rows and some that follow, for the dataset's `prefetch`.
     upcoming: Indices | None = None
+    #: The key of the epoch, the first row's position in it, and how far apart the batches start.
+    epoch_key: int | None = None
+    first: int = 0
+    stride: int = 0
+    #: The rows' keys, once they no longer follow from those.
+    keys: RowKeys | None = None
+    #: How many of the job's stages the rows have been through.
+    done: int = 0
+
+    # For `skip_errors`.
+    #: What the stream's readers have skipped since the last task, and all that this one has lost.
+    failures: Sequence[Failure] = ()
+    skips: Skips | None = None
+    #: Whether other ranks count on a batch from it, and the rows of a stream that they all share.
+    must_give_batch: bool = False
+    step: Rows | None = None
+
+    def row_keys(self) -> RowKeys:
+        """Each follows from the seed, the epoch and the row's position."""
+        if self.keys is not None:
+            return self.keys
+        batches = max(1, len(self.cursors))
+        starts = self.first + self.stride * np.arange(batches)
+        positions = (starts[:, None] + np.arange(len(self.rows) // batches)).reshape(-1)
+        return hash_each(self.key if self.epoch_key is None else self.epoch_key, positions)
+
+    def part(self, positions: Indices) -> Task:
+        """The task for a copy of some of its rows."""
+        rows = self.rows
+        part = [rows[at] for at in positions] if isinstance(rows, list) else rows.take(positions)
+        return replace(self, rows=part, keys=self.row_keys()[positions])
 
     @staticmethod
     def of_slots(slots: Sequence[tuple[Task, int]]) -> Task:
@@ -49,6 +81,7 @@ class Task:
         ):
             return first
         key = derive(first.key, start) if start else first.key
+        first = replace(first, first=first.first + start)
         if isinstance(first.rows, Rows):
             parts = [cast(Rows, task.rows).take(np.array([at])) for task, at in slots]
             return replace(first, rows=join_rows(parts), key=key)
@@ -97,9 +130,8 @@ def own_tasks(
         low, high = edges[step : step + 2].tolist()
         rows = rows_at(np.arange(low, high))
         after = (epoch, high, {"step": step + 1, "of": steps}) if step + 1 < steps else None
-        yield Task(
-            rows, derive(key, low), [after or (epoch + 1, 0, None)], key if seeded else None, rows
-        )
+        cursors: list[Cursor] = [after or (epoch + 1, 0, None)]
+        yield Task(rows, derive(key, low), cursors, key if seeded else None, rows, key, low)
 
 
 def too_few_rows(rows: int, steps: int) -> ArgumentError:

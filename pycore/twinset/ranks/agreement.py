@@ -157,7 +157,7 @@ class Agreement:
         self._agreed, self.in_step = self._share(peers.rank, peers.size, own), False
         counts = [report["count"] for report in reports]
         if own and self._alone.even and isinstance(pipeline.plan, StreamedPlan):
-            self.in_step = None in counts or len(set(counts)) > 1
+            self.in_step = None in counts or len(set(counts)) > 1 or pipeline.node.traits.skips
             self._agreed = replace(self._agreed, steps=None if None in counts else min(counts))
         elif own and self._alone.even and len({(r["rows"], r["count"]) for r in reports}) > 1:
             steps = (min if self._alone.drop_last else max)(counts)

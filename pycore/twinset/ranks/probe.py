@@ -11,7 +11,8 @@ import numpy as np
 from twinset.fetch.contents import Contents, restored
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import Node
-from twinset.graph.stage import Stage, StagedStream
+from twinset.graph.skipped import without_failures
+from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream, StreamView
 from twinset.randomness import Scope
 from twinset.sources.iterated import Iterated
@@ -28,7 +29,7 @@ _ROWS, _STREAMED_ROWS = 8, 64
 def probe(node: Indexed | Stream, epoch: int, stages: Sequence[Stage] = ()) -> list[Reading]:
     """Two readings, which differ where the data do not repeat themselves."""
     for stage in stages:
-        node = stage.view(node) if isinstance(node, Indexed) else StagedStream(node, stage)
+        node = stage.view(node) if isinstance(node, Indexed) else stage.stream(node)
     contents = Contents.of(node)
     with restored(contents.generators):
         return [_reading(_items(node, epoch, contents)) for _ in range(2)]
@@ -42,7 +43,7 @@ def _items(node: Indexed | Stream, epoch: int, contents: Contents) -> list[Tree]
         # A generator that a map-style dataset holds makes noise, and does not choose the rows.
         contents.reseed([0] * len(contents.generators))
         rows = np.unique(np.linspace(0, len(node) - 1, _ROWS).astype(np.int64))
-        return node.fetch(rows).items() if len(node) else []
+        return without_failures(lambda at: node.fetch(rows[at]).items(), rows)[0] or []
 
 
 def _cheap_to_read(node: Stream) -> Stream:

@@ -17,15 +17,18 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from twinset import notices
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError
 from twinset.fetch import pickling, process
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Output, Run
+from twinset.fetch.tally import Tally
 from twinset.fetch.worker import Setup
 from twinset.fetch.workers import Workers
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
+from twinset.graph.skipped import Skips, limits_in
 from twinset.graph.stream import Stream
 from twinset.graph.transform import Transform, as_transform
 from twinset.hashing import derive
@@ -58,6 +61,7 @@ class Chunk:
     #: What computing it touched, and the digest of its first rows if those may be probed.
     touched: set[Touch] = field(default_factory=set)
     digest: str | None = None
+    skips: Skips | None = None
 
 
 class _ChunkOutput(Output):
@@ -95,7 +99,18 @@ class _ChunkOutput(Output):
         return 0
 
 
-class _WatchedJob(Job):
+class _ChunkJob(Job):
+    def run(self, task: Task) -> Run:
+        """A chunk also covers the rows that were skipped."""
+        run = super().run(task)
+        if (skips := run.skips) is None:
+            return run
+        chunk = run.prepared or Chunk(0, np.empty(0, np.int64))
+        whole = replace(chunk, covers=skips.total, kept=skips.kept[chunk.kept], skips=skips)
+        return run._replace(prepared=whole)
+
+
+class _WatchedJob(_ChunkJob):
     def run(self, task: Task) -> Run:
         with Watch() as watch:
             run = super().run(task)
@@ -124,7 +139,7 @@ class Chunks:
         self.probed = 1 if self._indexed else _PROBED_IN_STREAM
         self._output = _ChunkOutput(predicate, self.probed)
         source, stages = (dataset, []) if self._indexed else walk.peel_stages(dataset)
-        self._job = (_WatchedJob if self.watched else Job)(source, stages, self._output)
+        self._job = (_WatchedJob if self.watched else _ChunkJob)(source, stages, self._output)
         self._dataset, self._most = dataset, most
         #: What reading a stream, which happens here, has touched since the last chunk.
         self.unclaimed: set[Touch] = set()
@@ -162,7 +177,17 @@ class Chunks:
                 computed = (run.prepared for run in stack.enter_context(closing(runs)))
             else:
                 computed = (self._job.run(task).prepared for task in tasks)
-            yield from map(self._with_reads, computed)
+            yield from self._counted(map(self._with_reads, computed))
+
+    def _counted(self, chunks: Iterable[Chunk]) -> Generator[Chunk]:
+        tally, limits, last = Tally(), limits_in(self._dataset), None
+        for chunk in chunks:
+            if last := chunk.skips:
+                tally.add(last, limits, ended=False)
+            yield chunk
+        if last and tally.failures:
+            tally.add(last, limits, ended=True)
+            notices.say(tally.summary())
 
     def again(self, start: int, rows: int) -> Chunk:
         """The first `rows` of the chunk at `start`, computed here with the same random numbers."""

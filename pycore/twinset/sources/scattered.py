@@ -173,6 +173,10 @@ class _Rows(LazyTake):
         values, source = self._copy(self._places), self.source
         return Column(values, None, source.kind) if isinstance(source, Column) else values
 
+    def row(self, position: int) -> Array:
+        cell = self._memory.slice(int(self._places[position]) * self._step, self._width)
+        return np.frombuffer(cell, self._model.dtype).reshape(self._model.shape[1:])
+
     def batches(self, n: int) -> Iterator[Array]:
         copy = self._as_array().take if self._dense else None
         for places in self._places.reshape(n, -1):

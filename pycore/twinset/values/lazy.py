@@ -62,6 +62,11 @@ class LazyTake:
     def gather(self) -> object:
         return column.take(self.source, self.rows)
 
+    def row(self, position: int) -> Array:
+        """One row of an array, which may be a view of the source."""
+        found: Array = self.source[self.rows[position]]
+        return found
+
     def batches(self, n: int) -> Iterator[Array]:
         """`n` batches of equally many rows."""
         rows = self.rows.reshape(n, -1)
