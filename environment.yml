@@ -54,3 +54,6 @@ dependencies:
   - r-matrix
   - r-readr
   - scipy
+  - pip:
+      - simplejpeg
+      - cykooz.resizer; platform_machine != "aarch64"

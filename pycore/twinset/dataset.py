@@ -30,6 +30,7 @@ from twinset.view import PublicView, public_class, subset_of, view
 from twinset.views.cycling import one_for_each
 from twinset.views.groups import Grouping, group_numbers
 from twinset.views.hooked import Resized, hooked
+from twinset.views.skipping import items_left
 from twinset.views.split import Split, fold_fractions, fold_parts, part
 from twinset.views.subset import Subset, first_rows
 from twinset.views.windows import Windows
@@ -318,6 +319,10 @@ def _length(dataset: BuiltIn) -> int:
 
 class DatasetView(PublicView, BuiltIn):
     """What verbs and `read` return."""
+
+    def __iter__(self) -> Iterator[Any]:
+        node = current_node(self)
+        return items_left(node, self.__getitem__) if node.traits.skips else super().__iter__()
 
     @property
     def indices(self) -> Any:

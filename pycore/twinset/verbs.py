@@ -16,8 +16,12 @@ from twinset.errors import ArgumentError, StateError, listed
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
+from twinset.graph.stream import Stream
 from twinset.graph.summary import as_html, summarise
 from twinset.graph.transform import Transform
+from twinset.images.batch import Settings
+from twinset.images.options import MAX_PIXELS, checked_folder, checked_framing, checked_scaling
+from twinset.images.prepare import PrepareImages
 from twinset.recipe import current_node
 from twinset.saving.cache import cache
 from twinset.saving.save import save
@@ -37,6 +41,7 @@ from twinset.views.look import collect, field_names
 from twinset.views.map import MapBatches, MapItems
 from twinset.views.missing import FillMissing, complete_rows
 from twinset.views.select import Select
+from twinset.views.skipping import skipping
 from twinset.views.standardize import Standardize
 
 #: The kind of dataset that a verb is called on, and returns.
@@ -46,6 +51,10 @@ Same = TypeVar("Same")
 def _then(dataset: Verbs[Same], stage: Stage) -> Same:
     result: Same = view(staged, dataset, stage=stage)
     return result
+
+
+def _with_images(node: Indexed | Stream, settings: Settings) -> Indexed | Stream:
+    return staged(node, PrepareImages(settings, node))
 
 
 def _keep(dataset: Verbs[Same], test: Test, fields: Sequence[FieldKey] = ()) -> Same:
@@ -247,6 +256,67 @@ class Verbs(Generic[Same]):
         keys, one_hot = as_fields(fields), flag("one_hot", one_hot)
         fit = Encode.fit(current_node(self), keys) if statistics is None else statistics
         return _then(self, Encode(keys, fit, one_hot))
+
+    def prepare_images(
+        self,
+        field: FieldKey | None = "image",
+        size: int | Sequence[int] | None = None,
+        crop: str | None = "center",
+        resize: int | None = None,
+        padding: int = 0,
+        flip: float = 0,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        channels: int = 3,
+        *,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        folder: str | os.PathLike[str] = "",
+        max_pixels: int = MAX_PIXELS,
+        threads: int | None = None,
+    ) -> Same:
+        """Turn encoded images, paths or pixel arrays into N x C x H x W batches, on threads.
+
+        In a loader, a row's random choices follow from the seed, the epoch and its position.
+
+        Args:
+            field: The field to replace. None means the whole item.
+            size: The side of a square, or a height and a width. By default nothing is cropped.
+            crop: "center" and "random" come after the short side is scaled to `resize`, by default
+                `size`, and `padding` black pixels are added all round. "random_resized" is
+                torchvision's crop of that name, with its `scale` and `ratio`. None stretches.
+            flip: The probability that an image is mirrored left to right.
+            mean, std: One number, or one for each channel, on a scale from 0 to 1. With them the
+                result is float32, and otherwise uint8.
+            channels: 1 for grey, 3 for RGB or 4 for RGBA.
+            folder: Where relative paths start.
+            max_pixels: A larger image is refused from its header.
+            threads: By default, one for each processor that this process has to itself, up to 16.
+
+        >>> photos = ts.TensorDataset(image=np.zeros((5, 60, 80, 3), np.uint8))
+        >>> photos.prepare_images(size=32, crop="random_resized", flip=0.5)[:]["image"].shape
+        (5, 3, 32, 32)
+        """
+        framing = checked_framing(size, crop, resize, padding, flip, scale, ratio)
+        scaling = checked_scaling(mean, std, channels)
+        folder = checked_folder(folder)
+        settings = Settings(field, framing, scaling, channels, folder, max_pixels, threads)
+        result: Same = view(_with_images, self, settings=settings)
+        return result
+
+    def skip_errors(self, limit: float) -> Same:
+        """Leave out the rows whose loading raises: up to `limit` in an epoch, or that fraction.
+
+        It covers the steps before it. A batch is then shorter, and `loader.skipped` has each row
+        with its cause.
+
+        >>> numbers = ts.as_dataset(["1", "two", "3"]).map(int).skip_errors(1)
+        >>> loader = ts.DataLoader(numbers, batch_size=3, output="numpy")
+        >>> list(loader), loader.skipped[0].row
+        ([array([1, 3])], 1)
+        """
+        result: Same = view(skipping, self, limit=limit)
+        return result
 
     def select(
         self,

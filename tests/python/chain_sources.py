@@ -283,3 +283,13 @@ def unbatch(batch):
     """A batch as a list of plain items."""
     columns = [unbatch(cells) if isinstance(cells, dict) else cells for cells in batch.values()]
     return [plain(dict(zip(batch, row, strict=True))) for row in zip(*columns, strict=True)]
+
+
+def id_as_image(row):
+    """An image of one colour, which spells the id."""
+    colour = np.frombuffer(int(row["id"]).to_bytes(3), np.uint8)
+    return {**row, "id": np.tile(colour, (9, 12, 1))}
+
+
+def id_of_image(row):
+    return {**row, "id": int.from_bytes(row["id"][:, 3, 3].tobytes())}

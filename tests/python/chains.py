@@ -555,3 +555,21 @@ def cache(chain, want):
     options += ", key='generator'" if d.data.one_shot else ""
     options += chain.random.choice(["", ", os_cache=False"])
     return Line(f"{d}.cache({chain.path()}{options})", lambda data: model.stored(data, test), [d])
+
+
+@verb(lambda want: want.has("id"))
+def prepare_images(chain, want):
+    d, uneven = chain.grow(want), want.has("t")
+    steps = "map(id_as_image).prepare_images('id', 6, 'random_resized', flip=0.5).map(id_of_image)"
+
+    def meaning(data):
+        return replace(model.each_row(data, dict), uneven=uneven)
+
+    return Line(f"{d}.{steps}", meaning, [d])
+
+
+@verb(lambda want: True)
+def skip_errors(chain, want):
+    """Rows that do fail change the sizes of batches, and are left to test_skipping.py."""
+    d = chain.grow(want)
+    return Line(f"{d}.skip_errors(0)", lambda data: replace(data, members={}), [d])

@@ -1,0 +1,1 @@
+"""From encoded images or pixel arrays to batches of one size."""
