@@ -116,6 +116,7 @@ new_loader_class <- function() {
   )
   r6 <- new_root("dataloader", "twinset_dataloader", public)
   r6$set("active", "epoch", function() control(self, "epoch"))
+  r6$set("active", "skipped", function() skipped_rows(self))
   r6
 }
 

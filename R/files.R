@@ -1,8 +1,8 @@
 #' Read files
 #'
 #' `read_dataset()` gives random access to a saved dataset, a cache, or Parquet,
-#' Arrow, CSV, JSON, text or `.npy` files. `stream_dataset()` reads such
-#' files row by row, in constant memory.
+#' Arrow, CSV, JSON, text, `.npy`, image or WebDataset tar files.
+#' `stream_dataset()` reads such files row by row, in constant memory.
 #'
 #' `read_features()` and `stream_features()` read the feature files of
 #' BERT-style readers: a list that PyTorch saved, or a text file of

@@ -78,6 +78,7 @@ follow_recipe <- function(holder, recipe) {
   inputs <- list(recipe, input_handles(recipe))
   handle <- holder$.handle
   if (!is_live(handle) || !identical(attached(handle$inputs), inputs)) {
+    declare_packages_for(recipe)
     owner <- new.env(parent = emptyenv())
     handle <- do.call(core_call, c(recipe, list(owner = owner)), quote = TRUE)
     handle$owner <- owner

@@ -33,8 +33,9 @@ seed_rng <- function(seed) {
 
 # Like `core_call()`, for an operation that may run a user's Python code. While
 # R loads a batch, that code's random numbers follow from the batch's seed.
-core_run <- function(op, ...) {
-  if (!isTRUE(the$loading)) {
+# Those of an operation that `draws` always follow from R's generator.
+core_run <- function(op, ..., draws = FALSE) {
+  if (!isTRUE(the$loading) && !isTRUE(draws)) {
     return(core_call(op, ...))
   }
   core_call("seeded", sample.int(.Machine$integer.max, 1L), op, ...)

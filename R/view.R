@@ -2,7 +2,8 @@
 # gives the handle, and rebuilds it if need be.
 
 core_rows <- function(self, index, single) {
-  evaluate_rows(core_run("fetch", self$.core(), index, single)[[1L]])
+  work <- core_run("fetch", self$.core(), index, single, draws = self$.draws)
+  evaluate_rows(work[[1L]])
 }
 
 map_view_methods <- function() {
@@ -33,7 +34,7 @@ iterable_view_methods <- function() {
   list(
     .iter = built_in(function() {
       core <- self$.core()
-      reader <- depend_on(core_run("open", core), core)
+      reader <- depend_on(core_run("open", core, draws = self$.draws), core)
       function() {
         work <- if (!is.null(reader)) core_run("read", reader)
         if (is.null(work)) {
@@ -130,6 +131,7 @@ new_view <- function(class, recipe = NULL, adopted = NULL) {
   view$.recipe <- recipe
   view$.handle <- holder$.handle
   view$.adopted <- adopted
+  view$.draws <- about$draws
   if (!about$iterable && !about$batched) {
     rm(".getbatch", envir = view)
   }

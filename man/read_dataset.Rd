@@ -52,8 +52,8 @@ A dataset.
 }
 \description{
 \code{read_dataset()} gives random access to a saved dataset, a cache, or Parquet,
-Arrow, CSV, JSON, text or \code{.npy} files. \code{stream_dataset()} reads such
-files row by row, in constant memory.
+Arrow, CSV, JSON, text, \code{.npy}, image or WebDataset tar files.
+\code{stream_dataset()} reads such files row by row, in constant memory.
 }
 \details{
 \code{read_features()} and \code{stream_features()} read the feature files of

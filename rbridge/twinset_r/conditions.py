@@ -133,5 +133,12 @@ def report_for_r(error: BaseException, session: from_r.Peer) -> dict[str, object
     }
 
 
+def cause_for_r(cause: TwinsetError) -> str:
+    """Why a row was skipped. Of an error in R code, only its own message is needed."""
+    return _printable(
+        cause.facts["message"] if "place" in cause.facts else cause.render(spell_in_r)
+    )
+
+
 def _printable(message: str) -> str:
     return message.encode(errors="replace").decode().replace("\0", " ")

@@ -43,11 +43,12 @@ from twinset.views.standardize import Standardize
 from twinset.views.subset import Subset
 from twinset.views.zip import Zip
 from twinset_r import from_r, placement, tables
+from twinset_r.conditions import cause_for_r
 from twinset_r.deferred import InR
 from twinset_r.loader import Place, RLoader, ROutput, RPass, WorkerStart, as_text
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, argument, positions
-from twinset_r.wire import Vector
+from twinset_r.wire import Vector, text
 
 Operation = Callable[..., object]
 OPERATIONS: dict[str, Operation] = {}
@@ -267,6 +268,7 @@ def about(session: Session, source: object) -> object:
         "iterable": not isinstance(node, Indexed),
         "batched": node.traits.batched,
         "subset": isinstance(node, Subset),
+        "draws": bool(node.traits.draws),
     }
 
 
@@ -372,6 +374,13 @@ def control(session: Session, target: RLoader, place: Place, method: str, *given
         result = found(*given) if callable(found) else found
     after = target._epochs.progress
     return result, None if after is before and after.seed == seed else as_text(after)
+
+
+@operation
+def skipped(session: Session, target: RLoader) -> object:
+    failures = target._epochs.tally.failures
+    rows = np.array([failure.row for failure in failures], np.int64)
+    return positions(rows), text([cause_for_r(failure.cause) for failure in failures])
 
 
 @operation

@@ -11,7 +11,7 @@ from twinset.errors import WorkerError
 from twinset.fetch import settings
 from twinset.randomness import on_main_thread
 from twinset_r import transports
-from twinset_r.conditions import NeedsOwnProcess
+from twinset_r.conditions import NeedsOwnProcess, spell_in_r
 from twinset_r.session import Session
 
 
@@ -25,6 +25,7 @@ class HostedSession(Session):
         sys.meta_path.insert(0, self)
         transports.set_host(self)
         settings.environments.append(lambda: self.value("environment"))
+        notices.spellings.append(spell_in_r)
         notices.sinks.append(
             lambda text: self.call("message", text) if self._depth else notices.sinks[0](text)
         )
