@@ -8,7 +8,17 @@ import matplotlib.pyplot as plt
 from run import HERE, RESULTS, number, table
 
 DOCS = HERE.parent / "docs"
-ORDER = ("memory", "drop_in", "sequences", "files", "readers", "bridge", "workers", "training")
+ORDER = (
+    "memory",
+    "drop_in",
+    "sequences",
+    "files",
+    "readers",
+    "bridge",
+    "workers",
+    "images",
+    "training",
+)
 CHARTED = (
     *("Python, table", "Python, images", "Python, tokens"),
     *("R, table as tensors", "R, images as tensors", "R, table by `.getitem`"),
