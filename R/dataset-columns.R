@@ -12,9 +12,10 @@
 #'   `list("a")` makes a matrix of one column. For `dataset_with_columns()`,
 #'   named values: each has a value for each row, or is a function of the batch.
 #'   A function runs when rows are read, and sees the fields before it.
-#' @param dtype The type of stacked matrices, such as `"float64"`. The default
-#'   is `"float32"`. An integer that the type cannot hold is an error. A
-#'   floating-point type also applies to a lone field of doubles.
+#' @param dtype The type of stacked matrices, such as `"float64"` or
+#'   `"integer"`. The default is `"float32"`. An integer that the type cannot
+#'   hold is an error. A floating-point type also applies to a lone field of
+#'   doubles.
 #' @param value One value for all fields of its sort, numbers or text, or a
 #'   named list with a value for each field. A named factor gains the value as
 #'   a level.
@@ -36,12 +37,19 @@
 #'   head(2)
 #' @export
 dataset_select <- function(dataset, ..., dtype = NULL) {
-  fields <- lapply(rlang::list2(...), function(field) {
+  fields <- rlang::list2(...)
+  if (!is_any_dataset(dataset) && any(vapply(fields, is_any_dataset, NA))) {
+    abort_argument(c(
+      "R takes a name such as {.arg data} as short for {.arg dataset}.",
+      i = "Name the dataset too: {.code dataset_select(dataset = ds, ...)}."
+    ))
+  }
+  fields <- lapply(fields, function(field) {
     if (is.list(field)) lapply(unname(field), as_field) else as_field(field)
   })
   arguments <- split_arguments(fields)
   check_dataset(dataset)
-  named <- c(arguments$named, list(dtype = dtype))
+  named <- c(arguments$named, list(dtype = as_type(dtype)))
   recipe <- list("verb", dataset, "select", arguments$positional, named)
   new_view("dataset_select", recipe)
 }

@@ -5,7 +5,8 @@
 #'
 #' A dataset also works with `as.data.frame()`, `head()`, `tail()`, `summary()`
 #' and `lapply()`, which goes over its items. `ds[i, j]` is a data frame of the
-#' rows `i` and the fields `j`, and reads no others.
+#' rows `i` and the fields `j`, and reads no others. `nrow()` is the length.
+#' `ncol()` counts the fields, and is `NA` if only your own code could tell.
 #'
 #' @param dataset,x,object A dataset.
 #' @param field A field's name or position.
@@ -56,6 +57,13 @@ as.data.frame.twinset_dataset <- function(
 
 #' @export
 as.data.frame.twinset_iterable <- as.data.frame.twinset_dataset
+
+# `NROW()` and R's viewers call this, so it runs none of a user's code for rows.
+#' @export
+dim.twinset_dataset <- function(x) {
+  fields <- if (!is.null(core_of(x))) core_call("field_count", x)
+  c(known_length(x), fields %||% NA)
+}
 
 #' @export
 as.list.twinset_dataset <- function(x, ...) {

@@ -92,7 +92,10 @@ length.twinset_dataset <- function(x) {
 #' @export
 `[.twinset_dataset` <- function(x, i, j, drop = TRUE) {
   if (nargs() - (!missing(drop)) > 2L) {
-    frame <- frame_at(x, if (!missing(i)) rows_of(x, i), if (!missing(j)) j)
+    frame <- frame_at(
+      x, if (!missing(i)) rows_of(x, i),
+      if (!missing(j)) j %||% integer()
+    )
     lone <- drop && !missing(j) && length(frame) == 1L
     return(if (lone) frame[[1L]] else frame)
   }

@@ -17,7 +17,9 @@ table_dataset <- dataset(
   inherit = view_class(NULL, iterable = FALSE),
   initialize = function(data) {
     if (is.data.frame(data)) {
-      self$data <- data
+      # A data.table can be changed in place, under the memory that is shared.
+      in_place <- inherits(data, "data.table")
+      self$data <- if (in_place) rlang::duplicate(data) else data
     } else {
       self$.adopted <- orphan(import_stream(data))
     }

@@ -1,4 +1,4 @@
-# R's names for the types of a file's columns, and the core's.
+# R's names for the types of columns, and the core's.
 type_names <- c(
   character = "string", factor = "category", logical = "bool",
   integer = "int32", integer64 = "int64", numeric = "float64",
@@ -10,9 +10,10 @@ as_types <- function(types) {
     abort_argument("{.arg types} must name the column of each type.")
   }
   if (length(types)) {
-    lapply(types, function(type) {
-      known <- rlang::is_string(type, names(type_names))
-      if (known) type_names[[type]] else type
-    })
+    lapply(types, as_type)
   }
+}
+
+as_type <- function(type) {
+  if (rlang::is_string(type, names(type_names))) type_names[[type]] else type
 }

@@ -44,7 +44,8 @@ field of all rows, and \code{dataset_to_arrow()} all rows as a nanoarrow array.
 \details{
 A dataset also works with \code{as.data.frame()}, \code{head()}, \code{tail()}, \code{summary()}
 and \code{lapply()}, which goes over its items. \code{ds[i, j]} is a data frame of the
-rows \code{i} and the fields \code{j}, and reads no others.
+rows \code{i} and the fields \code{j}, and reads no others. \code{nrow()} is the length.
+\code{ncol()} counts the fields, and is \code{NA} if only your own code could tell.
 }
 \examples{
 ds <- table_dataset(airquality)

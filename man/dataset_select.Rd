@@ -26,9 +26,10 @@ dataset_as_index(dataset, field, base = 1)
 named values: each has a value for each row, or is a function of the batch.
 A function runs when rows are read, and sees the fields before it.}
 
-\item{dtype}{The type of stacked matrices, such as \code{"float64"}. The default
-is \code{"float32"}. An integer that the type cannot hold is an error. A
-floating-point type also applies to a lone field of doubles.}
+\item{dtype}{The type of stacked matrices, such as \code{"float64"} or
+\code{"integer"}. The default is \code{"float32"}. An integer that the type cannot
+hold is an error. A floating-point type also applies to a lone field of
+doubles.}
 
 \item{value}{One value for all fields of its sort, numbers or text, or a
 named list with a value for each field. A named factor gains the value as

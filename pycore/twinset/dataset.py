@@ -137,6 +137,8 @@ class Dataset(Verbs["Dataset"]):
         array([8, 9])
         """
         named = isinstance(fractions, Mapping)
+        if not np.iterable(fractions):
+            raise ArgumentError("`fractions` needs a share for each part, such as 0.8 and 0.2.")
         shares = list(fractions.values() if isinstance(fractions, Mapping) else fractions)
         seed = _split_seed(seed) if flag("shuffle", shuffle) else None
         parts = parts_of(self, shares, seed, stratify, group, [[n] for n in range(len(shares))])

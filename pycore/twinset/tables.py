@@ -55,7 +55,8 @@ class TensorDataset(BuiltIn):
 class TableDataset(BuiltIn):
     """Rows of an Arrow, pandas or polars table, or of a dictionary of columns.
 
-    Items and batches are dictionaries. An Arrow table is shared and not copied.
+    Items and batches are dictionaries. What is in pandas or numpy is copied, so a later change to
+    it does not show. An Arrow table and a memory map are shared, and must not change.
 
     >>> ts.TableDataset({"name": ["a", "b"], "size": [1.5, 2.5]})[[1]]
     {'name': ['b'], 'size': array([2.5])}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
@@ -18,7 +19,6 @@ from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream
 from twinset.graph.summary import as_html, summarise
-from twinset.graph.transform import Transform
 from twinset.images.batch import Settings
 from twinset.images.options import MAX_PIXELS, checked_folder, checked_framing, checked_scaling
 from twinset.images.prepare import PrepareImages
@@ -32,7 +32,7 @@ from twinset.values.present import present
 from twinset.values.statistics import Statistics
 from twinset.view import dataset_of, staged, subset_of, view
 from twinset.views.codes import AsIndex
-from twinset.views.columns import ComputedColumn, GivenColumn, as_given
+from twinset.views.columns import ComputedColumns, GivenColumns, as_given, is_function
 from twinset.views.drop import Drop
 from twinset.views.encode import Encode
 from twinset.views.filter import FilterStream, Test, filter_test, passing_rows
@@ -199,11 +199,12 @@ class Verbs(Generic[Same]):
         if not values:
             raise ArgumentError("Give at least one column, and a name for each.")
         result: Any = self
-        for name, value in values.items():
-            if callable(value) or isinstance(value, Transform):
-                result = _then(result, ComputedColumn(name, value))
+        for computed, run in itertools.groupby(values.items(), lambda pair: is_function(pair[1])):
+            if computed:
+                result = _then(result, ComputedColumns(dict(run)))
             else:
-                result = view(GivenColumn, result, name=name, column=as_given(name, value))
+                columns = {name: as_given(name, value) for name, value in run}
+                result = view(GivenColumns, result, columns=columns)
         return cast(Same, result)
 
     def drop(self, *fields: FieldKey) -> Same:

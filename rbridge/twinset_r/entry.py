@@ -31,7 +31,7 @@ from twinset.values.arrow import to_record_batch
 from twinset.values.column import Leaf, as_column
 from twinset.values.rows import Rows
 from twinset.values.schema import Schema
-from twinset.values.tree import Path, Tree, branches, map_leaves
+from twinset.values.tree import Path, Tree, branches, map_leaves, named_branches
 from twinset.view import subset_of
 from twinset.views import fitted
 from twinset.views.encode import Encode
@@ -231,6 +231,13 @@ def part(dataset: Dataset, how: dict[str, Any], number: int) -> object:
 @operation
 def fields(session: Session, source: object) -> object:
     return argument(session, field_names(_node(source)))
+
+
+@operation
+def field_count(session: Session, source: object) -> object:
+    """None if only a user's code could tell."""
+    rows = walk.specimen(_node(source))
+    return None if rows is None else len(named_branches(rows.batch()) or ())
 
 
 @operation

@@ -1,5 +1,6 @@
 """Statistics, and the verbs that apply them."""
 
+import datetime
 import decimal
 import json
 import statistics as exact
@@ -266,3 +267,62 @@ def test_a_files_column_may_be_read_as_a_category(tmp_path):
     ):
         assert ds.column("zip").tolist() == [1, 0, 1]
         assert ds.statistics()["zip"]["levels"] == ["01", "02"]
+
+
+def test_a_table_and_its_selection_ignore_later_changes_to_numpy_and_pandas():
+    array, frame = np.zeros(5000), pd.DataFrame({"a": np.zeros(5000)})
+    tables = [ts.TableDataset(each) for each in ({"a": array}, frame, {"a": frame["a"]})]
+    selections = [table.select(x=["a", "a"]) for table in tables]
+    assert not any(each.column("x").any() for each in selections)
+    array[0] = frame.loc[0, "a"] = 1
+    assert [table[0]["a"] for table in tables] == [0, 0, 0]
+    assert not any(each[0]["x"].any() for each in selections)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical(["b", None, "a"]),
+        pd.Index(["b", None, "a"]),
+        pd.array(["b", None, "a"]),
+        np.array(["b", np.nan, "a"], object),
+    ],
+)
+def test_columns_of_pandas_keep_their_levels_and_gaps(column):
+    ds = ts.TableDataset({"row": [0, 1, 2]})
+    ds = ds.with_columns(given=column, computed=lambda batch: column[batch["row"]])
+    entry = {"count": 2, "missing": 1, "levels": ["a", "b"], "frequencies": [1, 1]}
+    assert ds.statistics("given", "computed") == {"given": entry, "computed": entry}
+    assert [len(part) for part in ds.split([2, 1], seed=1, group=column)] == [2, 1]
+
+
+def test_a_thousand_columns_are_added_at_once():
+    given = {f"g{n}": [n] for n in range(1000)}
+    computed = {f"c{n}": lambda batch, n=n: batch[f"c{n - 1}"] + 1 for n in range(1, 1000)}
+    assert ts.TableDataset({"c0": [0]}).with_columns(**given, **computed)[0]["c999"] == 999
+
+
+def test_a_fill_value_is_used_exactly_or_refused():
+    day, half = datetime.date(2020, 1, 1), decimal.Decimal("0.5")
+    ds = ts.TableDataset({"day": [day, None], "price": [half, None], "x": [1.0, None]})
+    for value in (0.5, half, np.array(0.5), torch.tensor(0.5)):
+        filled = ds.fill_missing(value).to_arrow().to_pylist()[1]
+        assert filled == {"day": None, "price": half, "x": 0.5}
+    for value in (5, datetime.datetime(2020, 1, 1, 12)):
+        with pytest.raises(ts.DataError, match="Cannot fill field `day`"):
+            ds.fill_missing({"day": value})
+    values = {"x": 2}
+    filled = ds.fill_missing(values)
+    values["x"] = 3
+    assert filled.column("x").tolist() == [1, 2]
+
+
+def test_the_statistics_say_which_fields_are_left_as_logical():
+    fitted = ts.TableDataset({"flag": [True, False, True], "n": [0, 2, 4]}).statistics()
+    new = ts.TableDataset({"flag": [1], "n": [False]})
+    assert new.standardize(statistics=json.loads(json.dumps(fitted)))[0] == {"flag": 1, "n": -1}
+
+
+def test_fields_of_one_name_do_not_share_statistics():
+    with pytest.raises(ts.DataError, match="Two fields go by the name"):
+        ts.TableDataset({"a.b": [1], "a": [{"b": 2}]}).statistics()

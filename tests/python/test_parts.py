@@ -162,3 +162,33 @@ def test_windows_of_a_file_stay_within_a_memory_limit(tmp_path):
     series = ts.read(tmp_path / "series", os_cache=False, memory_limit="2 MB")
     loader = load(series.windows(50, step=20), 4096)
     assert np.concatenate([b["x"][:, -1] for b in loader]).tolist() == list(range(49, 2**20, 20))
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"shuffle": False},
+        {"shuffle": False, "stratify": [0, 1] * 5},
+        {"seed": 1, "group": "day"},
+        {"seed": 1, "group": [0, 1] * 5},
+    ],
+)
+def test_no_split_of_windows_puts_a_row_on_both_sides(how):
+    windows = ts.TableDataset({"row": np.arange(12), "day": np.arange(12) // 4}).windows(3)
+    for each in (windows, ts.concat([windows.subset(range(4)), windows.subset(range(4, 10))])):
+        with pytest.raises(ts.ArgumentError, match="would share rows"):
+            each.split([0.5, 0.5], **how)
+
+
+def test_windows_are_split_by_the_group_that_they_were_cut_by():
+    ds = ts.TableDataset({"row": np.arange(12), "site": np.arange(12) % 3})
+    for sides in ds.windows(3, group="site").folds(3, seed=1, group="site"):
+        train, held_out = (set(side.column("row").ravel()) for side in sides)
+        assert (len(train), len(held_out), train & held_out) == (8, 4, set())
+    assert ds.windows(2, step=10**30).column("row").tolist() == [[0, 1]]
+
+
+def test_gaps_in_windows_of_text_are_dropped_and_filled():
+    windows = ts.TableDataset({"s": ["a", None, "b", "c"]}).windows(2)
+    assert windows.drop_missing().column("s") == [["b", "c"]]
+    assert windows.fill_missing("?").column("s") == [["a", "?"], ["?", "b"], ["b", "c"]]

@@ -220,3 +220,46 @@ test_that("the Getting started pipeline trains with an MSE loss", {
   torch::nnf_mse_loss(model(batch$x)$squeeze(2), batch$y)$backward()
   expect_true(all(as.array(model$weight$grad) != 0))
 })
+
+test_that("a dataset has rows and columns, found without a user's code", {
+  expect_equal(dim(table_dataset(iris)), dim(iris))
+  own <- dataset(.getitem = function(i) stop("read"), .length = function() 4)()
+  expect_equal(dim(own), c(4, NA))
+  expect_equal(dim(dataset_map(own, identity)), c(4, NA))
+})
+
+test_that("a bare NA in a new row is filled and standardized as a number", {
+  statistics <- dataset_statistics(table_dataset(data.frame(a = c(0, 2, 4))))
+  score <- function(value) {
+    table_dataset(data.frame(a = NA)) |>
+      dataset_fill_missing(list(a = value)) |>
+      dataset_standardize(statistics = statistics) |>
+      dataset_column("a")
+  }
+  expect_identical(c(score(0), score(3)), c(-1, 0.5))
+})
+
+test_that("a later change to a data.table shows in no row", {
+  skip_if_not_installed("data.table")
+  data <- data.table::data.table(a = rep(1, 1e5))
+  ds <- table_dataset(data)
+  data.table::set(data, 1L, "a", 9)
+  expect_identical(ds[1]$a, 1)
+})
+
+test_that("select takes R's types, and explains a name like `data`", {
+  ds <- table_dataset(airquality)
+  stacked <- dataset_select(ds, x = c("Day", "Temp"), dtype = "integer")
+  expect_type(stacked[1]$x, "integer")
+  expect_error(dataset_select(ds, data = "Day"), "Name the dataset too")
+  expect_identical(dataset_select(dataset = ds, data = "Day")[2]$data, 2L)
+})
+
+test_that("an absurd mask or fill value gets a message of ours", {
+  ds <- table_dataset(data.frame(day = Sys.Date()))
+  for (mask in list(mean, list(a = 1), diag(2))) {
+    expect_error(dataloader(ds, mask = mask), "must be a boolean or name")
+  }
+  expect_error(dataloader(ds, mask = 3, output = "array")$peek(), "field `3`")
+  expect_error(dataset_fill_missing(ds, 1i), "cannot be a complex number")
+})

@@ -13,6 +13,7 @@ from twinset.errors import ArgumentError, DataError, Row, blame_row, shown
 from twinset.randomness import seed_globals
 from twinset.values.collate import collate
 from twinset.values.column import duplicate, is_tensor
+from twinset.values.pandas_arrays import from_pandas
 from twinset.values.present import LazyFields, call_keeping_kinds, present, present_rows
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import map_leaves
@@ -65,7 +66,7 @@ class PythonTransform(Transform):
             return self.on_batch(Columns(map_leaves(duplicate, batch), rows.index))
         seed_globals()
         fields = LazyFields(batch, rows.index)
-        value = fields.with_kinds(self.function(fields))
+        value = fields.with_kinds(from_pandas(self.function(fields), ()))
         if isinstance(value, list):
             value = collate(value, np.resize(rows.index, len(value)), ragged=_is_ragged(value))
         return Columns.from_user(value, rows.index)

@@ -33,7 +33,7 @@ class Table(Source):
     traits = Traits(constant=True, in_memory=True)
 
     def __init__(self, table: Any) -> None:
-        self.table = as_table(table)
+        self.table = as_table(_unshared(table))
         repeated = [name for name, n in Counter(self.table.column_names).items() if n > 1]
         if repeated:
             raise ArgumentError(
@@ -92,6 +92,16 @@ class Table(Source):
         vars(narrow).update(vars(self), _names=[name for name in names if name in fields])
         vars(narrow).pop("_presenters", None)
         return narrow
+
+
+def _unshared(value: Any) -> Any:
+    """Arrow shares the memory of numpy and pandas, in which a user could still change the rows."""
+    if isinstance(value, dict):
+        return {name: _unshared(column) for name, column in value.items()}
+    pandas = sys.modules.get("pandas")
+    in_pandas = pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+    in_numpy = isinstance(value, np.ndarray) and not isinstance(value, np.memmap)
+    return value.copy() if in_pandas or in_numpy else value
 
 
 def as_table(table: Any) -> pa.Table:

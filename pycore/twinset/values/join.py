@@ -85,7 +85,7 @@ def _join_leaves(parts: Sequence[Leaf], path: Path) -> Leaf:
         return _join_as_arrow(columns, typed, path)
     model = typed[0]
     for column in typed:
-        if describe(column) != describe(model) and not _are_text(column, model):
+        if not _have_one_type(column, model) and not _are_text(column, model):
             raise _unequal(model, column, path)
     if all(map(is_tensor, parts)):
         return sys.modules["torch"].cat(list(parts))
@@ -130,6 +130,12 @@ def match_columns(columns: list[Column], path: Path) -> tuple[list[Column], Kind
         return column
 
     return list(map(reordered, columns)), replace(model, untyped=all(k.untyped for k in kinds))
+
+
+def _have_one_type(a: Column, b: Column) -> bool:
+    """A description spells out every level, which is too slow to do for each batch."""
+    first, second = ((c.values.dtype, c.values.shape[1:], c.kind) for c in (a, b))
+    return first == second or describe(a) == describe(b)
 
 
 def _are_text(*columns: Column) -> bool:

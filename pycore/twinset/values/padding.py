@@ -45,6 +45,9 @@ class Padding:
             raise ArgumentError(
                 f"`pad` must be a boolean, a number or one a field, not {shown(self.pad)}."
             )
+        names = self.mask if isinstance(self.mask, list | tuple) else [self.mask]
+        if not all(isinstance(name, str | int | np.integer | None) for name in names):
+            raise ArgumentError(f"`mask` must be a boolean or name fields, not {shown(self.mask)}.")
         if self.pad is False and self.mask:
             raise ArgumentError("A `mask` needs padding, so `pad` cannot be false.")
 
@@ -85,7 +88,8 @@ class Padding:
         return [*(self.pad if isinstance(self.pad, Mapping) else ()), *self._masked()]
 
     def _masked(self) -> list[str | int]:
-        return [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
+        names = [] if isinstance(self.mask, bool) else np.atleast_1d(self.mask).tolist()
+        return [name - self.base if isinstance(name, int) else name for name in names]
 
     def _leaf(
         self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool, n: int

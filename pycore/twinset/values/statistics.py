@@ -1,7 +1,7 @@
 """Statistics of each field, from batches that are seen once.
 
 The result is JSON: for each field's name, `count` and `missing`, and then `mean`, `sd`, `min` and
-`max`, with any names of `columns`, or `levels` and `frequencies`.
+`max`, with any names of `columns` and whether it is `logical`, or `levels` and `frequencies`.
 What is undefined or infinite is None.
 """
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from twinset.errors import ArgumentError, DataError, Field, Verb, shown
 from twinset.values.column import Column, describe, is_untyped_gap
 from twinset.values.labels import Label, holds_labels, labels_of
-from twinset.values.numbers import as_numbers, gaps_in, holds_numbers
+from twinset.values.numbers import as_numbers, gaps_in, holds_numbers, is_logical
 from twinset.values.rows import Rows, batch_or_ragged
 from twinset.values.tree import Key, Path, checked_key, leaves, name_of
 
@@ -44,12 +44,18 @@ def statistics_of(
         batch = batch_or_ragged(rows)
         labelled = {checked_key(batch, key) for key in categorical}
         chosen = {checked_key(batch, key) for key in fields}
+        seen: set[str] = set()
         for path, leaf in leaves(batch):
             key = path[0] if path else None
             if not chosen or key in chosen or key in labelled:
                 name = name_of(batch, path)
                 if name not in tallies:
                     tallies[name] = _Tally(path, key in labelled, bool(chosen))
+                if name in seen:
+                    raise DataError(
+                        "Two fields go by the name {name}. Rename one.", name=shown(name)
+                    )
+                seen.add(name)
                 tallies[name].add(as_numbers(leaf, path, rows.index))
     return {name: tally.result() for name, tally in tallies.items()}
 
@@ -166,6 +172,7 @@ class _Moments:
 
     def __init__(self, model: Column) -> None:
         self._shape, self._columns = model.values.shape[1:], _column_names(model)
+        self._logical = is_logical(model)
         width = math.prod(self._shape)
         self._block_rows = max(16, _BLOCK_VALUES // max(1, width))
         self._waiting, self.rows = np.empty((width, 0)), 0
@@ -217,7 +224,8 @@ class _Moments:
             sd = np.sqrt(self._squares / np.where(count > 1, count - 1, np.nan))
         found = {"count": count, "missing": self.rows - count}
         found |= {"mean": mean, "sd": sd, "min": self._least, "max": self._most}
-        named = {"columns": self._columns} if self._columns else {}
+        notes = {"columns": self._columns, "logical": self._logical}
+        named = {name: note for name, note in notes.items() if note}
         return {name: _as_json(each.reshape(self._shape)) for name, each in found.items()} | named
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, as_field
 from twinset.errors import ArgumentError, DataError, Field, shown
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
@@ -17,6 +17,7 @@ from twinset.sources.arrays import as_array
 from twinset.values.arrow import from_arrow, to_arrow
 from twinset.values.column import Leaf, as_column, describe
 from twinset.values.numbers import gaps_in
+from twinset.values.pandas_arrays import from_pandas
 from twinset.values.rows import owned
 from twinset.values.tree import Path, Tree, field_of, leaves
 from twinset.views.look import collect, field_names
@@ -44,8 +45,8 @@ def group_numbers(node: Indexed, by: Any, argument: str) -> Indices | None:
 
 
 def _as_fields(node: Indexed, by: Any, argument: str) -> Sequence[FieldKey]:
-    if isinstance(by, str | int):
-        return [by]
+    if isinstance(by, str | int | np.integer):
+        return [as_field(by)]
     texts = isinstance(by, list | tuple) and by and all(isinstance(x, str) for x in by)
     if not texts or len(set(by)) < len(by):
         return ()
@@ -72,7 +73,8 @@ def _given(labels: Any, rows: int, argument: str) -> Tree:
         raise ArgumentError(
             f"`{argument}` has {len(labels)} labels, but the dataset has {rows} rows."
         )
-    if hasattr(labels, "__arrow_c_stream__"):
+    labels = from_pandas(labels, (argument,))
+    if isinstance(labels, pa.Array) or hasattr(labels, "__arrow_c_stream__"):
         return owned(labels, ())
     return as_array(list(labels) if isinstance(labels, tuple) else labels, (argument,))
 

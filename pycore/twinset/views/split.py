@@ -89,13 +89,8 @@ class Split:
             )
         if seed is None and group is not None and stratify is not None:
             raise ArgumentError("Without `shuffle`, give `group` or `stratify`, but not both.")
-        overlaps = any(isinstance(each, Windows) and each.overlaps for each in walk.nodes(node))
-        if overlaps and seed is not None and group is None:
-            raise ArgumentError(
-                "These windows overlap, so random parts of them would share rows. Split the rows "
-                "without `shuffle` or by `group`, and then use {windows} on each part.",
-                windows=Verb("windows"),
-            )
+        if seed is not None and group is None and _has_overlapping_windows(node):
+            raise _overlapping()
         classes = group_numbers(node, stratify, "stratify")
         return cls(fractions, seed, classes, group_numbers(node, group, "group"))
 
@@ -103,6 +98,8 @@ class Split:
         """For each collection of part numbers, the rows that are in one of these parts."""
         if not by_member(node):
             assigned, numbers = self.assignment(node), np.arange(len(self.fractions))
+            if _has_overlapping_windows(node):
+                _check_windows_apart(node, np.arange(len(node)), assigned)
             return [np.flatnonzero(np.isin(numbers, list(each))[assigned]) for each in wanted]
         assert isinstance(node, View)
         pairs = zip(self._for_inputs(node), node.inputs, strict=True)
@@ -151,6 +148,31 @@ class Split:
         for number, positions, rows in view.route(np.arange(len(view))):
             classes[number][rows] = self.classes[positions]
         return [replace(self, classes=each) for each in classes]
+
+
+def _has_overlapping_windows(node: Indexed) -> bool:
+    return any(isinstance(each, Windows) and each.overlaps for each in walk.nodes(node))
+
+
+def _check_windows_apart(node: Indexed, rows: Indices, parts: Indices) -> None:
+    """Follows `rows`, which are in these `parts`, down to the windows that they are made of."""
+    if isinstance(node, Windows) and node.share_rows(rows, parts):
+        raise _overlapping()
+    if isinstance(node, View) and any(map(_has_overlapping_windows, node.inputs)):
+        routes = node.route(rows)
+        for number in {route.number for route in routes}:
+            own = [route for route in routes if route.number == number]
+            below = np.concatenate([route.rows for route in own])
+            theirs = np.concatenate([parts[route.positions] for route in own])
+            _check_windows_apart(node.inputs[number], below, theirs)
+
+
+def _overlapping() -> ArgumentError:
+    return ArgumentError(
+        "These windows overlap, so the parts would share rows. Split the rows without `shuffle` "
+        "or by `group`, and then use {windows} on each part.",
+        windows=Verb("windows"),
+    )
 
 
 def _inseparable() -> ArgumentError:

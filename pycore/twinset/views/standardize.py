@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError, Field
+from twinset.graph.node import FieldKey
 from twinset.values import exact
 from twinset.values.column import Column, Leaf, as_leaf, describe, replace_missing
-from twinset.values.numbers import as_numbers, holds_numbers, is_logical
+from twinset.values.numbers import as_numbers, holds_numbers
 from twinset.values.statistics import (
     ByPosition,
     Entry,
+    checked_statistics,
     numbers_in,
     shaped_like,
     undefined_mean,
@@ -28,6 +30,11 @@ _Fit = tuple[ByPosition, ByPosition]
 class Standardize(Fitted[_Fit]):
     label = "standardize"
     needs, remedy = "mean", "Only a field of numbers has one, unless they are all missing."
+
+    def __init__(self, fields: Sequence[FieldKey], given: object) -> None:
+        # The statistics say what is logical, since the type of a few new rows may not: R's NA is.
+        entries = checked_statistics(given).items()
+        super().__init__(fields, {k: v for k, v in entries if fields or not v.get("logical")})
 
     def read(self, entry: Entry, name: str) -> _Fit:
         (mean, columns), sd = ByPosition.of(entry, "mean", name), numbers_in(entry, "sd", name)
@@ -49,7 +56,7 @@ class Standardize(Fitted[_Fit]):
         }
 
     def suits(self, column: Column) -> bool:
-        return holds_numbers(column) and not is_logical(column)
+        return holds_numbers(column)
 
     def apply(self, column: Column, fit: _Fit, name: str, path: Path, index: Indices) -> Leaf:
         if not holds_numbers(column):

@@ -35,7 +35,7 @@ class Windows(View):
     ) -> None:
         """`groups` numbers each row's group, from 0 in order of appearance."""
         self.length = whole_number("length", length, 1)
-        self.step = whole_number("step", step, 1)
+        self.step = min(whole_number("step", step, 1), max(len(node), 1))
         self.horizon = whole_number("horizon", horizon)
         self.span = self.length + self.horizon
         if groups is not None and len(groups) != len(node):
@@ -48,7 +48,7 @@ class Windows(View):
         self.order = None
         if groups is not None and (np.diff(groups) < 0).any():
             self.order = np.argsort(groups, kind="stable")
-        counts = (sizes - self.span) // min(self.step, len(node)) + 1
+        counts = (sizes - self.span) // self.step + 1
         self.group_starts = (np.cumsum(sizes) - sizes)[counts > 0]
         self.by_group = Partition(counts[counts > 0])
         self.attach([node])
@@ -64,11 +64,22 @@ class Windows(View):
     def overlaps(self) -> bool:
         return self.step < self.span
 
+    def share_rows(self, windows: Indices, parts: Indices) -> bool:
+        """Whether two of `windows` that are in different `parts` have a row in common."""
+        order = np.argsort(windows, kind="stable")
+        near = np.diff(self._starts(windows[order])) < self.span
+        return bool((near & (np.diff(parts[order]) != 0)).any())
+
+    def _starts(self, windows: Indices) -> Indices:
+        """Where each window starts, among the rows as they lie group by group."""
+        groups = self.by_group.of(windows)
+        offsets = (windows - self.by_group.edges[groups]) * self.step
+        starts: Indices = self.group_starts[groups] + offsets
+        return starts
+
     def _rows(self, windows: Indices, first: int, last: int) -> Indices:
         """The input's rows for the steps from `first` up to `last` of each window."""
-        groups = self.by_group.of(windows)
-        starts = self.group_starts[groups] + (windows - self.by_group.edges[groups]) * self.step
-        places: Indices = (starts[:, None] + np.arange(first, last)).reshape(-1)
+        places: Indices = (self._starts(windows)[:, None] + np.arange(first, last)).reshape(-1)
         return places if self.order is None else self.order.take(places)
 
     def _wanted(self, windows: Indices) -> list[Indices]:
