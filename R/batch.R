@@ -91,6 +91,9 @@ zip_cells <- function(x) {
   if (inherits(x, "twinset_cells")) {
     return(unclass(x))
   }
+  if (inherits(x, "twinset_block")) {
+    return(cut_block(x))
+  }
   .mapply(list, lapply(x, zip_cells), NULL)
 }
 

@@ -1,9 +1,12 @@
 # Codes carry a class through users' functions, so that they are still known
 # as codes, and shifted back, if they go on to Python. Arithmetic drops it.
 unmark <- function(x) {
-  if (rlang::is_bare_list(x) || (is.list(x) && identical(class(x), "AsIs"))) {
+  if (is.list(x) && (!is.object(x) || identical(class(x), "AsIs"))) {
     x <- unclass(x)
-    x[] <- lapply(x, unmark)
+    for (k in seq_along(x)) {
+      part <- x[[k]]
+      if (is.list(part) || is.object(part)) x[[k]] <- unmark(part)
+    }
   } else if (inherits(x, "twinset_codes")) {
     oldClass(x) <- NULL
   }

@@ -30,8 +30,8 @@ is_dataloader <- function(x) {
   inherits(x, "dataloader")
 }
 
-# Where a pass stands: the core's `text` for its current run, and how many of the
-# run's batches the user has received. See `twinset_r/loader.py`.
+# Where a pass stands: the core's `text` for its current run, and how many of
+# the run's batches the user has received. See `twinset_r/loader.py`.
 new_progress <- function(text = NULL, env = new.env(parent = emptyenv())) {
   list2env(list(text = text, received = 0L, process = the$process), env)
 }
@@ -49,9 +49,9 @@ new_pass <- function(loader) {
   pull <- new_puller(loader$output == "torch")
   progress <- new_progress()
   handle <- finish <- NULL
-  check <- new_schema_check(loader, function() handle)
+  finish_work <- new_finisher(loader, new_schema_check(loader, \() handle))
   queue <- list()
-  begun <- done <- FALSE
+  begun <- done <- last <- FALSE
 
   refill <- function() {
     if (!is_live(handle)) {
@@ -60,15 +60,16 @@ new_pass <- function(loader) {
     }
     queue <<- list()
     run <- pull(handle, as_place(if (begun) progress else place$newest), !begun)
-    finish <<- finisher(loader, run[[1L]], check)
+    finish <<- if (run[[1L]] %in% c("work", "repeated")) finish_work
     new_progress(run[[3L]], progress)
     queue <<- queued(run)
     done <<- !length(queue)
+    last <<- run[[5L]]
   }
 
   next_batch <- function() {
     if (!done && progress$received >= length(queue)) {
-      refill()
+      if (last) done <<- TRUE else refill()
     }
     if (!done) {
       k <- progress$received + 1L
@@ -90,6 +91,8 @@ new_pass <- function(loader) {
 # The core then writes its `tensors` while the user works on this one.
 new_puller <- function(tensors) {
   ahead <- NULL
+  # Held here, the blocks last as long as the pass.
+  list2env(list(spare = spare_blocks()), environment())
   # A pass that is abandoned must not keep its dataset in memory.
   reg.finalizer(environment(), function(e) await_tensors(e$ahead %||% e))
   function(handle, from, first) {
@@ -99,7 +102,7 @@ new_puller <- function(tensors) {
       due <- pull_run(handle, from, first, wait = !first)
     }
     run <- due$run
-    if (tensors && run[[1L]] == "columns") {
+    if (tensors && run[[1L]] == "columns" && !run[[5L]]) {
       end <- list(run[[3L]], run[[4L]], FALSE)
       # An error is left for when that run is due.
       ahead <<- tryCatch(pull_run(handle, end), error = function(e) NULL)
@@ -116,11 +119,11 @@ pull_run <- function(handle, from, first = FALSE, wait = FALSE) {
   pulled
 }
 
-# Gives the value of a batch that R has finished, with its fields in the order of
-# the pass's first. The core compares the fields, whenever they are new.
+# Gives the value of a batch that R has finished, with its fields in the order
+# of the pass's first. The core compares the fields, whenever they are new.
 new_schema_check <- function(loader, handle) {
   last <- order <- NULL
-  checks <- is.null(loader$batch_sampler)
+  checks <- is.null(loader$.batch_sampler)
   function(finished) {
     value <- finished$value
     if (!checks || is.null(finished$fields)) {
@@ -138,24 +141,97 @@ new_schema_check <- function(loader, handle) {
 
 # A run comes as "batches", as "columns" that are cut up, or as "work" for R.
 queued <- function(run) {
-  if (run[[1L]] == "columns") zip_cells(run[[2L]]) else run[[2L]]
+  switch(run[[1L]],
+    columns = zip_cells(run[[2L]]),
+    repeated = do.call(repeated_work, run[[2L]]),
+    run[[2L]]
+  )
 }
 
-# The function that makes a batch from an entry of the queue, if one is needed.
-finisher <- function(loader, form, check = function(x) x$value) {
-  if (form != "work") {
-    return(NULL)
+# See `twinset_r/repeating.py`.
+repeated_work <- function(template, path, parts, sizes, seeds) {
+  ends <- cumsum(sizes)
+  cells <- if (is.null(sizes)) zip_cells(parts)
+  work <- vector("list", length(seeds))
+  for (k in seq_along(seeds)) {
+    template[[path]] <- if (is.null(sizes)) {
+      cells[[k]]
+    } else {
+      parts[(ends[[k]] - sizes[[k]] + 1L):ends[[k]]]
+    }
+    work[[k]] <- list(template, seeds[[k]])
   }
+  work
+}
+
+# The function that makes a batch from an entry of a run of "work".
+new_finisher <- function(loader, check = function(x) x$value) {
   output <- loader$output
-  single <- is.null(loader$batch_size) && is.null(loader$batch_sampler)
+  single <- is.null(loader$batch_size) && is.null(loader$.batch_sampler)
+  # The last batch from `.getbatch`, emptied, if it was a flat list of tensors.
+  model <- NULL
+  # The dataset, if its `.getbatch` made that batch and only indexes tensors.
+  indexer <- NULL
+  finish <- function(expression) {
+    rows <- evaluate_rows(expression)
+    if (!is.null(model) && is_like_model(rows$batch, model)) {
+      return(clone_tensors(rows$batch))
+    }
+    value <- check(finish_rows(rows, output, single))
+    model <<- if (!single) as_model(rows$batch, value)
+    plain <- !is.null(model) && expression[[1L]] == "fetch" &&
+      only_indexes_tensors(expression[[2L]])
+    indexer <<- if (plain) expression[[2L]]
+    value
+  }
   function(work) {
-    check(with_rng(
-      work[[2L]], finish_rows(evaluate_rows(work[[1L]]), output, single)
-    ))
+    expression <- work[[1L]]
+    if (!is.null(indexer) && identical(expression[[2L]], indexer) &&
+          expression[[1L]] == "fetch" && length(expression[[3L]]) > 1L) {
+      batch <- .subset2(indexer, ".getbatch")(expression[[3L]])
+      if (are_tensors(batch)) {
+        return(batch)
+      }
+    }
+    with_rng(work[[2L]], finish(expression))
   }
 }
 
-peek_batch <- function(loader) {
-  run <- control(loader, "peek")
-  (finisher(loader, run[[1L]]) %||% identity)(queued(run)[[1L]])
+# R torch's methods are slow, and a pass's batches are nearly always alike. So
+# one that is like the last gets only the checks that its values could fail.
+as_model <- function(batch, value) {
+  flat <- rlang::is_bare_list(batch) && length(batch) &&
+    are_tensors(batch) && identical(names(batch), names(value))
+  if (flat && !any(vapply(batch, needs_grad, NA))) lapply(batch, is.null)
+}
+
+are_tensors <- function(values) {
+  for (x in values) {
+    if (!is_tensor(x)) {
+      return(FALSE)
+    }
+  }
+  TRUE
+}
+
+is_like_model <- function(batch, model) {
+  if (length(batch) != length(model) || !is.list(batch) ||
+        !identical(attributes(batch), attributes(model))) {
+    return(FALSE)
+  }
+  first <- NULL
+  for (x in batch) {
+    rows <- if (is_tensor(x)) dim(x)[1L] else NA
+    if (is.na(rows) || (!is.null(first) && rows != first)) {
+      return(FALSE)
+    }
+    first <- rows
+  }
+  TRUE
+}
+
+# The batch of a run that has one.
+only_batch <- function(loader, run) {
+  batch <- queued(run)[[1L]]
+  if (run[[1L]] == "work") new_finisher(loader)(batch) else batch
 }

@@ -13,11 +13,17 @@
 #' * `peek()`: the batch that a new pass would start with.
 #' * `memory_needed()`: the bytes of a stored dataset that its order keeps.
 #' * `close()`: stop the workers.
+#' * `sampler`, `batch_sampler` and `collate_fn`: those that were given, or else
+#'   the loader's own. Its samplers give this rank's rows in the next pass, and
+#'   each further look shows a later epoch. Their `set_epoch()` is the loader's.
 #'
 #' @param dataset A dataset, of twinset or of R torch.
-#' @param batch_size Rows in a batch, or `NULL` for single items.
+#' @param batch_size Rows in a batch, or `NULL` for single items. A fraction is
+#'   cut off.
 #' @param shuffle `TRUE` is short for `order = "random"`.
 #' @param sampler,batch_sampler Sets the order, or the batches: see [sampler()].
+#'   A sampler overrules `shuffle`, and a batch sampler also `sampler`,
+#'   `batch_size` and `drop_last`.
 #' @param num_workers How many processes load batches. It changes only speed.
 #' @param collate_fn Makes a batch from a list of items or, if the dataset has a
 #'   `.getbatch`, from what that returns. The loader yields its result as it is.
@@ -29,7 +35,8 @@
 #'   packages for the workers, beyond those that the code visibly uses.
 #' @param seed Fixes the order and the random numbers of the dataset's code. By
 #'   default it is drawn at first need: from R torch's generator if the output
-#'   is tensors, and otherwise from R's.
+#'   is tensors, and otherwise from R's. A loader that does not shuffle leaves
+#'   the next numbers of R torch's generator as they were.
 #' @param order `"sequential"`, `"random"` or `"quasi_random"`, which shuffles
 #'   about `window` rows at a time and reads each page of storage once.
 #' @param window See `order`.
@@ -38,9 +45,11 @@
 #' @param batch_multiple With `max_tokens`, the rows are a multiple of this.
 #' @param pad List columns are padded with 0, or with this value, or with these
 #'   values by field. Giving values, `mask` or `max_tokens` also pads items of
-#'   unequal length. `FALSE` pads nothing. Codes are padded with 1 by default.
-#' @param mask `TRUE` adds `<field>_mask`, true at real tokens, for each padded
-#'   field. Names add it for those fields.
+#'   unequal length, along the one dimension that varies. `FALSE` pads nothing.
+#'   Codes are padded with 1 by default. Unless they are named, masks and
+#'   segment fields are padded with 0, and `labels` with -100.
+#' @param mask `TRUE` adds `<field>_mask`, true at real tokens, for each field
+#'   whose rows vary in length. Names add it for those fields.
 #' @param rank,world_size This process's place in a job. As in launchers'
 #'   `RANK`, ranks count from 0.
 #' @param even_ranks Whether all ranks must get the same number of batches.
@@ -80,6 +89,10 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
   }
   worker_globals <- find_listed_globals(worker_globals, parent.frame())
   seed <- as_seed(seed)
+  if (is.double(batch_size) && isTRUE(batch_size >= 1)) {
+    # R torch cuts off a fraction, as in `length(ds) / 10`.
+    batch_size <- trunc(batch_size)
+  }
   loader_class()$new(mget(names(formals(dataloader))))
 }
 
@@ -91,6 +104,8 @@ loader_class <- function() {
 new_loader_class <- function() {
   public <- list(
     initialize = function(arguments) {
+      given <- names(arguments) %in% part_names
+      names(arguments)[given] <- paste0(".", names(arguments)[given])
       list2env(arguments, self)
       self$.place <- rlang::new_environment(list(newest = new_progress()))
       self$.worker_start <- worker_start(arguments)
@@ -100,8 +115,8 @@ new_loader_class <- function() {
       loader_core(self)
     },
     .iter = function() new_pass(self),
-    .length = function() control(self, "length") %||% NA_integer_,
-    peek = function() peek_batch(self),
+    .length = function() count_batches(self),
+    peek = function() only_batch(self, control(self, "peek")),
     set_epoch = function(epoch) command(self, "set_epoch", epoch),
     state_dict = function() jsonlite::parse_json(control(self, "state_dict")),
     load_state_dict = function(state) command(self, "load_state_dict", state),
@@ -117,22 +132,53 @@ new_loader_class <- function() {
   r6 <- new_root("dataloader", "twinset_dataloader", public)
   r6$set("active", "epoch", function() control(self, "epoch"))
   r6$set("active", "skipped", function() skipped_rows(self))
+  for (name in part_names) {
+    r6$set("active", name, part_binding(name))
+  }
   r6
 }
 
+passed_on <- c(
+  "batch_size", "shuffle", "num_workers", "drop_last", "seed", "order",
+  "window", "max_tokens", "batch_multiple", "pad", "mask", "rank", "world_size",
+  "even_ranks", "output"
+)
+
 loader_core <- function(loader) {
-  passed <- c(
-    "batch_size", "shuffle", "num_workers", "collate_fn", "drop_last", "seed",
-    "order", "window", "max_tokens", "batch_multiple", "pad", "mask", "rank",
-    "world_size", "even_ranks", "output"
-  )
-  options <- c(mget(passed, loader), list(
-    sampler = as_core_sampler(loader$sampler, "sampler"),
-    batch_sampler = as_core_sampler(loader$batch_sampler, "batch_sampler"),
+  options <- c(mget(passed_on, loader), list(
+    sampler = as_core_sampler(loader$.sampler, "sampler"),
+    batch_sampler = as_core_sampler(loader$.batch_sampler, "batch_sampler"),
+    collate_fn = loader$.collate_fn,
     timeout = max(0, loader$timeout / 1000),
     worker_start = loader$.worker_start
   ))
+  # As in R torch, a sampler overrules the arguments that it replaces.
+  if (!is.null(options$batch_sampler)) {
+    options[c("sampler", "batch_size", "drop_last")] <- list(NULL, 1L, FALSE)
+  }
+  if (!is.null(options$sampler %||% options$batch_sampler)) {
+    options$shuffle <- FALSE
+  }
   follow_recipe(loader, list("loader", loader$dataset, options))
+}
+
+# The core's count, which is kept while all that it depends on stays the same.
+count_batches <- function(loader) {
+  given <- mget(c(passed_on, "dataset", ".sampler", ".batch_sampler"), loader)
+  source <- given$.batch_sampler %||% given$.sampler
+  if (!is_sampler(source)) {
+    source <- given$dataset
+  }
+  inputs <- list(
+    given, known_length(source), .subset2(source, "splits_by_rank"), the$process
+  )
+  place <- .subset2(loader, ".place")
+  known <- place$count
+  if (!is.null(given$max_tokens) || !identical(known$inputs, inputs)) {
+    known <- list(inputs = inputs, n = control(loader, "length"))
+    place$count <- known
+  }
+  known$n %||% NA_integer_
 }
 
 # Calls a method of the core's loader, at the progress of the newest pass.
@@ -154,12 +200,16 @@ command <- function(loader, method, ...) {
 
 #' @export
 length.twinset_dataloader <- function(x) {
-  x$.length()
+  count_batches(x)
 }
 
 #' @export
 as_iterator.twinset_dataloader <- function(x) {
-  x$.iter()$.next
+  next_batch <- x$.iter()$.next
+  if (inherits(x, "device_dataloader")) {
+    next_batch <- with_auto_resume(next_batch, x, get0("ctx", parent.frame()))
+  }
+  next_batch
 }
 
 #' @export

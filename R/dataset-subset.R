@@ -68,12 +68,18 @@ new_subset <- function(dataset, rows) {
         !any(hook_names %in% names(dataset))) {
     rows <- dataset$.rows[rows]
     dataset <- dataset$dataset
-  } else if (is.function(dataset$.core) && core_call("about", dataset)$subset) {
+  } else if (is_core_subset(dataset)) {
     rows <- core_call("rows_named", dataset$.core(), "indices")[rows]
     dataset <- new_view("dataset_view", list("attribute", dataset, "dataset"))
   }
-  view <- new_view(classes, list("subset", dataset, rows))
+  about <- list(iterable = FALSE, batched = reads_batches(dataset))
+  view <- new_view(classes, about = about)
   list2env(list(.recipe = NULL, dataset = dataset, .rows = rows), view)
+}
+
+is_core_subset <- function(dataset) {
+  is.function(dataset$.core) && !inherits(dataset, "tensor_dataset") &&
+    core_call("about", dataset)$subset
 }
 
 as_function <- function(f) {

@@ -78,10 +78,11 @@ known_length <- function(x) {
   if (!is_map_dataset(x) && (is.null(n) || isTRUE(!is.finite(n)))) {
     return(NULL)
   }
-  if (!is_count(n)) {
-    abort_argument("`.length` must return a whole number, not {brief_call(n)}.")
+  if (!is.numeric(n) || !is_count(trunc(n)) || n < 0) {
+    abort_argument("`.length` must return a count, not {brief_call(n)}.")
   }
-  as.vector(n)
+  # As in R torch, a fraction is cut off.
+  as.vector(if (is.integer(n)) n else trunc(n))
 }
 
 #' @export

@@ -46,6 +46,11 @@ check_positions <- function(i, n) {
   }
 }
 
+is_position <- function(i, n) {
+  is.numeric(i) && length(i) == 1L && !is.object(i) && !is.na(i) &&
+    i >= 1 && i <= n && i == trunc(i)
+}
+
 is_count <- function(x) {
   is.numeric(x) && length(x) == 1L && isTRUE(x >= 0 & x <= 2^53 & x == trunc(x))
 }

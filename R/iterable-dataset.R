@@ -64,25 +64,37 @@ open_reader <- function(x, seed) {
   reader$iterator <- as_iterator(iterator)
   reader$state_dict <- attr(iterator, "state_dict")
   reader$load_state_dict <- attr(iterator, "load_state_dict")
-  reader$of_rows <- if (is_sampler(x)) TRUE
+  reader$sampler <- if (is_sampler(x)) x
   reader
 }
 
 read_rows <- function(reader, n, count, seed) {
-  items <- vector("list", n)
-  got <- 0L
-  with_rng(seed, keeper = reader, withCallingHandlers(
-    while (got < n && !coro::is_exhausted(item <- reader$iterator())) {
-      got <- got + 1L
-      items[got] <- list(item)
-    },
-    error = function(e) blame_row(e, count + got + 1)
-  ))
-  items <- items[seq_len(got)]
-  if (!is.null(reader$of_rows)) {
+  items <- read_items(reader, n, count, seed)
+  if (!is.null(reader$sampler)) {
     items <- lapply(items, sampled_rows)
   }
-  list(items = items, index = count + seq_len(got))
+  list(items = items, index = count + seq_along(items))
+}
+
+# Up to `n` items. If the iterator fails, `reader$partial` has those before.
+read_items <- function(reader, n, count, seed) {
+  items <- vector("list", n)
+  got <- 0L
+  iterator <- reader$iterator
+  end <- coro::exhausted()
+  with_rng(seed, keeper = reader, withCallingHandlers(
+    while (got < n) {
+      item <- iterator()
+      if (is.symbol(item) && identical(item, end)) break
+      got <- got + 1L
+      if (!is.null(item)) items[[got]] <- item
+    },
+    error = function(e) {
+      reader$partial <- items[seq_len(got)]
+      blame_row(e, count + got + 1)
+    }
+  ))
+  if (got < n) items[seq_len(got)] else items
 }
 
 # A running generator that `.iter` hands out twice would go on where it stopped.

@@ -82,6 +82,8 @@ operations <- list(
     hash <- if (checks) hash_items(rows$items) else ""
     list(register_object(rows), length(rows$index), hash)
   },
+  draw = function(reader, ...) draw_rows(reader, ...),
+  sampler_changed = function(reader) sampler_changed(reader),
   position = function(x) x$state_dict(),
   seek = function(x, state) {
     x$load_state_dict(state)
@@ -105,7 +107,7 @@ operations <- list(
   environment = function() as.list(Sys.getenv()),
   message = function(text) message(text),
   seed = function(seed) set.seed(seed),
-  draw_seed = function(output) draw_seed(output),
+  draw_seed = function(...) draw_seed(...),
   serialize = function(x) serialize_object(x),
   unserialize = function(bytes) register_object(unserialize_object(bytes)),
   revision = function(x, id) revision_of(x, id)

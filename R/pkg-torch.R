@@ -13,7 +13,8 @@ is_torch_pointer <- function(x) {
 
 # `system.file()` finds R torch without loading it, which could break PyTorch.
 default_output <- function() {
-  usable <- the$host != "embedded" && nzchar(system.file(package = "torch"))
+  usable <- the$host != "embedded" &&
+    (isNamespaceLoaded("torch") || nzchar(system.file(package = "torch")))
   if (usable) "torch" else "array"
 }
 
@@ -69,9 +70,12 @@ empty_tensor <- function(shape, dtype) {
 }
 
 tensor_bytes <- function(x) {
+  the$row_major <- the$row_major %||% torch::torch_contiguous_format()
+  if (x$device$type != "cpu") {
+    x <- x$cpu()
+  }
   # R torch reads from the start of the storage, even for a view of its middle.
-  fresh <- empty_tensor(dim(x), x$dtype)
-  torch::buffer_from_torch_tensor(fresh$copy_(x$detach()))
+  torch::buffer_from_torch_tensor(torch::torch_clone(x, the$row_major))
 }
 
 tensor_from_bytes <- function(bytes, shape, type) {
@@ -106,31 +110,45 @@ tensor_for_python <- function(x) {
 # An environment that stays the same until the tensor `x` is written to or is
 # given other memory, as by `$set_data()`. It holds the storage of `x`.
 tensor_revision <- function(x) {
-  stored <- !x$is_sparse() && x$device$type != "meta"
-  address <- if (stored) x$storage()$data_ptr()
-  about <- list(x$`_version`(), type_name(x$dtype), dim(x), address)
   key <- rlang::obj_address(x)
   known <- the$tensor_revisions[[key]]
   revision <- if (!is.null(known)) rlang::wref_key(known)
-  same <- identical(revision$about, about) &&
-    (!stored || x$is_set_to(revision$alias))
-  if (!same) {
-    revision <- rlang::new_environment(list(about = about, alias = x$detach()))
+  if (is.null(revision) || !identical(revision$look(), revision$about)) {
+    look <- new_tensor_look(x)
+    revision <- rlang::new_environment(list(look = look, about = look()))
     the$tensor_revisions[[key]] <- rlang::new_weakref(revision)
   }
   revision
 }
 
+# A function whose result changes when `x` does. It runs before every epoch, so
+# the methods are looked up once: that costs more than calling them.
+new_tensor_look <- function(x) {
+  version <- x$`_version`
+  if (x$is_sparse() || x$device$type == "meta") {
+    return(function() list(version(), type_name(x$dtype), dim(x)))
+  }
+  alias <- x$detach()
+  address <- x$storage()$data_ptr
+  is_set_to <- x$is_set_to
+  function() list(version(), is_set_to(alias), address())
+}
+
+tensor_version <- function(x) x$`_version`()
+
 # A tensor as the core can gather it, or NULL if only R torch can. The core
 # reads its own memory where that is laid out plainly, and otherwise a copy.
 # The recipe holds the result, and so changes whenever the tensor does.
 lend_tensor <- function(x) {
-  known <- type_name(x$dtype) %in% numpy_types && x$device$type == "cpu"
-  if (!known || x$requires_grad || x$is_sparse()) {
+  if (x$requires_grad) {
     return(NULL)
   }
   revision <- tensor_revision(x)
   if (is.null(revision$lent)) {
+    known <- type_name(x$dtype) %in% numpy_types && x$device$type == "cpu"
+    if (!known || x$is_sparse()) {
+      return(NULL)
+    }
     revision$lent <- if (is_readable_in_place(x)) describe_clone(x) else x
   }
   structure(as_leaf(revision$lent), revision = revision)
@@ -150,21 +168,61 @@ describe_clone <- function(x) {
 }
 
 # Unless the core is in another process, the tensor is only allocated here, and
-# `open_message()` has the core write into it.
+# `open_message()` has the core write into it. Several batches come in one
+# block, for `cut_block()`.
 receive_tensors <- function(id, about) {
   load_torch()
-  shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
+  n <- as.integer(about[[1L]])
   note_unseen_memory(as.numeric(about[[4L]]))
-  if (length(about) > 4L) {
-    bytes <- jsonlite::base64_dec(about[[5L]])
-    whole <- tensor_from_bytes(bytes, shape, about[[2L]])
-  } else {
-    whole <- empty_tensor(shape, torch_type(about[[2L]]))
-    blank <- list(id = id, tensor = whole, address = whole$storage()$data_ptr())
+  key <- paste(about[1:3], collapse = " ")
+  spare <- if (n) spare_blocks()
+  block <- spare[[key]][[1L]] %||% new_block(about, n, key)
+  if (n) {
+    spare[[key]] <- if (length(spare[[key]]) > 1L) spare[[key]][-1L]
+  }
+  if (!is.null(block$address)) {
+    blank <- list(id = id, tensor = block$whole, address = block$address)
     the$unfilled <- c(the$unfilled, list(blank))
   }
-  n <- as.integer(about[[1L]])
-  if (n) as_cells(whole$split(shape[[1L]] / n)) else whole
+  if (n) structure(block, class = "twinset_block") else block$whole
+}
+
+new_block <- function(about, n, key) {
+  shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
+  sent <- length(about) > 4L
+  whole <- if (sent) {
+    tensor_from_bytes(jsonlite::base64_dec(about[[5L]]), shape, about[[2L]])
+  } else {
+    empty_tensor(shape, torch_type(about[[2L]]))
+  }
+  list(
+    whole = whole, key = key,
+    address = if (!sent) whole$storage()$data_ptr(),
+    parts = if (n) whole$split(shape[[1L]] / n)
+  )
+}
+
+# The batches of a block that has been written, as copies. Views would share an
+# autograd version counter, and `torch_save()` would save the first for each.
+# The block can then be written again.
+cut_block <- function(block) {
+  block <- unclass(block)
+  batches <- clone_tensors(block$parts)
+  if (!is.null(block$address)) {
+    spare <- spare_blocks()
+    spare[[block$key]] <- c(list(block), spare[[block$key]])
+  }
+  batches
+}
+
+# Lists of blocks, by their type and shape. They last while a pass holds them.
+spare_blocks <- function() {
+  spare <- if (!is.null(the$spare_blocks)) rlang::wref_key(the$spare_blocks)
+  if (is.null(spare)) {
+    spare <- new.env(parent = emptyenv())
+    the$spare_blocks <- rlang::new_weakref(spare)
+  }
+  spare
 }
 
 # An R vector as R torch converts it, or an error if that would change a value.
@@ -224,12 +282,25 @@ stack_tensors <- function(items, index, path) {
 bind_tensors <- function(parts) torch::torch_cat(parts)
 
 tensor_rows <- function(x, rows) {
-  x$index_select(1L, torch::torch_tensor(as.integer(rows), device = x$device))
+  rows <- as.integer(rows)
+  if (length(rows) > 1L) {
+    return(x[rows, .., drop = FALSE])
+  }
+  # For one row or none, R torch gives a view.
+  torch::torch_clone(
+    if (length(rows)) x[rows, .., drop = FALSE] else x$narrow(1L, 1L, 0L)
+  )
 }
 
-tensor_row <- function(x, row) x$select(1L, row)$clone()
+tensor_row <- function(x, row) {
+  torch::torch_clone(x[row, ..])
+}
 
-own_tensor <- function(x) if (x$requires_grad) x else x$clone()
+own_tensor <- function(x) if (x$requires_grad) x else torch::torch_clone(x)
+
+clone_tensors <- function(tensors) lapply(tensors, torch::torch_clone)
+
+needs_grad <- function(x) x$requires_grad
 
 copy_tensor <- function(x) x$detach()$clone()$requires_grad_(x$requires_grad)
 
@@ -269,11 +340,33 @@ restore_torch_rng <- function(state) {
   }
 }
 
+# Under this option R torch draws from a second generator, which seeding resets
+# and nothing can put back. Gives the options to restore, if it changed any.
+use_default_generator <- function() {
+  if (isTRUE(getOption("torch.old_seed_behavior"))) {
+    options(torch.old_seed_behavior = FALSE)
+  }
+}
+
 seed_torch <- function(seed) torch::torch_manual_seed(seed)
 
-draw_from_torch <- function(n, limit) {
-  dtype <- torch_type("float64")
-  as.numeric(torch::torch_randint(0, limit, n, dtype = dtype, device = "cpu"))
+# `n` whole numbers below `limit`. Without `advance`, the generator's next
+# numbers stay as they were. Such draws must still differ from each other, so
+# they are counted in the generator's note of its first seed: its numbers do not
+# depend on that note, and `torch_manual_seed()` resets it.
+draw_from_torch <- function(n, limit, advance) {
+  before <- use_default_generator()
+  on.exit(options(as.list(before)))
+  bytes <- torch::buffer_from_torch_tensor(torch::torch_get_rng_state())
+  drawn <- empty_tensor(n, torch_type("float64"))$random_(0L, limit)
+  places <- 256^(0:2)
+  count <- sum(as.integer(bytes[6:8]) * places)
+  if (!advance) {
+    bytes[6:8] <- as.raw((count + 1) %/% places %% 256)
+    torch::torch_set_rng_state(tensor_from_bytes(bytes, length(bytes), "uint8"))
+  }
+  numbers <- readBin(torch::buffer_from_torch_tensor(drawn), "double", n)
+  (numbers + count) %% limit
 }
 
 serialize_torch_pointer <- function(x) {
@@ -344,5 +437,22 @@ become <- function(target, object) {
   while (!is.null(env)) {
     env$self <- target
     env <- env$super$.__enclos_env__
+  }
+}
+
+on_device <- function(x, device) {
+  if (rlang::is_bare_list(x)) {
+    x[] <- lapply(x, on_device, device)
+  }
+  if (is_tensor(x)) x$to(device = device) else x
+}
+
+gradient_of <- function(parameter) {
+  if (!torch::is_undefined_tensor(parameter$grad)) parameter$grad
+}
+
+set_gradient <- function(parameter, gradient) {
+  if (!is.null(gradient)) {
+    parameter$set_grad_(gradient)
   }
 }

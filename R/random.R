@@ -6,10 +6,13 @@ with_rng <- function(seed, code, keeper = NULL) {
   if (is.null(seed) && is.null(keeper$rng)) {
     return(code)
   }
-  outer <- capture_rng()
+  has_torch <- isNamespaceLoaded("torch")
+  outer <- capture_rng(has_torch)
   was_loading <- the$loading
   the$loading <- TRUE
+  before <- use_default_generator()
   on.exit({
+    if (!is.null(before)) options(before)
     the$loading <- was_loading
     if (!is.null(keeper)) {
       keeper$rng <- capture_rng()
@@ -19,14 +22,14 @@ with_rng <- function(seed, code, keeper = NULL) {
   if (is.null(seed)) {
     restore_rng(keeper$rng)
   } else {
-    seed_rng(seed)
+    seed_rng(seed, has_torch)
   }
   code
 }
 
-seed_rng <- function(seed) {
+seed_rng <- function(seed, has_torch = isNamespaceLoaded("torch")) {
   set.seed(seed)
-  if (isNamespaceLoaded("torch")) {
+  if (has_torch) {
     seed_torch(seed)
   }
 }
@@ -41,10 +44,10 @@ core_run <- function(op, ..., draws = FALSE) {
   core_call("seeded", sample.int(.Machine$integer.max, 1L), op, ...)
 }
 
-capture_rng <- function() {
+capture_rng <- function(has_torch = isNamespaceLoaded("torch")) {
   list(
     r = globalenv()$.Random.seed,
-    torch = if (isNamespaceLoaded("torch")) capture_torch_rng()
+    torch = if (has_torch) capture_torch_rng()
   )
 }
 
@@ -64,9 +67,9 @@ restore_random_seed <- function(seed) {
   }
 }
 
-draw_seed <- function(output = "array") {
+draw_seed <- function(output = "array", shuffles = TRUE) {
   halves <- if (output == "torch") {
-    draw_from_torch(2L, 2^24)
+    draw_from_torch(2L, 2^24, advance = shuffles)
   } else {
     sample.int(2^24, 2L, replace = TRUE) - 1
   }

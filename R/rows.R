@@ -6,6 +6,7 @@ evaluate_rows <- function(expression) {
   first <- expression[[2L]]
   switch(expression[[1L]],
     fetch = fetch_rows(first, expression[[3L]], expression[[4L]]),
+    keyed = fetch_by_keys(first, expression[[3L]], expression[[4L]]),
     items = list(items = first, index = expression[[3L]]),
     batch = list(batch = first, index = expression[[3L]]),
     formed = c(evaluate_rows(first), list(forms = expression[[3L]])),
@@ -36,7 +37,7 @@ apply_to_rows <- function(op, rows, f) {
     collater = list(items = items_of(rows), by = f$collater, index = index),
     map = list(items = call_each(f, items_of(rows), index), index = index),
     map_batches = list(batch = f(batch_of(rows)), index = index),
-    collate = list(value = f(unmark(as_fetched(rows)))),
+    collate = list(value = f(as_fetched(rows))),
     collate_item = list(value = f(unmark(items_of(rows)[[1L]])))
   )
 }
@@ -57,19 +58,22 @@ take_from <- function(rows, chosen) {
 
 # What a `collate_fn` gets: the batch if there is one, and otherwise the items.
 as_fetched <- function(rows) {
-  itemised <- any(vapply(c(list(rows), rows$members), has_items, NA))
-  if (itemised) items_of(rows) else batch_of(rows, check = FALSE)
+  itemised <- has_items(rows) || any(vapply(rows$members, has_items, NA))
+  value <- if (itemised) items_of(rows) else batch_of(rows, check = FALSE)
+  # Only what has come from the core can hold marks.
+  if (is.null(rows$fetched)) unmark(value) else value
 }
 
 fetch_rows <- function(dataset, index, single) {
   if (if (single) !reads_items(dataset) else reads_batches(dataset)) {
-    return(list(batch = dataset$.getbatch(index), index = index))
+    batch <- dataset$.getbatch(index)
+    return(list(batch = batch, index = index, fetched = TRUE))
   }
   getitem <- dataset$.getitem
   if (length(index) >= 64L) {
     getitem <- with_plain_self(getitem, dataset)
   }
-  list(items = call_each(getitem, index, index), index = index)
+  list(items = call_each(getitem, index, index), index = index, fetched = TRUE)
 }
 
 call_each <- function(f, values, index) {

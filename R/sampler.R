@@ -5,6 +5,14 @@
 #' resumes it by drawing again from the start of the epoch, with the same random
 #' numbers, and checks that the rows are the same.
 #'
+#' A dataset with its own `.getitem` or `.getbatch` gets each draw as it is, so
+#' a draw may also be a name, a pair or a list. Other datasets take only rows.
+#'
+#' A loader draws up to 64 batches ahead for as long as nothing changes the
+#' sampler's fields, their fields, or the variables that `.iter` uses. Once that
+#' happens during a pass, it draws only one batch ahead. So it does from the
+#' start if the sampler has its own `state_dict` and `load_state_dict`.
+#'
 #' `weighted_sampler()` draws rows with replacement. `stratified_sampler()`
 #' visits each row once, with the classes in their overall proportions in each
 #' batch.
@@ -76,14 +84,6 @@ as_core_sampler <- function(x, arg) {
     abort_argument("{.arg {arg}} must be a sampler: see {.fn sampler}.")
   }
   x
-}
-
-sampled_rows <- function(draw) {
-  rows <- as.double(unlist(if (is_tensor(draw)) as.array(draw) else draw))
-  if (anyNA(rows) || any(rows < 1 | rows %% 1 != 0)) {
-    abort_row("A sampler must give whole numbers from 1, not {rows}.")
-  }
-  rows - 1
 }
 
 #' @export

@@ -19,7 +19,7 @@ batch_columns <- function(x, n, path = list()) {
 check_aligned <- function(batch, index) {
   first <- NULL
   for (column in batch_columns(batch, length(index))) {
-    rows <- column_rows(column[[2L]])
+    rows <- column_rows(column[[2L]], length(index))
     first <- first %||% if (length(rows)) list(column[[1L]], rows)
     if (length(rows) && rows != first[[2L]]) {
       abort_data(
@@ -36,10 +36,13 @@ check_aligned <- function(batch, index) {
   batch
 }
 
-# NULL for an object that has no rows.
-column_rows <- function(x) {
+# NULL for an object that has no rows, in a batch of `n`.
+column_rows <- function(x, n) {
   if (is_tensor(x)) {
-    return(if (length(shape <- dim(x))) shape[[1L]])
+    # `torch_tensor(5)` is how R torch's users write a scalar.
+    shape <- dim(x)
+    scalar <- !length(shape) || (n > 1L && identical(shape, 1L))
+    return(if (!scalar) shape[[1L]])
   }
   listed <- is.list(x) && (!is.object(x) || inherits(x, "AsIs"))
   if (listed || (is.atomic(x) && !is.null(x))) NROW(x)

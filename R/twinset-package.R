@@ -36,4 +36,6 @@ the <- new.env(parent = emptyenv())
   }
 }
 
-utils::globalVariables(c("self", "private", "super", ".__class__", ".__new__"))
+utils::globalVariables(
+  c("self", "private", "super", ".__class__", ".__new__", "..")
+)

@@ -2,6 +2,9 @@
 # gives the handle, and rebuilds it if need be.
 
 core_rows <- function(self, index, single) {
+  if (!is.null(parent <- parent_in_r(self))) {
+    return(fetch_rows(parent, rows_of(parent, self$.rows[index]), single))
+  }
   work <- core_run("fetch", self$.core(), index, single, draws = self$.draws)
   evaluate_rows(work[[1L]])
 }
@@ -14,12 +17,24 @@ map_view_methods <- function() {
     .getbatch = built_in(function(index) {
       unmark(batch_of(core_rows(self, as_core_rows(self, index), FALSE)))
     }),
-    .length = built_in(function() core_call("length", self$.core()))
+    .length = built_in(function() view_length(self))
   )
 }
 
+view_length <- function(self) {
+  rows <- .subset2(self, ".rows")
+  if (is.null(rows)) core_call("length", self$.core()) else length(rows)
+}
+
+# The source of a subset, if R reads that by itself and so needs no core.
+parent_in_r <- function(self) {
+  parent <- if (!is.null(.subset2(self, ".rows"))) .subset2(self, "dataset")
+  in_python <- !is.null(.subset2(parent, ".class"))
+  if (!in_python && !inherits(parent, "twinset_view")) parent
+}
+
 as_core_rows <- function(self, index) {
-  as_rows(index, core_call("length", self$.core()))
+  as_rows(index, view_length(self))
 }
 
 as_one_row <- function(self, index) {
@@ -101,6 +116,24 @@ recipe_of <- function(view) {
   view$.recipe %||% list("subset", view$dataset, view$.rows)
 }
 
+# One row of a subset goes straight to its source, as it does in R torch.
+#' @export
+`[.twinset_view` <- function(x, i, ...) {
+  rows <- .subset2(x, ".rows")
+  one <- nargs() == 2L && !missing(i) && is_position(i, length(rows))
+  parent <- if (one) parent_in_r(x)
+  if (is.null(parent) || rows[[i]] > .subset2(parent, ".length")()) {
+    return(NextMethod())
+  }
+  row <- rows[[i]]
+  batched <- !is.null(.subset2(x, ".getbatch"))
+  read <- .subset2(parent, if (batched) ".getbatch" else ".getitem")
+  if (is.null(read)) {
+    return(NextMethod())
+  }
+  unmark(withCallingHandlers(read(row), error = function(e) blame_row(e, row)))
+}
+
 #' @export
 `$<-.twinset_view` <- function(x, name, value) { # nolint: object_name.
   of_subset <- !is.null(x$.rows) && name %in% c("dataset", "indices")
@@ -124,9 +157,10 @@ recipe_of <- function(view) {
 }
 
 # A dataset that the operation `recipe` makes in the core.
-new_view <- function(class, recipe = NULL, adopted = NULL) {
+new_view <- function(class, recipe = NULL, adopted = NULL, about = NULL) {
   holder <- new.env(parent = emptyenv())
-  about <- core_call("about", adopted %||% follow_recipe(holder, recipe))
+  about <- about %||%
+    core_call("about", adopted %||% follow_recipe(holder, recipe))
   view <- plain_view_class(about$iterable)$new()
   view$.recipe <- recipe
   view$.handle <- holder$.handle

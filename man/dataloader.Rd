@@ -34,11 +34,14 @@ dataloader(
 \arguments{
 \item{dataset}{A dataset, of twinset or of R torch.}
 
-\item{batch_size}{Rows in a batch, or \code{NULL} for single items.}
+\item{batch_size}{Rows in a batch, or \code{NULL} for single items. A fraction is
+cut off.}
 
 \item{shuffle}{\code{TRUE} is short for \code{order = "random"}.}
 
-\item{sampler, batch_sampler}{Sets the order, or the batches: see \code{\link[=sampler]{sampler()}}.}
+\item{sampler, batch_sampler}{Sets the order, or the batches: see \code{\link[=sampler]{sampler()}}.
+A sampler overrules \code{shuffle}, and a batch sampler also \code{sampler},
+\code{batch_size} and \code{drop_last}.}
 
 \item{num_workers}{How many processes load batches. It changes only speed.}
 
@@ -58,7 +61,8 @@ packages for the workers, beyond those that the code visibly uses.}
 
 \item{seed}{Fixes the order and the random numbers of the dataset's code. By
 default it is drawn at first need: from R torch's generator if the output
-is tensors, and otherwise from R's.}
+is tensors, and otherwise from R's. A loader that does not shuffle leaves
+the next numbers of R torch's generator as they were.}
 
 \item{order}{\code{"sequential"}, \code{"random"} or \code{"quasi_random"}, which shuffles
 about \code{window} rows at a time and reads each page of storage once.}
@@ -72,10 +76,12 @@ longest. A \code{batch_size} above 1 then caps the rows.}
 
 \item{pad}{List columns are padded with 0, or with this value, or with these
 values by field. Giving values, \code{mask} or \code{max_tokens} also pads items of
-unequal length. \code{FALSE} pads nothing. Codes are padded with 1 by default.}
+unequal length, along the one dimension that varies. \code{FALSE} pads nothing.
+Codes are padded with 1 by default. Unless they are named, masks and segment
+fields are padded with 0, and \code{labels} with -100.}
 
-\item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each padded
-field. Names add it for those fields.}
+\item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each field
+whose rows vary in length. Names add it for those fields.}
 
 \item{rank, world_size}{This process's place in a job. As in launchers'
 \code{RANK}, ranks count from 0.}
@@ -103,6 +109,9 @@ A loader has these members:
 \item \code{peek()}: the batch that a new pass would start with.
 \item \code{memory_needed()}: the bytes of a stored dataset that its order keeps.
 \item \code{close()}: stop the workers.
+\item \code{sampler}, \code{batch_sampler} and \code{collate_fn}: those that were given, or else
+the loader's own. Its samplers give this rank's rows in the next pass, and
+each further look shows a later epoch. Their \code{set_epoch()} is the loader's.
 }
 }
 \examples{

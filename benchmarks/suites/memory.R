@@ -71,11 +71,11 @@ as_tensors <- function(name, array, dtype, size, least) {
 
   # Now R must also collect the batches of earlier epochs on the way.
   in_a_row <- lapply(loaders[c(1, 4)], function(make) {
-    function() mean(replicate(5, per_batch(make)()))
+    function() mean(replicate(10, per_batch(make)()))
   })
   report(
-    paste0(name, ", 5 epochs in a row"), "µs a batch", medians(in_a_row, 3),
-    list("R torch", "from tensors")
+    paste0(name, ", 10 epochs in a row"), "µs a batch", medians(in_a_row, 3),
+    list("R torch", "from tensors", ">=", 3)
   )
 }
 
@@ -98,31 +98,51 @@ by_item <- function(x, y) {
   )
 }
 
+# Seconds in a new R, which starts `python` if it needs one.
+in_new_r <- function(code, python = Sys.getenv("RETICULATE_PYTHON")) {
+  timed <- call("seconds", substitute(code))
+  function() {
+    callr::r(
+      function(timed, seconds) eval(timed), list(timed, seconds),
+      env = c(RETICULATE_PYTHON = python)
+    )
+  }
+}
+
 first_batch <- function() {
-  # Both are timed in one process, since starting Python varies by a second.
-  runs <- replicate(5, callr::r(function() {
-    library(torch)
-    elapsed <- function(code) system.time(code, gcFirst = FALSE)[["elapsed"]]
-    c(elapsed(reticulate::import("pyarrow")), elapsed({
+  # reticulate runs conda twice before it starts a conda Python, but not before
+  # it starts a virtual environment that was made from one.
+  python <- reticulate::py_exe()
+  venv <- tempfile()
+  options <- c("--without-pip", "--system-site-packages")
+  system2(python, c("-m", "venv", options, shQuote(venv)))
+  start_with <- function(python) {
+    in_new_r(python = python, {
       library(twinset)
-      dataloader(tensor_dataset(torch_randn(1000, 32)), 256, TRUE)$peek()
-    }))
-  }))
-  values <- list(
-    "importing pyarrow" = median(runs[1, ]), later = median(runs[2, ]),
-    allowed = 0.5
+      data <- tensor_dataset(matrix(runif(32000), 1000))
+      dataloader(data, 256, TRUE, output = "array")$peek()
+    })
+  }
+  values <- medians(rounds = 5, list(
+    "loading reticulate" = in_new_r(loadNamespace("reticulate")),
+    venv = start_with(reticulate::virtualenv_python(venv)),
+    conda = start_with(python)
+  ))
+  report(
+    "R, from `library(twinset)` to the first batch", "s", values,
+    list("venv", "loading reticulate", "<=", 1.6),
+    list("conda", "loading reticulate")
   )
-  report("R, first batch", "s", values, list("later", "allowed", "<=", 1))
 }
 
 x <- matrix(runif(32e6), ncol = 32)
 as_arrays(x, seq_len(1e6))
+first_batch()
 if (requireNamespace("torch", quietly = TRUE)) {
   as_tensors("R, table as tensors", x, torch::torch_float(), 256, 4)
   by_item(x, seq_len(1e6))
   pixels <- array(rep_len(as.raw(0:250), 5e4 * 3072), c(5e4, 3, 32, 32))
   as_tensors("R, images as tensors", pixels, torch::torch_uint8(), 128, 4)
-  first_batch()
 } else {
   message("R torch is not installed, so its rows are left out.")
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from twinset.errors import TwinsetError
+from twinset.errors import StateError, TwinsetError
 from twinset.fetch.preparing import Run
 from twinset.plan.progress import Progress
 from twinset.values.schema import Schema
@@ -66,13 +66,18 @@ class Pass(Generic[Batches]):
             if run.schema is not None:
                 self.check(run.schema)
             batches = self._convert(run)
-        except TwinsetError:
+        except TwinsetError as error:
             if not self._merges:
                 raise
+            cause = error
         else:
             # After the last run, files and workers are let go at once.
             progress.coming, self._runs = run.cursors[::-1], runs if run.cursors[-1][1] else None
             return batches
         # The batches before a bad value are still due, so go on one batch at a time.
         self._merges = False
-        return self.next_run()
+        try:
+            return self.next_run()
+        except StateError:
+            # A sampler that cannot repeat its draws must not hide what went wrong.
+            raise cause from None

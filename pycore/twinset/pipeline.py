@@ -75,6 +75,8 @@ class Pipeline:
                 runs = map(self.job.run, plan.tasks(*start, merge=True))
                 # A dataset's own `prefetch` is a user's code too, so it stays on this thread.
                 return runs if traits.prefetches else in_background(runs), True
+        if merge and output.executor is not None and isinstance(self.node, Indexed):
+            return output.executor(self.job, self._tasks(start, peeking)), True
         return map(self.job.run, self._tasks(start, peeking)), False
 
     @property

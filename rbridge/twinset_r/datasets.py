@@ -140,6 +140,14 @@ class _Collater:
         return InR.of(rows, dataset.session).then("collater", dataset.wire, rows.index, dataset)
 
 
+def keys_for_r(keys: list[Any]) -> list[object]:
+    """A sampler's draws as `decode_keys()` in R takes them: rows count from 1 again."""
+    return [
+        key + 1 if type(key) is int else keys_for_r(key) if type(key) is list else key
+        for key in keys
+    ]
+
+
 class RSource(Source):
     def __init__(self, owner: RObject, about: Mapping[str, Any], hooks: Hooks) -> None:
         self.owner, self.label, self.hooks = owner, about["class"], hooks
@@ -149,6 +157,8 @@ class RSource(Source):
             executor=Grouping(owner._reference.session.shares_memory),
             prefetches=hooks.prefetch is not None,
         )
+        #: Only an R loader's sampler gives keys that R can read.
+        self.takes_keys = owner._reference.session.r_is_host
 
     def __len__(self) -> int:
         return int(from_r.scalar(self.owner._reference.call("length")))
@@ -156,6 +166,11 @@ class RSource(Source):
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         reference = self.owner._reference
         expression = ("fetch", reference.wire, positions(rows), single)
+        return InR(reference.session, expression, rows, reference)
+
+    def fetch_keys(self, keys: list[Any], rows: Indices, single: bool) -> Rows:
+        reference = self.owner._reference
+        expression = ("keyed", reference.wire, keys_for_r(keys), single)
         return InR(reference.session, expression, rows, reference)
 
 
@@ -169,7 +184,7 @@ class RStream(Iterated):
         return _Iterable(self.owner._reference, self.methods)
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        return _RReader(self, self._iterable, epoch, state)
+        return RReader(self, self._iterable, epoch, state)
 
     def length(self) -> int | None:
         length = self.owner._reference.ask("length")
@@ -198,7 +213,7 @@ class _Iterable:
         raise NotImplementedError("Items are read a batch at a time.")
 
 
-class _RReader(IteratorReader):
+class RReader(IteratorReader):
     language = "R"
 
     def take(self, n: int) -> Rows:

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.randomness import active_scope
+from twinset.randomness import Scope, active_scope
 from twinset.values.rows import Items, Rows, Zipped, check_aligned, joined_index
 from twinset.values.tree import Tree, map_leaves
 from twinset_r import from_r, transports
@@ -26,7 +26,11 @@ from twinset_r.wire import Vector
 def next_seed() -> int | None:
     """The seed for R's next work on the current batch."""
     scope = active_scope()
-    return None if scope is None else scope.next_seed() >> 33
+    return None if scope is None else seed_for_r(scope)
+
+
+def seed_for_r(scope: Scope) -> int:
+    return scope.next_seed() >> 33
 
 
 def batch_from(value: Vector | None, index: Indices) -> Tree:

@@ -6,7 +6,7 @@ import functools
 import json
 import platform
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,10 @@ from twinset.views.split import Split, by_member, fold_fractions, fold_parts
 from twinset.views.standardize import Standardize
 from twinset.views.subset import Subset
 from twinset.views.zip import Zip
-from twinset_r import from_r, placement, tables
+from twinset_r import from_r, parts, placement, tables
 from twinset_r.conditions import cause_for_r
 from twinset_r.deferred import InR
-from twinset_r.loader import Place, RLoader, ROutput, RPass, WorkerStart, as_text
+from twinset_r.loader import Place, RLoader, RPass, WorkerStart, as_text
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, argument, positions
 from twinset_r.wire import Vector, text
@@ -354,17 +354,14 @@ def member(session: Session, instance: object, action: str, *arguments: object) 
 @maker
 def loader(dataset: object, options: dict[str, Any]) -> object:
     start = options.pop("worker_start", None)
-    options |= {
-        "output": ROutput(options["output"]),
-        "worker_init_fn": start and WorkerStart(start),
-    }
+    options["worker_init_fn"] = start and WorkerStart(start)
     if isinstance(options.get("seed"), str):
         options["seed"] = int(options["seed"])
     return RLoader(dataset, **options)
 
 
 @operation
-def control(session: Session, target: RLoader, place: Place, method: str, *given: object) -> object:
+def control(session: Session, target: RLoader, place: Place, method: str, *given: Any) -> object:
     """Call a method of a loader at `place`. Gives its result, and its progress if that is new."""
     before = target.move_to(session, place)
     seed = before.seed
@@ -372,6 +369,16 @@ def control(session: Session, target: RLoader, place: Place, method: str, *given
     if method == "peek":
         run = target._epochs.peek()
         result = (*target.output.for_r(run, session), session.handle(run, "object"))
+    elif method == "collate":
+        held, n = given
+        rows = InR(session, ("held", held._reference.wire), np.arange(n), held)
+        run = parts.collated(target._epochs, rows)
+        result = (*target.output.for_r(run, session), session.handle(run, "object"))
+    elif method in target.parts:
+        batches = target.parts[method].batches(target.drop_last and method == "batch_sampler")
+        result = session.handle(batches, "object")
+    elif method == "rows":
+        result = len(target.parts["sampler"])
     elif method == "state_dict":
         result = json.dumps(target.state_dict())
     elif method == "length":
@@ -388,6 +395,11 @@ def skipped(session: Session, target: RLoader) -> object:
     failures = target._epochs.tally.failures
     rows = np.array([failure.row for failure in failures], np.int64)
     return positions(rows), text([cause_for_r(failure.cause) for failure in failures])
+
+
+@operation
+def sampled(session: Session, batches: Iterator[list[Any]]) -> object:
+    return parts.next_batches(batches)
 
 
 @operation

@@ -1,41 +1,60 @@
-"""The executor for rows that only R code computes: several batches share one crossing."""
+"""Executors that let several batches share one crossing between R and Python."""
 
 from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from twinset.arguments import Indices
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Output, Run
+from twinset.graph.indexed import Indexed
 from twinset.plan.task import Cursor, Task
 from twinset.randomness import Scope
+from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Columns, joined_index
+from twinset.values.tree import Tree
 from twinset_r import from_r, wire
-from twinset_r.deferred import InR, batch_from
+from twinset_r.deferred import InR, batch_from, seed_for_r
 from twinset_r.wire import Vector
 
 #: Batches that share a crossing take about so long together, and are at most so many.
-_GROUP_SECONDS, _GROUP_BATCHES = 0.003, 32
+_GROUP_SECONDS, GROUP_BATCHES = 0.003, 32
+#: Batches that the core gathers for one crossing are about so large together.
+_GROUP_BYTES = 2**24
 
 
 class OutputInR(Output):
     #: Whether R evaluates and finishes each batch when it is due, so that a run is a list of `InR`.
     leaves_work = False
+    #: Whether the `collate_fn` is an R function.
+    collates_in_r = False
+
+
+class Uncollated(NamedTuple):
+    """Batches of equal size as one, and the seed of each for R's `collate_fn`."""
+
+    batch: Tree
+    rows: Indices
+    seeds: list[int]
 
 
 @dataclass(frozen=True)
 class Grouping:
+    """For rows that only R code computes."""
+
     #: Tells the two R sessions of a process apart.
     shares_memory: bool
 
     def __call__(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
         output = job.output
         leaves_work = isinstance(output, OutputInR) and output.leaves_work
-        size = _GROUP_BATCHES if leaves_work else 1
+        size = GROUP_BATCHES if leaves_work else 1
         while group := list(itertools.islice(tasks, size)):
             start, cursors = time.perf_counter(), [task.cursors[0] for task in group]
             if leaves_work:
@@ -45,8 +64,77 @@ class Grouping:
             else:
                 runs = _computed([_seeded(job, task) for task in group], cursors, output)
                 fitting = int(size * _GROUP_SECONDS / (time.perf_counter() - start + 1e-9))
-                size = max(1, min(2 * size, _GROUP_BATCHES, fitting))
+                size = max(1, min(2 * size, GROUP_BATCHES, fitting))
                 yield from runs
+
+
+def in_groups(reach: Callable[[], int], job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
+    """For an R loader with a sampler or a `collate_fn`. `reach()` is the most batches to group."""
+    node, output = job.source, job.output
+    assert isinstance(node, Indexed)
+    executor, most = node.traits.executor, 1
+    gathers = node.traits.pure and not (node.traits.prefetches or node.traits.limited)
+    row_bytes = node.row_bytes() if gathers else 0
+    while True:
+        group, error = _take(tasks, min(reach(), most))
+        if gathers and not output.single:
+            for stretch in _stretches(group):
+                yield from _gathered(job, stretch)
+        elif executor is None:
+            yield from map(job.run, group)
+        elif output.collate is None:
+            yield from executor(job, iter(group))
+        else:
+            yield from _as_one([job.run(task) for task in group])
+        if error is not None:
+            raise error
+        if not group:
+            return
+        if gathers or executor is not None:
+            fitting = _GROUP_BYTES // max(1, row_bytes * len(group[0].rows))
+            most = max(1, min(fitting, GROUP_BATCHES))
+
+
+def _take(tasks: Iterator[Task], n: int) -> tuple[list[Task], Exception | None]:
+    """An error waits until the batches before it are through."""
+    group: list[Task] = []
+    try:
+        group.extend(itertools.islice(tasks, n))
+    except Exception as error:
+        return group, error
+    return group, None
+
+
+def _as_one(runs: list[Run]) -> list[Run]:
+    """Runs of work for R as one run."""
+    if not (runs and all(type(run.prepared) is list for run in runs)):
+        return runs
+    return [Run([run.prepared[0] for run in runs], [run.cursors[0] for run in runs])]
+
+
+def _stretches(tasks: list[Task]) -> Iterator[list[Task]]:
+    """Batches in a row that are of equal size."""
+
+    def likeness(task: Task) -> object:
+        return (len(task.rows), task.arrangement) if type(task.rows) is np.ndarray else id(task)
+
+    return (list(alike) for _, alike in itertools.groupby(tasks, likeness))
+
+
+def _gathered(job: Job, tasks: list[Task]) -> list[Run]:
+    """The runs of a stretch, from one gather where that is possible."""
+    if len(tasks) == 1:
+        return [job.run(tasks[0])]
+    index = np.concatenate([np.asarray(task.rows) for task in tasks])
+    merged = Task(index, tasks[0].key, [task.cursors[0] for task in tasks], tasks[0].arrangement)
+    if job.output.collate is None:
+        return [job.run(merged)]
+    if isinstance(job.output, OutputInR) and job.output.collates_in_r:
+        rows = job.rows(merged)
+        if isinstance(rows, Columns | LazyColumns) and not rows.foreign_forms():
+            seeds = [seed_for_r(Scope(task.key)) for task in tasks]
+            return [Run(Uncollated(rows.batch(), rows.index, seeds), merged.cursors)]
+    return _as_one([job.run(task) for task in tasks])
 
 
 def _seeded(job: Job, task: Task) -> InR:

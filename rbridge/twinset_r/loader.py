@@ -9,27 +9,36 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from twinset.combining import as_dataset
+from twinset.fetch.job import Job
 from twinset.fetch.preparing import Run
 from twinset.fetch.process import is_child
+from twinset.frameworks.torch_parts import Sampler
 from twinset.graph.transform import presented_items
 from twinset.loader import DataLoader
 from twinset.passes import Pass
 from twinset.plan.progress import Progress
-from twinset.plan.task import Cursor
+from twinset.plan.streamed import StreamedPlan
+from twinset.plan.task import Cursor, Task
+from twinset.sources.foreign import node_of
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
+from twinset_r.datasets import RIterable, RSource
 from twinset_r.deferred import InR
 from twinset_r.functions import RFunction
-from twinset_r.grouping import OutputInR
+from twinset_r.grouping import GROUP_BATCHES, OutputInR, Uncollated, in_groups
+from twinset_r.repeating import integers, repeated_fetch
+from twinset_r.samplers import Draws
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, fits_tensor
 
 #: A progress as text, how many of its batches R has handed out, and whether it was read back.
 Place = tuple[str | None, int, bool]
-#: "batches", "columns" that R cuts up or "work" that R evaluates, and those.
+#: "batches", "columns" that R cuts up, "work" that R evaluates or a "repeated" work, and those.
 ForR = tuple[str, Any]
 
 
@@ -46,12 +55,29 @@ class _Finished:
 class ROutput(OutputInR):
     base = 1
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    #: Whether the loader's order is drawn at random, as R torch's would be.
+    shuffles = True
+
+    def __init__(self, name: str, draws: Draws | None) -> None:
+        self.name, self._draws = name, draws
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The sampler stays in the main process."""
+        return vars(self) | {"_draws": None}
+
+    def executor(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
+        if self._draws is None:
+            return in_groups(lambda: GROUP_BATCHES, job, tasks)
+        self._draws.start_pass()
+        return in_groups(self._draws.next_reach, job, tasks)
 
     @property
     def leaves_work(self) -> bool:  # type: ignore[override]
         return self.name != "arrow" and (self.single or not self.padding.asked)
+
+    @property
+    def collates_in_r(self) -> bool:  # type: ignore[override]
+        return isinstance(self.collate, RFunction)
 
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if isinstance(self.collate, RFunction):
@@ -81,7 +107,13 @@ class ROutput(OutputInR):
         """What `R/dataloader-pass.R` makes the run's batches from."""
         prepared, n = run.prepared, len(run.cursors)
         if isinstance(prepared, list):
-            return "work", [each.work() for each in prepared]
+            works = [each.work() for each in prepared]
+            repeated = repeated_fetch(works) if n > 1 else None
+            return ("work", works) if repeated is None else ("repeated", tuple(repeated))
+        if isinstance(prepared, Uncollated):
+            cells = Converter(session, prepared.rows, marked=True).batch(prepared.batch, n)
+            template = ("collate", ("batch", 0, None), self.collate._reference.wire)
+            return "repeated", (template, integers([2, 2]), cells, None, integers(prepared.seeds))
         if not isinstance(prepared, Rows):
             size = len(prepared) // n
             return "batches", [session.arrow(prepared.slice(k * size, size)) for k in range(n)]
@@ -93,7 +125,7 @@ class ROutput(OutputInR):
         return "columns", convert.batch(prepared.tree, n)
 
     def draw_seed(self) -> int:
-        return int(from_r.scalar(_requester[-1].call("draw_seed", self.name)))
+        return int(from_r.scalar(_requester[-1].call("draw_seed", self.name, self.shuffles)))
 
 
 #: The session whose request is being served. An output cannot hold it, since outputs are pickled.
@@ -117,6 +149,18 @@ def as_text(progress: Progress) -> str:
 class RLoader(DataLoader):
     output: ROutput
 
+    def __init__(self, dataset: object, output: str, **options: Any) -> None:
+        draws = None
+        for name in ("sampler", "batch_sampler"):
+            if isinstance(options[name], RIterable):
+                keyed = isinstance(node_of(as_dataset(dataset)), RSource)
+                options[name] = draws = Draws(options[name], name == "batch_sampler", keyed)
+        super().__init__(dataset, output=ROutput(output, draws), **options)
+        plan = self._epochs.pipeline().plan
+        self.output.shuffles = plan.seeded and not isinstance(plan, StreamedPlan)
+        #: What R's stand-ins for the loader's two samplers read from.
+        self.parts = {name: Sampler(self._epochs) for name in ("sampler", "batch_sampler")}
+
     def move_to(self, session: Session, place: Place) -> Progress:
         _requester[:] = [session]
         text, received, read_back = place
@@ -124,8 +168,10 @@ class RLoader(DataLoader):
         epoch, position, mark = progress.coming[-received] if received else progress.cursor
         progress.cursor, progress.coming = (epoch, position, mark), []
         progress.loaded |= read_back
-        self._epochs.progress = progress
-        return progress
+        # The samplers tell by its identity that the loader has not moved.
+        if progress != self._epochs.progress:
+            self._epochs.progress = progress
+        return self._epochs.progress
 
 
 class RPass:
@@ -135,12 +181,12 @@ class RPass:
         self._end: Place | None = None
 
     def pull(self, session: Session, place: Place, first: bool) -> tuple[object, ...]:
-        """The run after `place`, the progress before it and its length, which is 0 at the end."""
+        """The run after `place`, the progress before it, its length and whether it is the last."""
         loader = self._loader
         if first or place != self._end:
             progress = loader.move_to(session, place)
             if not first and not progress.cursor[1]:
-                return "batches", [], as_text(progress), 0
+                return "batches", [], as_text(progress), 0, True
             start = progress.next_pass() if first else replace(progress, loaded=False)
             self.current = Pass(
                 start, loader._epochs.runs, functools.partial(_for_r, loader, session)
@@ -151,9 +197,10 @@ class RPass:
         # Work names R objects, which must live until R has done it.
         form, content, self._work = self.current.next_run() or ("batches", [], None)
         self._end = (as_text(progress), len(progress.coming), False)
-        return form, content, *self._end[:2]
+        is_last = not (progress.coming and progress.coming[0][1])
+        return form, content, *self._end[:2], is_last
 
 
 def _for_r(loader: RLoader, session: Session, run: Run) -> tuple[str, object, object]:
     form, content = loader.output.for_r(run, session)
-    return form, content, run.prepared if form == "work" else None
+    return form, content, run.prepared if form in ("work", "repeated") else None

@@ -32,6 +32,8 @@ from twinset_r.wire import Vector
 
 #: Within one process, a vector of at least so many numbers goes through Arrow's C interface.
 _LONG = 2**16
+#: From so many bytes on, each batch is written to its own tensor, and not copied from a block.
+_LARGE_BATCH = 2**19
 
 
 class Services(NamedTuple):
@@ -159,6 +161,10 @@ class Session(ABC):
 
     def tensors(self, values: Array | LazyTake, n: int | None) -> Vector:
         """An array or a `LazyTake` as an R torch tensor, or as a list of `n` of equal size."""
+        if n and values.nbytes >= n * _LARGE_BATCH:
+            size = values.shape[0] // n
+            each = [self.tensors(values[k * size : (k + 1) * size], None) for k in range(n)]
+            return Vector(wire.LIST, each, {"class": "twinset_cells"})
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         about.append(str(values.nbytes))

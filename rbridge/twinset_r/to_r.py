@@ -237,6 +237,12 @@ class Converter:
         values = replace_missing(values, missing, 0)
         if kind.codes:
             values = values.astype(np.int64) + 1
+        if (
+            kind.levels is not None
+            and (outside := (values < 1) | (values > len(kind.levels))).any()
+        ):
+            # A factor can hold padding such as -100 only as NA.
+            missing = outside if missing is None else outside | missing
         wide = values.dtype.itemsize == 8 or values.dtype == np.uint32
         if container == "integer64" or (wide and self.session.integer64 and not kind.codes):
             self._check_range(values, 63, path, "")

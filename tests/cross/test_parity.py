@@ -22,7 +22,7 @@ R_NAMES = {
 #: Python has syntax or protocols for these, or needs no such step.
 ONLY_IN_R = {
     *("as_iterator", "loop", "yield", "dataloader_make_iter", "dataloader_next", "is_dataloader"),
-    *("sampler", "py_dataset", "twinset_config"),
+    *("sampler", "py_dataset", "twinset_config", "luz_callback_checkpoint"),
 }
 #: In R these are members of a dataset, or are not needed.
 ONLY_IN_PYTHON = {"as_dataset", "getitem", "getbatch", "prefetch", "state_dict", "load_state_dict"}

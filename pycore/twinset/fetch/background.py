@@ -6,6 +6,7 @@ that it would pay: handing over costs time, and the batches arrive outside the p
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,8 @@ _BYTES_PER_SECOND = 8e9
 
 
 def in_background(runs: Iterator[Run]) -> Iterator[Run]:
-    while True:
+    # Never after the first run: a short pass has only its last batch left then.
+    for count in itertools.count(1):
         asked = time.perf_counter()
         run = next(runs, None)
         if run is None:
@@ -34,7 +36,8 @@ def in_background(runs: Iterator[Run]) -> Iterator[Run]:
         )
         yield run
         del run
-        if cost >= LEAST_SECONDS * batches and time.perf_counter() - given >= _LEAST_RATIO * cost:
+        is_slow = count > 1 and cost >= LEAST_SECONDS * batches
+        if is_slow and time.perf_counter() - given >= _LEAST_RATIO * cost:
             break
     with ThreadPoolExecutor(1, "twinset-gather") as thread:
         coming: Future[Run | None] = thread.submit(_gathered, runs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from twinset.graph.skipped import Skips
@@ -40,6 +40,8 @@ class Output(ABC):
     padding = Padding()
     #: The number from which the user counts.
     base = 0
+    #: Like the executor in `Traits`, for the tasks of a map-style dataset that are left to it.
+    executor: Callable[..., Iterator[Run]] | None = None
 
     def padded(
         self, rows: Rows, lazy: Callable[[LazyTake, Kind], bool], as_tensors: bool, n: int

@@ -45,9 +45,10 @@ class SampledPlan(StreamedPlan):
         return super().count(self._in_draws(share), key)
 
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+        length = len(self.node)
         for task in super().tasks(start, seed, self._in_draws(share)):
             assert isinstance(task.rows, Rows)
-            task.rows = self._rows(task.rows.items())
+            task.rows = self._rows(task.rows.items(), length)
             if not len(task.rows):
                 raise RowError("The batch sampler gave a batch without rows.")
             task.upcoming = task.rows if isinstance(task.rows, np.ndarray) else None
@@ -62,9 +63,8 @@ class SampledPlan(StreamedPlan):
         with contextlib.closing(self.tasks((0, 0, None), 0, share)) as tasks:
             return any(isinstance(task.rows, list) for task in itertools.islice(tasks, 1))
 
-    def _rows(self, draws: list[Any]) -> Indices | list[Any]:
+    def _rows(self, draws: list[Any], length: int) -> Indices | list[Any]:
         """Row numbers, or the draws as they are if they are anything else."""
-        length = len(self.node)
         if takes_any_key(self.node) and type(draws[0]) is not Column:
             keys = [key for draw in draws for key in draw] if self._of_batches else draws
             plain = set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < length

@@ -105,6 +105,8 @@ def for_sampler(dataset: object) -> object:
 
 def takes_any_key(node: Indexed) -> bool:
     """Whether a user's own `__getitem__` would get what a sampler gives."""
+    if getattr(node, "takes_keys", False):
+        return True
     if not isinstance(node, UserSource) or set(node.defines) != {"getitem"}:
         return type(node) is ForeignSource or "__getitem__" in getattr(node, "defines", ())
     return bool(node.owner.getitem.__name__ == "__getitem__")
@@ -113,7 +115,7 @@ def takes_any_key(node: Indexed) -> bool:
 def by_keys(node: Indexed, keys: list[Any], single: bool) -> Rows:
     """One item for each of a sampler's draws. For several rows, that item is their batch."""
     places = np.arange(len(keys))
-    if isinstance(node, ForeignSource) and takes_any_key(node):
-        return node.fetch_keys(keys, places, single)
+    if takes_any_key(node):
+        return cast(ForeignSource, node).fetch_keys(keys, places, single)
     found = [node.fetch(many_indices(key, len(node))) for key in keys]
     return Items([rows.batch() for rows in found], places)

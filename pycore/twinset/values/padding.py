@@ -94,7 +94,7 @@ class Padding:
     def _leaf(
         self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool, n: int
     ) -> tuple[object, Padded | None]:
-        if any(name in path for name in self._named()):
+        if path in (self.varying or ()) or any(name in path for name in self._named()):
             leaf = _as_rows(leaf)
         axis, is_sequence = 0, True
         if self.asked and isinstance(leaf, list) and any(map(is_array, leaf)):

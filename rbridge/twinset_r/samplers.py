@@ -1,0 +1,92 @@
+"""The sampler of an R loader, whose draws cross for many batches at once.
+
+That is safe only while the training loop leaves the sampler alone. One that adapts to the loop is
+read no further ahead than any stream. `R/sampler-draws.R` is the other half.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from twinset.graph.stream import Reader, State
+from twinset.values.rows import Items, Rows
+from twinset_r import wire
+from twinset_r.datasets import RIterable, RReader, RStream
+from twinset_r.grouping import GROUP_BATCHES
+from twinset_r.wire import Vector
+
+
+class Draws(RStream):
+    """A draw is a row from 0, a list of draws or, for a `keyed` dataset, any serialised R value."""
+
+    def __init__(self, sampler: RIterable, of_batches: bool, keyed: bool) -> None:
+        vars(self).update(vars(sampler.__twinset__))
+        self.how = (of_batches, keyed)
+        #: For how many batches a crossing draws.
+        self.reach = 1
+        self._adapts = False
+        self._reader: _DrawReader | None = None
+
+    @property
+    def __twinset__(self) -> Draws:
+        return self
+
+    @property
+    def sampler(self) -> object:
+        """Where the core looks for `num_replicas`."""
+        return getattr(self.owner, "sampler", self.owner)
+
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        self._reader = _DrawReader(self, self._iterable, epoch, state)
+        return self._reader
+
+    def next_reach(self) -> int:
+        """How many batches to make now. It doubles each time that the sampler was left alone."""
+        reader = self._reader
+        if reader is not None and reader.continuous and not self._adapts:
+            self._adapts = reader.iterator.reference.ask("sampler_changed")
+            self.reach = 1 if self._adapts else min(2 * self.reach, GROUP_BATCHES)
+        return self.reach
+
+    def start_pass(self) -> None:
+        self._reader = None
+
+
+class _DrawReader(RReader):
+    _stream: Draws
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._waiting: list[object] = []
+
+    def take(self, n: int) -> Rows:
+        waiting, stream = self._waiting, self._stream
+        while len(waiting) < n:
+            wanted = n * stream.reach - len(waiting)
+            drawn = self.count + len(waiting)
+            rows, sizes, others = self.iterator.reference.call(
+                "draw", wanted, drawn, *stream.how
+            ).data
+            draws = _cut(rows, sizes) if others is None else list(map(_draw, others.data))
+            if not draws:
+                break
+            waiting += draws
+        draws, waiting[:n] = waiting[:n], []
+        return Items(draws, np.arange(self.count, self.count + len(draws)))
+
+
+def _cut(rows: Vector, sizes: Vector | None) -> list[Any]:
+    flat: list[int] = rows.data.astype(np.int64).tolist()
+    if sizes is None:
+        return flat
+    edges = [0, *np.cumsum(sizes.data).tolist()]
+    return [flat[low:high] for low, high in itertools.pairwise(edges)]
+
+
+def _draw(value: Vector) -> object:
+    if value.type == wire.LIST:
+        return list(map(_draw, value.data))
+    return value.data.tobytes() if value.type == wire.RAW else int(value.data[0])
