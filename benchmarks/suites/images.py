@@ -94,7 +94,7 @@ def start_peers(stack: ExitStack, folder: Path, raw: Any, scratch: Path) -> dict
     if not (python := os.environ.get("TWINSET_IMAGE_PEERS")):
         print("Skipping FFCV and DALI, since TWINSET_IMAGE_PEERS is not set.", file=sys.stderr)
         return {}
-    np.save(scratch / "pixels.npy", np.ascontiguousarray(raw[:]["image"].transpose(0, 2, 3, 1)))
+    np.save(scratch / "pixels.npy", np.ascontiguousarray(raw[:]["image"].permute(0, 2, 3, 1)))
     script = Path(__file__).parents[1] / "image_peers.py"
     command = [python, "-I", script, folder, scratch / "pixels.npy", scratch]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

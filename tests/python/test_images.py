@@ -30,7 +30,7 @@ AUGMENT = {"size": 24, "crop": "random_resized", "flip": 0.5}
 
 
 def one(value, **options):
-    return ts.as_dataset([{"image": value}]).prepare_images(**options)[0]["image"]
+    return ts.as_dataset([{"image": value}]).prepare_images(**options)[0]["image"].numpy()
 
 
 def opened(data):
@@ -216,6 +216,7 @@ def test_decoded_pixels_of_any_form_give_the_same(folder, tmp_path):
     pictures = [opened(data) for data in ts.read(folder)[:]["image"]]
     expected = images(loader(whole.prepare_images(**AUGMENT)))
     cached = whole.cache(tmp_path / "unequal")
+    assert torch.equal(cached[1]["image"], whole[1]["image"])
     assert np.array_equal(images(loader(cached.prepare_images(**AUGMENT))), expected)
     for form in (lambda x: x, np.asarray, lambda x: torch.tensor(planes(x))):
         pairs = ts.as_dataset([(form(picture), 1) for picture in pictures])
@@ -283,7 +284,7 @@ def test_a_jpeg_gives_the_same_pixels_once_it_is_known_to_be_intact():
 
 def test_a_map_of_torchvisions_transforms_may_follow(folder):
     def inverted(item):
-        return {**item, "image": v2.RandomInvert(1)(torch.from_numpy(item["image"]))}
+        return {**item, "image": v2.RandomInvert(1)(item["image"])}
 
     dataset = ts.read(folder).prepare_images(**AUGMENT)
     batches = list(loader(dataset.map(inverted), output="torch"))

@@ -21,6 +21,7 @@ from twinset.images.batch import FailedImageError, Settings, decoder, prepared
 from twinset.images.cells import Cells, cells_of_batch, cells_of_items
 from twinset.images.painting import Planes
 from twinset.images.pixels import BadImageError
+from twinset.values.column import TORCH, Column
 from twinset.values.lazy import LazyColumns, gathered
 from twinset.values.rows import Columns, Items, Rows
 from twinset.values.tree import Key, Tree, branches, field_of, key_of, rebuild
@@ -71,8 +72,10 @@ class PrepareImages(Stage):
         found = [self._field(item) for item in items]
         cells = cells_of_items([value for _, value in found], folder)
         images = self._prepared(cells, keys, rows.index, None)
-        each = zip(items, found, images, strict=True)
-        return Items([_replaced(item, key, image) for item, (key, _), image in each], rows.index)
+        each = enumerate(zip(items, found, strict=True))
+        return Items(
+            [_replaced(item, key, images[at]) for at, (item, (key, _)) in each], rows.index
+        )
 
     def _field(self, tree: Tree) -> tuple[Key, Tree]:
         """The key and the value of the field. The key is None if the tree is the image itself."""
@@ -83,11 +86,13 @@ class PrepareImages(Stage):
 
     def _prepared(
         self, cells: Cells, keys: RowKeys, index: Indices, batch: Tree
-    ) -> Planes | list[Planes]:
+    ) -> Column | list[Column]:
         try:
-            return prepared(cells, hash_each(self._salt, keys), self.settings)
+            images = prepared(cells, hash_each(self._salt, keys), self.settings)
         except FailedImageError as error:
             at, problem = error.position, error.problem
+        else:
+            return list(map(_as_tensor, images)) if isinstance(images, list) else _as_tensor(images)
         if at is None:
             field = Field(() if self.settings.field is None else (self.settings.field,))
             raise DataError("{field} {problem}.", field=field, problem=str(problem))
@@ -116,6 +121,11 @@ class _PreparedView(StagedView):
         height, width = own.framing.size or (512, 512)
         pixels = height * width * own.channels * (1 if own.scaling is None else 4)
         return pixels + self.inputs[0].row_bytes()
+
+
+def _as_tensor(planes: Planes) -> Column:
+    """Users' code sees it as a tensor, since torchvision's transforms pass over numpy arrays."""
+    return Column(planes, None, TORCH)
 
 
 def _as_branch(tree: Tree) -> Tree:

@@ -263,6 +263,8 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
     cls = type(value)
     if cls is Column:
         values = value.values
+        if value.kind == TORCH and isinstance(values, np.ndarray) and value.missing is None:
+            return _as_tensor_form(values, values.dtype.name, classes, depth)
         if not isinstance(values, np.ndarray | np.generic) or is_native(values):
             return value, AS_STORED
         data, form = _reduce_array(np.asarray(values), classes, depth)
@@ -315,9 +317,12 @@ def _reduce_tensor(tensor: Tree, classes: Classes, depth: int) -> tuple[Tree, Fo
     if cls is not torch.Tensor or tensor.layout != torch.strided or tensor.is_quantized:
         raise UnstorableError(cls.__name__ if cls is not torch.Tensor else "packed tensor")
     values = as_column(tensor.resolve_conj()).values
+    return _as_tensor_form(values, str(tensor.dtype).removeprefix("torch."), classes, depth)
+
+
+def _as_tensor_form(values: Array, dtype: str, classes: Classes, depth: int) -> tuple[Tree, Form]:
     data, form = _reduce_array(values, classes, depth)
-    data = Column(data, None, TORCH) if values.size else data
-    return data, ("tensor", str(tensor.dtype).removeprefix("torch."), form)
+    return Column(data, None, TORCH) if values.size else data, ("tensor", dtype, form)
 
 
 def is_batched_as_stored(form: Form, arrow_type: pa.DataType) -> bool:

@@ -70,7 +70,8 @@ class Select(Stage):
         traits = narrow.traits
         computes = max(map(len, groups)) > 1 or self.casts_lone_floats
         computes |= any(isinstance(each, Staged) for each in walk.nodes(narrow))
-        kept = computes and traits.constant and traits.in_memory and not traits.keyed
+        kept = computes and traits.constant and traits.in_memory
+        kept &= not (traits.keyed or traits.costly)
         return Stacked(narrow, self, rows) if kept else StagedView(narrow, self)
 
     def __call__(self, rows: Rows) -> Rows:
