@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from twinset.hashing import derive
+from twinset.seeds import seeds_for
 
 #: Python's state, numpy's bit generator and spare normal deviate, and torch's state.
 States = tuple[Any, ...]
@@ -66,7 +66,8 @@ def restore(states: States) -> None:
 
 
 def seed(key: int) -> None:
+    for_numpy, for_torch = seeds_for(key)
     random.seed(key)
-    np.random.set_bit_generator(np.random.PCG64(derive(key, -1)))
+    np.random.set_bit_generator(np.random.PCG64(for_numpy))
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(derive(key, -2))
+        torch.default_generator.manual_seed(for_torch)

@@ -23,8 +23,13 @@ def derive(*parts: int) -> int:
     """One 64-bit key from several integers. Their order matters."""
     key = 0
     for part in parts:
-        key = _scramble((key + (part + 1) * _GOLDEN) & _MASK) ^ (key >> 1)
+        key = _scramble((key + ((part + 1) * _GOLDEN & _MASK)) & _MASK) ^ (key >> 1)
     return key
+
+
+def derive_each(*parts: Any) -> NDArray[np.uint64]:
+    """`derive`, where a part is an array."""
+    return np.asarray(derive(*[p.astype(np.uint64) if np.ndim(p) else p for p in parts]))
 
 
 def hash_each(key: int, values: NDArray[Any]) -> NDArray[np.uint64]:

@@ -292,4 +292,4 @@ def id_as_image(row):
 
 
 def id_of_image(row):
-    return {**row, "id": int.from_bytes(row["id"][:, 3, 3].tobytes())}
+    return {**row, "id": int.from_bytes(row["id"][:, 3, 3].tolist())}

@@ -145,6 +145,23 @@ def test_a_sampler_that_cannot_be_replayed_is_an_error():
         list(second)
 
 
+@pytest.mark.parametrize("stop", [1, 40, 41, 42, 82, 99])
+def test_a_long_sampler_of_torch_resumes_at_another_batch_size_and_is_checked(stop):
+    from torch.utils.data import RandomSampler
+
+    def make(size, n=5000):
+        return load(numbers(5000), size, sampler=RandomSampler(range(n)), seed=1)
+
+    first = make(50)
+    rows = rows_in(itertools.islice(first, stop))
+    second, other = make(7), make(50, n=4999)
+    second.load_state_dict(first.state_dict())
+    assert rows + rows_in(second) == rows_in(make(64))
+    other.load_state_dict(first.state_dict())
+    with pytest.raises(ts.StateError):
+        list(other)
+
+
 def test_a_samplers_epoch_is_set_unless_the_user_has():
     from torch.utils.data import DistributedSampler
 

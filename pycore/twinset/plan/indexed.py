@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator
 
 import numpy as np
 
+from twinset import seeds
 from twinset.arguments import Indices
 from twinset.errors import StateError
 from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
-from twinset.hashing import derive
+from twinset.hashing import derive, derive_each
 from twinset.orders.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task, own_tasks, too_few_rows
@@ -66,14 +68,14 @@ class IndexedPlan(Plan):
         while steps := min(share.regular_steps(length - position), per_block):
             starts = position + first + full * np.arange(steps)
             block = rows_at((starts[:, None] + np.arange(size)).reshape(-1))
+            seeds.expect(steps // merged, functools.partial(derive_each, key, starts))
+            ends = range(position + full, position + steps * full + 1, full)
+            coming: list[Cursor] = [(epoch, end, None) for end in ends]
             for step in range(0, steps, merged):
-                rows = block[step * size : (step + merged) * size]
-                ends = range(position + full, position + len(rows) // size * full + 1, full)
-                cursors: list[Cursor] = [(epoch, end, None) for end in ends]
-                upcoming = None if step else block
-                at = position + first
+                rows, at = block[step * size : (step + merged) * size], ends[step] - full + first
+                cursors, upcoming = coming[step : step + merged], None if step else block
                 yield Task(rows, derive(key, at), cursors, arrangement, upcoming, key, at, full)
-                position = ends[-1]
+            position = ends[-1]
         while step := share.step(length - position):
             low, high = (position + edge for edge in share.span(step))
             position += step

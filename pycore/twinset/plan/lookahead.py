@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from typing import NamedTuple
-
-import numpy as np
 
 from twinset.errors import StateError
 from twinset.graph.skipped import Failure, collecting
@@ -15,11 +14,14 @@ from twinset.plan.task import Mark
 from twinset.randomness import Scope
 from twinset.values.rows import Rows, join_rows
 
+_AS_IT_IS = contextlib.nullcontext()
+
 
 class _Read(NamedTuple):
     """The rows of one read, and the reader's state and digest after it."""
 
     rows: Rows
+    size: int
     state: State
     digest: Digest
 
@@ -38,7 +40,9 @@ class Lookahead:
         self._state_position = self._position = self._read = int(mark.get("at", 0))
         self._digest: Digest = {}
         self._reads: deque[_Read] = deque()
-        self._ended = False
+        #: How many rows of the first of them have been handed on.
+        self._used = 0
+        self._ended, self._skips = False, source.traits.skips
         #: The rows that readers have skipped, until a task takes them along.
         self.failures: list[Failure] = []
         self._error: Exception | None = None
@@ -51,20 +55,21 @@ class Lookahead:
 
     def fill(self, wanted: int) -> int:
         """Read until `wanted` rows are waiting, and say how many are."""
-        reader, per_read = self._reader, self._per_read
-        while not (self._ended or self._error) and self._read - self._position < wanted:
+        while self._read - self._position < wanted and not (self._ended or self._error):
+            reader = self._reader
             try:
                 with self._rng if reader.continuous else Scope(derive(self._key, self._read)):
-                    with collecting(self.failures):
-                        rows = reader.read(per_read)
-                    self._ended = len(rows) < per_read
+                    with collecting(self.failures) if self._skips else _AS_IT_IS:
+                        rows = reader.read(self._per_read)
+                    count = len(rows)
+                    self._ended = count < self._per_read
                     state = None if self._ended else reader.state()
             except Exception as error:
                 self._error = error
                 break
-            self._read += len(rows)
-            if len(rows):
-                self._reads.append(_Read(rows, state, reader.digest()))
+            self._read += count
+            if count:
+                self._reads.append(_Read(rows, count, state, reader.digest()))
         return wanted if self._error else self._read - self._position
 
     def pop(self, n: int, low: int, high: int) -> Rows:
@@ -74,16 +79,16 @@ class Lookahead:
         parts: list[Rows] = []
         end = self._position + n
         while lacking := end - self._position:
-            rows, state, self._digest = read = self._reads.popleft()
-            if len(rows) > lacking:
-                self._reads.appendleft(read._replace(rows=rows.take(np.arange(lacking, len(rows)))))
-                rows = rows.take(np.arange(lacking))
-            elif state is not None or not self._ended:
-                self._state, self._state_position = state, self._position + len(rows)
-            self._position += len(rows)
-            parts.append(rows)
+            rows, count, state, self._digest = self._reads[0]
+            start, stop = self._used, min(count, self._used + lacking)
+            parts.append(rows if stop - start == count else rows.between(start, stop))
+            self._position, self._used = self._position + stop - start, stop % count
+            if stop == count:
+                self._reads.popleft()
+                if state is not None or not self._ended:
+                    self._state, self._state_position = state, self._position
         joined = join_rows(parts)
-        return joined if high - low == n else joined.take(np.arange(low, high))
+        return joined if high - low == n else joined.between(low, high)
 
     def skip_to(self, position: int) -> None:
         """Read up to the saved position again. That must give the items that it gave before."""
@@ -105,5 +110,7 @@ class Lookahead:
     def mark(self) -> Mark:
         mark: Mark = {"reads": self._per_read}
         if self._state is not None:
-            mark |= {"state": self._state, "at": self._state_position}
-        return mark | {"digest": self._digest} if self._digest else mark
+            mark["state"], mark["at"] = self._state, self._state_position
+        if self._digest:
+            mark["digest"] = self._digest
+        return mark

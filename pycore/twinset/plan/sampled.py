@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
-from twinset.plan.task import Cursor, Task
+from twinset.plan.task import Cursor, Mark, Task
 from twinset.randomness import Scope
 from twinset.sources.iterated import Iterated, IteratorReader, offer_epoch
 from twinset.sources.user import takes_any_key
@@ -37,21 +37,25 @@ _turns: dict[int, int] = {}
 
 class SampledPlan(StreamedPlan):
     def __init__(self, node: Indexed, sampler: Any, of_batches: bool, has_seed: bool) -> None:
-        super().__init__(_SamplerStream(sampler, 0 if has_seed else None))
+        self._draws = _SamplerStream(sampler, 0 if has_seed else None)
+        super().__init__(self._draws)
         self.node, self._of_batches = node, of_batches
         self.name = "batch sampler" if of_batches else "sampler"
 
     def count(self, share: Share, key: int) -> int | None:
         return super().count(self._in_draws(share), key)
 
+    def first_mark(self, share: Share) -> Mark:
+        return self._draws.first_mark(share.full)
+
     def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
-        length = len(self.node)
+        length = self._draws.rows = len(self.node)
         for task in super().tasks(start, seed, self._in_draws(share)):
-            assert isinstance(task.rows, Rows)
-            task.rows = self._rows(task.rows.items(), length)
-            if not len(task.rows):
+            draws = cast(Rows, task.rows)
+            rows = draws.rows if type(draws) is _RowDraws else self._rows(draws.items(), length)
+            if not len(rows):
                 raise RowError("The batch sampler gave a batch without rows.")
-            task.upcoming = task.rows if isinstance(task.rows, np.ndarray) else None
+            task.rows, task.upcoming = rows, rows if isinstance(rows, np.ndarray) else None
             # A batch sampler's positions count batches, so each batch numbers its own rows.
             task.epoch_key = None if self._of_batches else task.epoch_key
             yield task
@@ -67,14 +71,17 @@ class SampledPlan(StreamedPlan):
         """Row numbers, or the draws as they are if they are anything else."""
         if takes_any_key(self.node) and type(draws[0]) is not Column:
             keys = [key for draw in draws for key in draw] if self._of_batches else draws
-            plain = set(map(type, keys)) == {int} and min(keys) >= 0 and max(keys) < length
-            return np.array(keys, np.int64) if plain else keys
+            return np.array(keys, np.int64) if _are_rows(keys, length) else keys
         if not self._of_batches and not all(map(_is_one_row, draws)):
             return [_flatten([draw]) for draw in draws]
         return many_indices(_flatten(draws), length)
 
     def _in_draws(self, share: Share) -> Share:
         return replace(share, batch_size=1) if self._of_batches else share
+
+
+def _are_rows(draws: list[Any], length: int) -> bool:
+    return set(map(type, draws)) == {int} and min(draws) >= 0 and max(draws) < length
 
 
 def _is_one_row(draw: object) -> bool:
@@ -97,7 +104,29 @@ def _flatten(draws: list[Any]) -> Indices:
     return rows.astype(np.int64) if untyped else rows
 
 
+class _RowDraws(Rows):
+    """Draws that are known to be rows of the dataset."""
+
+    def __init__(self, rows: Indices) -> None:
+        self.rows = self.index = rows
+
+    def items(self) -> list[Any]:
+        return list(self.rows.tolist())
+
+    def batch(self) -> Indices:
+        return self.rows
+
+    def take(self, positions: Indices) -> Rows:
+        return _RowDraws(self.rows[positions])
+
+    def between(self, low: int, high: int) -> Rows:
+        return _RowDraws(self.rows[low:high])
+
+
 class _SamplerStream(Stream):
+    #: The length of the dataset.
+    rows = 0
+
     def __init__(self, sampler: Any, turn: int | None) -> None:
         """Loaders without a seed that share a sampler's generator differ by their `turn`."""
         self._sampler, self._stream = sampler, _as_stream(sampler)
@@ -105,14 +134,25 @@ class _SamplerStream(Stream):
         by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
+    def first_mark(self, step: int) -> Mark:
+        """torch's own samplers are read many steps at a time."""
+        if not _is_torchs(self._sampler):
+            return {}
+        return {"reads": -(-_BLOCK // step) * step, "state": [0, 0, None, self._own_turn()]}
+
+    def _own_turn(self) -> int:
+        if self._turn is None:
+            self._turn = _take_turn(self._sampler)
+        return self._turn
+
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         if state:
             self._turn = state[3] if state[3:] else 0
-        elif self._turn is None:
-            self._turn = _take_turn(self._sampler)
-        sampler = _for_epoch(self._sampler, epoch or 0, self._turn)
+        turn = self._own_turn()
+        sampler = _for_epoch(self._sampler, epoch or 0, turn)
         stream = self._stream if sampler is self._sampler else _as_stream(sampler)
-        return _SamplerReader(stream, epoch, derive(key), state, _is_torchs(sampler), self._turn)
+        rows = self.rows if _is_torchs(sampler) else None
+        return _SamplerReader(stream, epoch, derive(key), state, rows, turn)
 
     def length(self) -> int | None:
         return self._stream.length()
@@ -162,10 +202,11 @@ class _SamplerReader(Reader):
     """Resumes by the sampler's own state, or by a replay that must give the same rows."""
 
     def __init__(
-        self, source: Stream, epoch: int | None, key: int, state: State, early: bool, turn: int
+        self, source: Stream, epoch: int | None, key: int, state: State, rows: int | None, turn: int
     ):
+        """`rows` is the length of the dataset, if the reads are long."""
         self._scope = Scope(key, lasting=True)
-        self._ahead, self._turn, self._drawn = _BLOCK * early, turn, list[Any]()
+        self._rows, self._turn = rows, turn
         count, checksum, inner, *_ = state or (0, 0, None)
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
@@ -181,17 +222,20 @@ class _SamplerReader(Reader):
             )
 
     def read(self, n: int) -> Rows:
-        if len(self._drawn) < n:
-            with self._scope:
-                self._drawn += self.inputs[0].read(max(n - len(self._drawn), self._ahead)).items()
-        draws, self._drawn[:n] = self._drawn[:n], []
+        with self._scope:
+            draws = self.inputs[0].read(n).items()
+        self._count += len(draws)
+        if self._rows and _are_rows(draws, self._rows):
+            rows = np.array(draws, "<i8")
+            self._checksum = zlib.crc32(rows.data, self._checksum)
+            return _RowDraws(rows)
         if draws:
             self._checksum = _checksum(draws, self._checksum)
-        self._count += len(draws)
         return Items(draws, np.arange(self._count - len(draws), self._count))
 
     def state(self) -> State:
         return [self._count, self._checksum, super().state(), self._turn]
 
     def digest(self) -> Digest:
-        return {}
+        """A state vouches only for whole reads."""
+        return {"sampler": self._checksum} if self._rows is not None else {}

@@ -223,16 +223,17 @@ def _rewind(iterable: Any, history: _History) -> list[State]:
 def _snapshot(item: Tree) -> Tree:
     """The loader reads ahead, and an iterator may refill one buffer for every item."""
     kind = type(item)
-    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
-        return item.clone()
-    if kind is np.ndarray:
-        return item.copy("K")
-    if kind is tuple:
-        return tuple(map(_snapshot, item))
-    if kind is dict:
-        return {name: _snapshot(value) for name, value in item.items()}
     if kind is int or kind is float or kind is str:
         return item
+    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
+    if kind is tuple:
+        return tuple([part.clone() if type(part) is tensor else _snapshot(part) for part in item])
+    if kind is np.ndarray:
+        return item.copy("K")
+    if kind is dict:
+        return {name: _snapshot(value) for name, value in item.items()}
+    if kind is tensor:
+        return item.clone()
     return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
 
 

@@ -26,7 +26,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.values.categories import Code, Codes
-from twinset.values.column import TORCH, Column, as_column, is_tensor
+from twinset.values.column import TORCH, Column, as_column, is_tensor, tensor_values
 from twinset.values.strides import Array
 from twinset.values.tree import Key, Tree, named_branches
 
@@ -316,7 +316,7 @@ def _reduce_tensor(tensor: Tree, classes: Classes, depth: int) -> tuple[Tree, Fo
             return data, ("torchvision", cls.__name__, repr(details), form)
     if cls is not torch.Tensor or tensor.layout != torch.strided or tensor.is_quantized:
         raise UnstorableError(cls.__name__ if cls is not torch.Tensor else "packed tensor")
-    values = as_column(tensor.resolve_conj()).values
+    values = tensor_values(tensor)
     return _as_tensor_form(values, str(tensor.dtype).removeprefix("torch."), classes, depth)
 
 

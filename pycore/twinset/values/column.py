@@ -7,6 +7,7 @@ for each row, or a `Column`, which adds missing values and a kind to an array.
 from __future__ import annotations
 
 import copy
+import functools
 import json
 import re
 import sys
@@ -107,16 +108,25 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | Column | pa.Array) or is_tensor(value)
 
 
+def tensor_values(tensor: Tensor) -> NDArray[Any]:
+    """Shared, where numpy can do that."""
+    # numpy has no bfloat16 and no float8, and float32 holds both.
+    known = tensor.float() if _lacks_in_numpy(tensor.dtype) else tensor
+    values: NDArray[Any] = known.numpy(force=True)
+    return values
+
+
+@functools.cache
+def _lacks_in_numpy(dtype: object) -> bool:
+    return str(dtype).startswith(("torch.bfloat16", "torch.float8"))
+
+
 def as_column(leaf: Leaf) -> Column:
     """Any leaf as a `Column`, with numbers in a numpy array. The data are shared."""
     if isinstance(leaf, Column):
         return leaf
     if is_tensor(leaf):
-        tensor = leaf.detach().cpu()
-        # numpy has no bfloat16 and no float8, and float32 holds both.
-        if tensor.dtype == sys.modules["torch"].bfloat16 or str(tensor.dtype)[6:12] == "float8":
-            tensor = tensor.float()
-        return Column(tensor.numpy(), None, TORCH)
+        return Column(tensor_values(leaf), None, TORCH)
     if isinstance(leaf, ma.MaskedArray):
         return Column(leaf.data, ma.getmaskarray(leaf))
     return Column(leaf)

@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.values.column import as_column, is_tensor
+from twinset.values.column import as_column, is_tensor, tensor_values
 from twinset.values.tree import Tree, branches, leaves
 
 #: A larger array in an item counts by about so many evenly spaced values.
 _MOST_VALUES = 1024
+_NUMPY = (np.ndarray, np.generic)
 
 
 def portable_checksum(tree: Tree, total: int = 0) -> int:
@@ -73,11 +74,10 @@ def items_checksum(values: Iterable[Any], total: int) -> int:
             total = items_checksum(value.values() if kind is dict else value, total)
         elif kind is list:
             total = items_checksum(value[:: len(value) // 16 or 1], total + len(value))
-        elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            step = value.size // _MOST_VALUES
-            total = zlib.crc32((value.flat[::step] if step else value).tobytes(), total)
         elif is_tensor(value):
-            total = items_checksum([as_column(value).values], total)
+            total = _array_checksum(tensor_values(value), total)
+        elif isinstance(value, _NUMPY) and not value.dtype.hasobject:
+            total = _array_checksum(value, total)
         elif dataclasses.is_dataclass(value):
             total = items_checksum(getattr(value, "__dict__", {}).values(), total)
         elif (children := branches(value)) is not None:
@@ -85,3 +85,8 @@ def items_checksum(values: Iterable[Any], total: int) -> int:
         else:
             total = portable_checksum(value, total)
     return total
+
+
+def _array_checksum(array: Any, total: int) -> int:
+    step = array.size // _MOST_VALUES
+    return zlib.crc32((array.flat[::step] if step else array).tobytes(), total)

@@ -14,7 +14,7 @@ import numpy as np
 
 from twinset.values.tree import Tree
 
-_dtype = operator.attrgetter("dtype")
+_dtype, _ndim = operator.attrgetter("dtype"), operator.attrgetter("ndim")
 _NUMBERS: dict[type, np.dtype[Any]] = {
     cls: np.dtype(cls)
     for cls in (bool, float, np.bool_, np.float16, np.float32, np.float64, np.uint8)
@@ -57,12 +57,20 @@ class Stacker:
             outline.append(dtype := first.dtype)
             if operator.countOf(map(_dtype, values), dtype) < len(values):
                 raise NotPlainError
-            return (
-                self._finish(np.array(values)) if cls is np.ndarray else self._torch.stack(values)
-            )
+            if cls is np.ndarray:
+                return self._finish(np.array(values))
+            return self._torch.stack(values) if first.ndim else self._from_scalars(values)
         outline.append(cls)
         if cls in _NUMBERS:
             return self._finish(np.fromiter(values, _NUMBERS[cls], len(values)))
         if cls is str:
             return list(values)
         raise NotPlainError
+
+    def _from_scalars(self, tensors: Sequence[Any]) -> Tree:
+        """`torch.stack` would first make a view of each, which takes twice as long."""
+        if tensors[0].dtype is not self._torch.int64 or not tensors[0].is_cpu:
+            return self._torch.stack(tensors)
+        if any(map(_ndim, tensors)):
+            raise NotPlainError
+        return self._finish(np.fromiter(map(self._tensor.item, tensors), np.int64, len(tensors)))

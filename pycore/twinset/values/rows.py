@@ -44,6 +44,9 @@ class Rows(ABC):
     def take(self, positions: Indices) -> Rows:
         """The rows at `positions`."""
 
+    def between(self, low: int, high: int) -> Rows:
+        return self.take(np.arange(low, high))
+
     def ragged_batch(self) -> Tree:
         """Like `batch`, but a field of unequal lengths is a list of arrays and not an error."""
         return self.batch()
@@ -89,6 +92,9 @@ class Items(Rows):
     def take(self, positions: Indices) -> Rows:
         values = [self.values[at] for at in positions.tolist()]
         return Items(values, self.index[positions], self.from_user)
+
+    def between(self, low: int, high: int) -> Rows:
+        return Items(self.values[low:high], self.index[low:high], self.from_user)
 
 
 class Columns(Rows):
