@@ -280,3 +280,44 @@ def test_it_can_be_added_to_resume_a_run_that_failed(kind, tmp_path):
     second.load_state_dict(first.state_dict())
     assert seen
     assert sorted(rows([*seen, *second])) == [*range(17), 18, 19]
+
+
+def two(row):
+    return 1 // (int(row) - 2)
+
+
+@pytest.mark.parametrize("then", [lambda same: same, lambda stream: stream.shuffle(2)])
+def test_rows_of_two_streams_that_fail_alike_both_count(then):
+    both = ts.concat([Counting(), Counting()]).map(two)
+    made = loader(then(both.skip_errors(2)))
+    assert (len(rows(made)), [row for row, _ in made.skipped]) == (38, [2, 2])
+    with pytest.raises(ts.DataError, match="2 failed"):
+        list(loader(then(both.skip_errors(1))))
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_row_counts_each_time_that_it_is_drawn_with_or_without_a_resume(steps):
+    def rest(limit):
+        first, second = (loader(KINDS["items"](limit), 3, sampler=[5, 5, 1] * 2) for _ in "12")
+        seen = rows(islice(first, steps))
+        second.load_state_dict(first.state_dict())
+        return seen + rows(second)
+
+    assert rest(4) == [1, 1]
+    with pytest.raises(ts.DataError, match="4 failed"):
+        rest(3)
+
+
+def test_saving_says_which_rows_it_left_out(tmp_path, capsys):
+    ByItem().skip_errors(7).save(tmp_path / "saved")
+    assert "Row 19: OSError: no 19" in capsys.readouterr().err
+
+
+def test_a_stream_promises_no_length_that_it_may_not_reach():
+    class Sized(Counting):
+        def __len__(self):
+            return 20
+
+    assert len(loader(Sized().map(checked))) == 5
+    with pytest.raises(TypeError):
+        len(loader(Sized().map(checked).skip_errors(7)))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from twinset import notices
+from twinset.errors import Row
 from twinset.fetch.preparing import Run
 from twinset.graph.skipped import Failure, Limit, Skips, check_count
 from twinset.plan.progress import Progress
 
 _MOST_SHOWN = 20
+#: A row, with the end of its task or, since a reader's rows have no position, its message.
+_Name = tuple[int, int | str]
 
 
 class SkippedRow(NamedTuple):
@@ -22,8 +26,11 @@ class SkippedRow(NamedTuple):
 
 class Tally:
     def __init__(self) -> None:
-        #: By row and message, since after an error a pass loads the same rows again.
-        self._failures: dict[tuple[int, str], Failure] = {}
+        #: After an error a pass loads the same rows again, and they must not count twice. A row
+        #: that an epoch has twice must. So each goes by its name, and how often that has come.
+        self._failures: dict[tuple[_Name, int], Failure] = {}
+        self._met: Counter[_Name] = Counter()
+        self._last: Skips | None = None
         #: How many were skipped in this epoch before the state from which the pass began.
         self._before = 0
         #: The count for a saved state. It leaves out rows that a resumed pass may meet again.
@@ -38,14 +45,18 @@ class Tally:
     def summary(self) -> str:
         count, spell = len(self._failures), notices.spellings[-1]
         lines = [f"Skipped {count:,} row{'s' * (count != 1)} that could not be loaded:"]
-        lines += [failure.cause.render(spell) for failure in self.failures[:_MOST_SHOWN]]
+        for row, cause, _ in self.failures[:_MOST_SHOWN]:
+            lines += [f"Row {spell(Row(row))}: " * ("row" not in cause.facts) + cause.render(spell)]
         lines += [f"and {count - _MOST_SHOWN:,} more"] if count > _MOST_SHOWN else []
         return "\n  ".join(lines)
 
     def add(self, skips: Skips, limits: Sequence[Limit], ended: bool) -> None:
         """It raises once more rows have failed than the limits allow."""
-        for failure in skips.failures:
-            key = failure.row, str(failure.cause)
+        failures, self._last = () if skips is self._last else skips.failures, skips
+        for failure in failures:
+            name = failure.row, str(failure.cause) if failure.in_reader else skips.end
+            self._met[name] += 1
+            key = name, self._met[name]
             self._settled += key not in self._failures and not failure.in_reader
             self._failures[key] = failure
         count = self._before + len(self._failures)
@@ -59,6 +70,7 @@ class Tally:
         """Those runs of a pass that have rows."""
         if not progress.cursor[1] or (progress.cursor[:2], progress.skipped) not in self._places:
             self._failures, self._before, self._settled = {}, progress.skipped, progress.skipped
+        self._met.clear()
         for run in runs:
             assert run.skips is not None
             self.add(run.skips, limits, ended=not run.cursors[-1][1])

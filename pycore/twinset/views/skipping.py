@@ -102,8 +102,9 @@ class _SkippingStream(_Skipping, StreamView):
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         return self.inputs[0].open(epoch, key, state)
 
-    def length(self) -> int | None:
-        return self.inputs[0].length()
+    def length(self) -> None:
+        """A batch may be left out, and Lightning would wait for it to end the epoch."""
+        return None
 
 
 def _guarded(node: Stream, limit: Limit) -> Stream:
