@@ -88,7 +88,7 @@ def test_every_format_decodes_as_pillow_does(name, channels, mode):
 
 def test_16_bits_are_scaled_and_not_clipped():
     grey = np.arange(0, 2**16, 2**8, dtype=np.uint16).reshape(16, 16)
-    for format in ("PNG", "TIFF"):
+    for format in ("PNG", "TIFF", "PPM"):
         assert (one(encoded(Image.fromarray(grey), format)) == grey >> 8).all()
     with pytest.raises(ts.DataError, match="32-bit"):
         one(encoded(Image.fromarray(grey.astype(np.float32)), "TIFF"))
@@ -419,6 +419,14 @@ def test_a_cache_follows_the_files_and_the_arguments(tmp_path, monkeypatch):
     for size, data in [(8, FILES["png"]), (9, FILES["png"]), (9, FILES["1 bit"])]:
         write(place, {"a.png": data})
         assert all(np.array_equal(found, one(data, size=size)) for found in cached(size))
+
+
+def test_a_cache_that_skipped_large_images_follows_the_limit(tmp_path):
+    sizes = {f"{n:02}.png": encoded(photo(9 + (n == 37), 9), "PNG") for n in range(60)}
+    photos = ts.read(write(tmp_path / "photos", sizes))
+    for most, rows in [(81, 59), (90, 60)]:
+        prepared = photos.prepare_images(size=8, max_pixels=most).skip_errors(1)
+        assert len(prepared.cache(tmp_path / "cache")) == rows
 
 
 def test_no_torch_is_needed_and_a_missing_codec_is_named(folder):

@@ -66,6 +66,9 @@ def _by_pillow(source: memoryview | Image.Image, channels: int, max_pixels: int)
             # Decoding alone does not compare the checksums of the pixels.
             image.verify()
             image = _opened(source)
+        if image.format == "PPM" and image.mode == "I":
+            # Pillow holds the 16 bits of such a file in 32.
+            image = image.convert("I;16")
         return Bitmap(_pixels(ImageOps.exif_transpose(image), channels), channels == 4)
     except (BadImageError, MemoryError):
         raise

@@ -42,7 +42,9 @@ class PrepareImages(Stage):
 
     def __twinset_fingerprint__(self) -> object:
         own = self.settings
-        return own.field, repr(asdict(own.framing)), own.scaling, own.channels, own.folder
+        # With `skip_errors`, `max_pixels` decides which rows are left.
+        framing = repr(asdict(own.framing))
+        return own.field, framing, own.scaling, own.channels, own.folder, own.max_pixels
 
     def view(self, node: Indexed) -> Indexed:
         return _PreparedView(node, self)
