@@ -206,3 +206,40 @@ def test_a_stream_refuses_a_field_that_comes_late(tmp_path):
         list(ts.stream(tmp_path, columns=["label", "txt"]))[-1]
         == ts.read(tmp_path, columns=["label", "txt"])[-1]
     )
+
+
+@pytest.mark.parametrize("spelling", ["seg_{}", "{}2017", "{}Set"])
+def test_splits_with_longer_names_are_not_classes(tmp_path, spelling):
+    train, test = spelling.format("train"), spelling.format("test")
+    write(tmp_path, files(f"{train}/cat/1.jpg", f"{train}/dog/2.jpg", f"{test}/dog/3.jpg"))
+    assert labels(ts.read(tmp_path, split=test)) == (("cat", "dog"), [1])
+    with pytest.raises(ts.ArgumentError, match=f"has the splits {test}, {train}"):
+        ts.read(tmp_path)
+    with pytest.raises(ts.ArgumentError, match="which are not classes"):
+        ts.read(tmp_path / "*/*/*.jpg")
+
+
+def test_classes_may_have_the_words_of_splits(tmp_path):
+    names = ("bullet_train", "freight_train", "test_tube")
+    assert labels(ts.read(write(tmp_path, files(*(f"{name}/1.jpg" for name in names)))))[0] == names
+
+
+def test_a_folder_above_the_classes_is_not_the_only_class(tmp_path):
+    write(tmp_path, files("pets/cat/1.jpg", "pets/dog/2.jpg"))
+    with pytest.raises(ts.ArgumentError, match="pets, so they would have one label"):
+        ts.read(tmp_path)
+    assert labels(ts.read(tmp_path / "pets")) == (("cat", "dog"), [0, 1])
+
+
+def test_a_table_hides_a_split_of_images_only_if_it_is_one_too(tmp_path):
+    write(tmp_path, files("train/a/1.jpg", "train/b/2.jpg", "val/b/3.jpg") | {"x.csv": b"a\n5\n"})
+    assert labels(ts.read(tmp_path, split="val")) == (("a", "b"), [1])
+    (tmp_path / "x.csv").rename(tmp_path / "val.csv")
+    assert list(ts.read(tmp_path, split="val")) == [{"a": 5}]
+
+
+def test_a_glob_needs_no_suffix(tmp_path):
+    write(tmp_path, files("a/1.jpg", "a/2.png", "b/3.jpeg") | {"table.csv": b"a\n5\n"})
+    assert labels(ts.read(tmp_path / "*/*")) == (("a", "b"), [0, 0, 1])
+    assert listed(tmp_path / "*/*.jp*g") == ["1.jpg", "3.jpeg"]
+    assert list(ts.read(tmp_path / "t*")) == [{"a": 5}]

@@ -17,7 +17,7 @@ from twinset.errors import ArgumentError, DataError
 from twinset.files.file_bytes import FileBytes, FileSource, read_file, read_local
 from twinset.files.image_listing import IMAGE_SUFFIXES, HoldsTablesError, Lister, Listing, of_files
 from twinset.files.listing import find
-from twinset.files.paths import File, Paths, each_path, locate
+from twinset.files.paths import FORMATS, File, Paths, each_path, locate
 from twinset.graph.partition import Partition
 from twinset.values.column import Column, Kind
 from twinset.values.tree import Tree
@@ -47,7 +47,7 @@ def open_images(
             raise FileNotFoundError(
                 f"There is no image in {' or '.join(map(str, places))}."
             ) from None
-    elif format == FORMAT or all(place.suffix in IMAGE_SUFFIXES for place in places):
+    elif format == FORMAT or all(map(_names_images, places)):
         parts = [of_files(find(given, filesystem, FORMAT, split))]
     else:
         return None
@@ -57,6 +57,13 @@ def open_images(
         raise ArgumentError("Only some of these folders have their images in folders of classes.")
     folders = [folder for part in parts for folder in part.folders]
     return ImageFolder(Listing(folders, set().union(*(part.classes for part in parts))), columns)
+
+
+def _names_images(place: File) -> bool:
+    """A glob such as `photos/*` shows that only by what it finds."""
+    if place.suffix in FORMATS or "*" not in place.name or place.suffix in IMAGE_SUFFIXES:
+        return place.suffix in IMAGE_SUFFIXES
+    return all(file.suffix in IMAGE_SUFFIXES for file in find(place.path, place.system, None))
 
 
 class ImageFolder(FileSource):

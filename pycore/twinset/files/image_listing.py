@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -52,8 +53,12 @@ class Lister:
         if not self._images or self._texts >= self._images:
             raise HoldsTablesError
         if whole is not None and split is None:
-            return _checked(whole)
+            return _checked(_not_wrapped(root, whole))
         names = {name.lower(): name for name, part in parts.items() if part.folders}
+        if split is None and len(names) > 1:
+            raise ArgumentError(
+                f"{root} has the splits {', '.join(names.values())}. Choose one with `split`."
+            )
         wanted, *others = hub.wanted_splits(root, list(names), split and split.lower())
         if others:
             raise ArgumentError(f"{root} has both {wanted} and {others[0]}. Name one as `split`.")
@@ -66,9 +71,10 @@ class Lister:
     def _splits(self, root: File, split: str | None) -> Iterator[str]:
         """One folder called `train` among others is a class of vehicles."""
         files, names = _entries(root)
-        known = [name for name in names if hub.is_split(name)]
+        known = _splits_among(names)
         if split in names or len(known) > 1 or known == names:
-            self._among(root, files)
+            # train.csv may be what `split` means, but labels.csv cannot be.
+            self._among(root, [name for name in files if split is None or _around_split(name)])
             yield from (name for name in names if name in known or name == split)
 
     def _by_class(self, root: File) -> Listing:
@@ -122,6 +128,31 @@ class Lister:
             return False
 
 
+def _around_split(name: str) -> tuple[str, str] | None:
+    """What comes before and after a word such as `train`, if the name has one."""
+    words = (word for word in re.finditer("[A-Z]?[a-z]+|[A-Z]+", name) if hub.is_split(word[0]))
+    return next(((name[: word.start()], name[word.end() :]) for word in words), None)
+
+
+def _splits_among(names: Collection[str]) -> list[str]:
+    """Such as `val`, or `seg_train` beside `seg_test`, but not `test_tube` beside `train_car`."""
+    rests = {name: rest for name in names if (rest := _around_split(name))}
+    alike = Counter(rests.values())
+    return [name for name, rest in rests.items() if hub.is_split(name) or alike[rest] > 1]
+
+
+def _not_wrapped(root: File, found: Listing) -> Listing:
+    """An unpacked archive often has one folder above the classes, which would be the only label."""
+    if len(found.classes) == 1 and len(found.folders) > 1:
+        only = root.child(*found.classes)
+        if all(folder.path.startswith(f"{only.path}/") for folder, _, _ in found.folders):
+            raise ArgumentError(
+                f"All images lie in folders within {only}, so they would have one label. Read "
+                "that folder instead."
+            )
+    return found
+
+
 def _checked(found: Listing) -> Listing:
     folder, name, images = found.folders[0]
     if name is None and found.classes:
@@ -141,7 +172,7 @@ def of_files(files: list[File]) -> Listing:
         own, name = [file for _, file in group], next(iter(parent.split("/")[depth:]), None)
         found.folders.append((File(own[0].home, parent), name, [file.name for file in own]))
         found.classes.update([] if name is None else [name])
-    if len(found.classes) > 1 and all(map(hub.is_split, found.classes)):
+    if len(found.classes) > 1 and len(_splits_among(found.classes)) == len(found.classes):
         raise ArgumentError(
             f"These images lie in the splits {', '.join(sorted(found.classes))}, which are not "
             "classes. Read the folder that holds them, and choose one with `split`."
