@@ -100,6 +100,8 @@ class Epochs:
         pipeline = self.pipeline()
         self.seed(pipeline)
         progress = replace(self.progress, cursor=self.held_back or self.progress.cursor)
+        if self.held_back:
+            progress.skipped = self.tally.before_last_run
         return to_state(progress, pipeline.plan.name, pipeline.node, self.share(pipeline))
 
     def load(self, state: Mapping[str, Any]) -> None:

@@ -49,6 +49,8 @@ class Pipeline:
             Job(source, stages, output) if alone or self._works_ahead else Job(node, [], output)
         )
         self._peeked: tuple[Start, Iterator[Task]] | None = None
+        #: Whether a framework counts on as many batches as the loader's length says.
+        self.is_counted = False
 
     def reserve_memory(self) -> None:
         if isinstance(self.node, Indexed) and self.node.traits.limited:
@@ -99,7 +101,8 @@ class Pipeline:
     def _tasks(self, start: Start, peeking: bool) -> Iterator[Task]:
         peeked, self._peeked = self._peeked, None
         tasks = peeked[1] if peeked and peeked[0] == start else self.plan.tasks(*start)
-        if self.node.traits.skips and isinstance(self.node, Indexed) and start[2].is_matched:
+        counted = self.is_counted or start[2].is_matched
+        if self.node.traits.skips and isinstance(self.node, Indexed) and counted:
             tasks = (replace(task, must_give_batch=True) for task in tasks)
         if not peeking or not isinstance(self.plan, StreamedPlan):
             return tasks

@@ -321,3 +321,39 @@ def test_a_stream_promises_no_length_that_it_may_not_reach():
     assert len(loader(Sized().map(checked))) == 5
     with pytest.raises(TypeError):
         len(loader(Sized().map(checked).skip_errors(7)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["items", "stream"])
+def test_lightning_ends_each_epoch_and_resumes_with_the_count(kind, tmp_path):
+    import lightning
+    import torch
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def training_step(self, batch, _):
+            self.seen.append(batch.tolist())
+            return self.weight * 1
+
+        def validation_step(self, batch, _):
+            self.seen.append("validated")
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def fit(checkpoint=None):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1
+        )
+        model, train = Model(), ts.DataLoader(KINDS[kind](7), 2, seed=1)
+        options = {"max_epochs": 1, "logger": False, "num_sanity_val_steps": 0}
+        lightning.Trainer(callbacks=[saver], **options).fit(model, train, [0], ckpt_path=checkpoint)
+        return model.seen
+
+    whole = fit()
+    assert whole[-1] == "validated"
+    assert fit(tmp_path / "step=2.ckpt") == whole[2:]

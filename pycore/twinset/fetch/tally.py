@@ -35,6 +35,8 @@ class Tally:
         self._before = 0
         #: The count for a saved state. It leaves out rows that a resumed pass may meet again.
         self._settled = 0
+        #: That count before the newest run, which a framework may hold back.
+        self.before_last_run = 0
         #: Where the pass may go on after an error: before its last batch, or after it.
         self._places: list[object] = []
 
@@ -75,6 +77,6 @@ class Tally:
             assert run.skips is not None
             self.add(run.skips, limits, ended=not run.cursors[-1][1])
             if run.prepared is not None or len(run.skips.kept):
-                progress.skipped = self._settled
+                self.before_last_run, progress.skipped = progress.skipped, self._settled
                 self._places = [(at[:2], self._settled) for at in (progress.cursor, *run.cursors)]
                 yield run

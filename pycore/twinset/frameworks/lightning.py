@@ -58,4 +58,6 @@ def begin_pass(epochs: Epochs) -> bool:
     if last != [epoch, id(epochs)] and not (resumes and epochs.epoch >= epoch):
         epochs.set_epoch(epoch)
     _earlier[loop][number] = (epochs.seed(), epoch, id(epochs))
+    # It validates and steps its scheduler only after the batch that it expects to be the last.
+    epochs.pipeline().is_counted = fetcher.length is not None
     return fetcher.length is None and bool(getattr(fetcher, "prefetch_batches", 0))
