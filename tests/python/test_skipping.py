@@ -357,3 +357,22 @@ def test_lightning_ends_each_epoch_and_resumes_with_the_count(kind, tmp_path):
     whole = fit()
     assert whole[-1] == "validated"
     assert fit(tmp_path / "step=2.ckpt") == whole[2:]
+
+
+@pytest.mark.parametrize("kind", ["items", "batches", "concat", "stream"])
+def test_scans_skip_too(kind):
+    dataset = KINDS[kind](7).map(lambda row: {"x": row})
+    assert dataset.fields() == ["x"]
+    assert dataset.statistics("x")["x"]["mean"] == pytest.approx(np.mean(GOOD))
+    odd = dataset.filter(lambda item: item["x"] % 2 == 1)
+    assert [item["x"] for item in odd] == [1, 3, 11, 13, 15, 17]
+    with pytest.raises(ts.DataError, match="7 failed"):
+        KINDS[kind](6).statistics()
+
+
+def test_a_field_that_is_left_out_still_decides_which_rows_are_skipped(tmp_path):
+    write(by_class(tmp_path, 3), {"dog/01.jpg": b"no"})
+    photos, crops = (ts.read(tmp_path).prepare_images(size=n).skip_errors(1) for n in (None, 8))
+    for labels in (crops.select(label="label"), crops.drop("image")):
+        assert [batch["label"].tolist() for batch in loader(labels)] == [[0, 2]]
+    assert photos.filter(lambda item: item["image"].shape[2] > 90).indices.tolist() == [2]

@@ -16,7 +16,7 @@ from twinset.graph.node import Collater, FieldKey, Node
 from twinset.graph.stage import Stage, Staged
 from twinset.graph.stream import Stream
 from twinset.values.column import byte_count
-from twinset.values.rows import Rows
+from twinset.values.rows import Rows, batch_or_ragged
 from twinset.values.sizes import checked_sizes
 from twinset.values.tree import leaves
 
@@ -72,7 +72,7 @@ def scan(node: Node, limit: int | None = None) -> Iterator[Rows]:
             rows = reader.read(asked := min(size, left))
             left = left - asked if len(rows) == asked else 0
             if len(rows) and node.traits.pure:
-                held = sum(byte_count(leaf) for _, leaf in leaves(rows.batch()))
+                held = sum(byte_count(leaf) for _, leaf in leaves(batch_or_ragged(rows)))
                 size = min(2**16, max(1, _SCAN_BYTES * len(rows) // max(1, held)))
             if len(rows):
                 yield rows

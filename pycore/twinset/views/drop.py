@@ -29,7 +29,8 @@ class Drop(Stage):
         if specimen is None or not isinstance(specimen.batch(), Mapping):
             return super().view(node)
         kept = list(self(specimen).batch())
-        return _Kept(walk.project(node, kept), Drop(self.fields, kept))
+        narrow = node if node.traits.skips else walk.project(node, kept)
+        return _Kept(narrow, Drop(self.fields, kept))
 
     def narrowed(self, fields: Sequence[FieldKey]) -> Stage | None:
         named = all(isinstance(key, str) for key in fields)

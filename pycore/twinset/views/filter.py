@@ -13,12 +13,14 @@ from twinset.errors import DataError, Verb, shown
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import FieldKey
+from twinset.graph.skipped import Failure, collecting
 from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.graph.transform import Transform, as_transform
 from twinset.values import exact
 from twinset.values.column import Column, as_column, describe, is_array, row_count
 from twinset.values.numbers import is_logical
 from twinset.values.rows import Rows, join_rows
+from twinset.views.skipping import rows_left
 
 #: Says which of some rows to keep.
 Test = Callable[[Rows], NDArray[np.bool_]]
@@ -50,8 +52,12 @@ def _batch_verdicts(transform: Transform, rows: Rows) -> NDArray[np.bool_]:
 
 def passing_rows(node: Indexed, test: Test, fields: Sequence[FieldKey]) -> Indices:
     """`fields` are those that the test looks at, if that is not all."""
-    verdicts = map(test, walk.scan(walk.project(node, fields) if fields else node))
-    return np.flatnonzero(np.concatenate([np.empty(0, bool), *verdicts]))
+    with collecting(failures := list[Failure]()):
+        verdicts = [np.empty(0, bool), *map(test, walk.scan(rows_left(node, fields)))]
+    passing = np.flatnonzero(np.concatenate(verdicts))
+    if failures:
+        return np.delete(np.arange(len(node)), [failure.row for failure in failures])[passing]
+    return passing
 
 
 class FilterStream(StreamView):

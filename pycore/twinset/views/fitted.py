@@ -18,6 +18,7 @@ from twinset.values.column import Column, Leaf, as_column
 from twinset.values.rows import Columns, Rows
 from twinset.values.statistics import Entry, checked_statistics, statistics_of
 from twinset.values.tree import Path, checked_key, map_leaves, name_of
+from twinset.views.skipping import rows_left
 
 #: What a stage takes from one field's statistics.
 Fit = TypeVar("Fit")
@@ -31,7 +32,7 @@ def statistics(
             "This dataset has only its rank's rows, so each rank would get other statistics. "
             "Compute them once, from all rows."
         )
-    blocks = walk.scan_or_specimen(node, [*fields, *categorical] if fields else ())
+    blocks = walk.scan_or_specimen(rows_left(node, [*fields, *categorical] if fields else ()))
     return statistics_of(blocks, fields, categorical)
 
 

@@ -20,6 +20,7 @@ from twinset.values.column import Column, Leaf, as_column
 from twinset.values.join import join_batches
 from twinset.values.rows import Columns, Rows, batch_or_ragged, joined_index
 from twinset.values.tree import Path, Tree, field_of, leaves, map_leaves, named_branches
+from twinset.views.skipping import rows_left
 
 
 def field_names(node: Node) -> list[FieldKey]:
@@ -30,7 +31,7 @@ def field_names(node: Node) -> list[FieldKey]:
     if any(isinstance(each, Iterated) and each.is_one_shot for each in walk.nodes(node)):
         raise ArgumentError("This iterator can be read only once, so its fields are not known.")
     with Scope(0):
-        return list(named_branches(collect(node, limit=1).batch()) or ())
+        return list(named_branches(collect(rows_left(node), limit=1).batch()) or ())
 
 
 def collect(node: Node, fields: Sequence[FieldKey] = (), limit: int | None = None) -> Rows:

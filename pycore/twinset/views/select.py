@@ -66,7 +66,9 @@ class Select(Stage):
 
     def view_for(self, node: Indexed, rows: Indices | None) -> Indexed:
         groups = [choice if isinstance(choice, list) else [choice] for choice in self.choices]
-        narrow = walk.project(node, [key for group in groups for key in group])
+        # A field that is left out still decides which rows are skipped.
+        keys = [key for group in groups for key in group]
+        narrow = node if node.traits.skips else walk.project(node, keys)
         traits = narrow.traits
         computes = max(map(len, groups)) > 1 or self.casts_lone_floats
         computes |= any(isinstance(each, Staged) for each in walk.nodes(narrow))

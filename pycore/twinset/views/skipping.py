@@ -15,6 +15,7 @@ import numpy as np
 
 from twinset.arguments import Indices, RowKeys
 from twinset.errors import ArgumentError
+from twinset.graph import walk
 from twinset.graph.indexed import Indexed, RowWise
 from twinset.graph.node import FieldKey, Node
 from twinset.graph.skipped import (
@@ -43,6 +44,14 @@ def skipping(node: Indexed | Stream, limit: object) -> Indexed | Stream:
         return _SkippingView(node, Limit(number, len(node)))
     own = Limit(number, node.length())
     return _SkippingStream(_guarded(node, own), own)
+
+
+def rows_left(node: Node, fields: Sequence[FieldKey] = ()) -> Node:
+    """For a scan of `fields`, or of all, that needs no value for each row."""
+    if not isinstance(node, Indexed):
+        return node
+    narrow = walk.project(node, fields) if fields else node
+    return InTurn(narrow) if node.traits.skips else narrow
 
 
 def items_left(node: Indexed, item: Callable[[int], Tree]) -> Iterator[Tree]:
