@@ -243,3 +243,10 @@ def test_a_glob_needs_no_suffix(tmp_path):
     assert labels(ts.read(tmp_path / "*/*")) == (("a", "b"), [0, 0, 1])
     assert listed(tmp_path / "*/*.jp*g") == ["1.jpg", "3.jpeg"]
     assert list(ts.read(tmp_path / "t*")) == [{"a": 5}]
+
+
+def test_a_glob_finds_photos_whose_names_start_with_an_underscore(tmp_path):
+    write(tmp_path, files("_a/1.jpg", "b/2.jpg", "b/_DSC3.jpg", "b/._2.jpg"))
+    assert listed(tmp_path / "*/*.jpg") == ["1.jpg", "2.jpg", "_DSC3.jpg"]
+    write(tmp_path, files("__MACOSX/b/._2.jpg"))
+    assert labels(ts.read(tmp_path / "**/*.jpg")) == (("_a", "b"), [0, 1, 1])

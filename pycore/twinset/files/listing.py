@@ -107,7 +107,9 @@ def _expand(place: File, format: str | None, split: str | None) -> list[File]:
     else:
         first = next((i for i, part in enumerate(parts) if _WILD.search(part)), None)
         root = replace(place, path="/".join(parts[:first]))
-        matches = set() if first is None else set(_glob(root, parts[first:]))
+        # Cameras give photos names such as _DSC0001.JPG.
+        hiding = "." if format == "images" else "._"
+        matches = set() if first is None else set(_glob(root, parts[first:], hiding))
         found = [replace(place, path=path) for path in sorted(matches, key=_natural)]
         found = [file for file in found if not _METADATA.fullmatch(file.name)] or found
     if not found:
@@ -179,18 +181,18 @@ def _partition(key: str, value: str, is_text: bool) -> tuple[str, str | int | No
     return name, urllib.parse.unquote(value) if is_text else int(value)
 
 
-def _glob(folder: File, parts: list[str]) -> Iterator[str]:
+def _glob(folder: File, parts: list[str], hiding: str = "._") -> Iterator[str]:
     if parts[0] == "**":
-        yield from _glob(folder, parts[1:] or ["*"])
+        yield from _glob(folder, parts[1:] or ["*"], hiding)
     for name, is_folder in _entries(folder).items():
-        hidden = name.startswith((".", "_")) and name[0] != parts[0][0]
+        hidden = name[0] in hiding and name[0] != parts[0][0]
         if hidden or not fnmatch.fnmatchcase(name, parts[0]):
             continue
         rest = parts if parts[0] == "**" else parts[1:]
         if not is_folder:
             yield from [] if rest else [folder.child(name).path]
         elif rest:
-            yield from _glob(folder.child(name), rest)
+            yield from _glob(folder.child(name), rest, hiding)
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:
