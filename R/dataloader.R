@@ -37,8 +37,9 @@
 #'   default it is drawn at first need: from R torch's generator if the output
 #'   is tensors, and otherwise from R's. A loader that does not shuffle leaves
 #'   the next numbers of R torch's generator as they were.
-#' @param order `"sequential"`, `"random"` or `"quasi_random"`, which shuffles
-#'   about `window` rows at a time and reads each page of storage once.
+#' @param order `"sequential"`, `"random"`, `"quasi_random"`, which shuffles
+#'   about `window` rows at a time and reads each page of storage once, or
+#'   `"sharded"`, in which each rank also reads only its own part of the pages.
 #' @param window See `order`.
 #' @param max_tokens Batches have as many rows as fit, counting each as the
 #'   longest. A `batch_size` above 1 then caps the rows.

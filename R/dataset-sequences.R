@@ -33,33 +33,51 @@ dataset_filter_by_size <- function(dataset, limit) {
   apply_verb(dataset, "filter_by_size", limit)
 }
 
-#' Shuffle or pack an iterable
+#' Shuffle an iterable
 #'
-#' `dataset_shuffle()` reads `buffer` rows at a time, and yields them in an
-#' order that the loader's seed and epoch set. `dataset_pack()` joins the rows'
-#' token lists and cuts them into rows of `length`; other fields are left out.
+#' Reads `buffer` rows at a time, and yields them in an order that the loader's
+#' seed and epoch set.
 #'
 #' @param dataset An iterable dataset.
 #' @param buffer How many rows to shuffle at a time.
-#' @param length The number of tokens in a row.
-#' @param drop_last Whether to drop a last row that is shorter.
 #' @return An iterable dataset.
 #' @examples
 #' file <- tempfile(fileext = ".jsonl")
 #' writeLines(c('{"ids": [1, 2, 3]}', '{"ids": [4, 5]}'), file)
 #' stream_dataset(file) |>
 #'   dataset_shuffle(100) |>
-#'   dataset_pack(2) |>
 #'   coro::collect()
 #' @export
 dataset_shuffle <- function(dataset, buffer) {
   apply_verb(checked_iterable(dataset), "shuffle", buffer)
 }
 
-#' @rdname dataset_shuffle
+#' Pack documents into rows of one length
+#'
+#' Joins the rows' token lists and cuts them into rows of `length`. Other fields
+#' are left out. A map-style dataset needs [sizes][dataset_sizes()], and each
+#' shuffled epoch joins its documents in a new order.
+#'
+#' @param dataset A dataset.
+#' @param length The number of tokens in a row.
+#' @param drop_last Whether to drop a last row that is shorter.
+#' @param eos A token to put after each document, or a named list with one for
+#'   each field. Masks get 1, and segment fields 0.
+#' @param positions Whether to add `position_ids`, which count from 1 in each
+#'   document and each row.
+#' @return A dataset of the same kind.
+#' @examples
+#' documents <- table_dataset(data.frame(ids = I(list(1:3, 4:5))))
+#' dataset_pack(documents, 4, eos = 9, positions = TRUE)[[2]]
 #' @export
-dataset_pack <- function(dataset, length, drop_last = FALSE) {
-  apply_verb(checked_iterable(dataset), "pack", length, drop_last)
+dataset_pack <- function(dataset, length, drop_last = FALSE, eos = NULL,
+                         positions = FALSE) {
+  check_dataset(dataset)
+  if (!is.null(names(eos))) {
+    eos <- as.list(eos)
+  }
+  recipe <- list("pack", dataset, length, drop_last, eos, positions)
+  new_view("dataset_pack", recipe)
 }
 
 checked_iterable <- function(dataset) {

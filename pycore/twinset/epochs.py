@@ -65,7 +65,7 @@ class Epochs:
         #: Whether the seed was drawn here, and the other ranks have yet to agree on it.
         self._drawn_alone = False
         pipeline = self.pipeline()
-        pipeline.reserve_memory()
+        pipeline.reserve_memory(self.ranks.place()[1])
         self.shuffles = pipeline.plan.seeded and isinstance(pipeline.node, Indexed)
         if self.ranks.peers() is None:
             self.share(pipeline)
@@ -208,7 +208,7 @@ class Epochs:
         if progress.seed is None:
             progress.seed = self.seed(pipeline)
         seed, share = progress.seed or 0, self.share(pipeline)
-        pipeline.reserve_memory()
+        pipeline.reserve_memory(share.world_size)
         runs: Iterator[Run]
         if self.workers.count:
             runs = self.workers.runs(

@@ -18,7 +18,6 @@ from twinset.values.tree import Tree
 from twinset.verbs import Verbs
 from twinset.view import PublicView, public_class, view
 from twinset.views.hooked import hooked
-from twinset.views.pack import Pack
 from twinset.views.shuffle import Shuffle
 
 
@@ -54,17 +53,6 @@ class IterableDataset(Verbs["IterableDataset"]):
         [0, 1, 2, 3, 4]
         """
         result: IterableDataset = view(Shuffle, self, buffer=buffer)
-        return result
-
-    def pack(self, length: int, drop_last: bool = False) -> IterableDataset:
-        """Join the rows' token lists, and cut them into rows of `length`.
-
-        Other fields are left out. The last row is shorter, unless `drop_last` drops it.
-
-        >>> list(ts.as_dataset(iter([[1, 2, 3], [4, 5]])).pack(2))
-        [array([1, 2]), array([3, 4]), array([5])]
-        """
-        result: IterableDataset = view(Pack, self, length=length, drop_last=drop_last)
         return result
 
 

@@ -71,7 +71,8 @@ class DataLoader:
         seed: Fixes the order and the random numbers of the dataset's code. By default it is drawn
             at first need from `generator`, from torch's generator for tensors, or from numpy's.
         order: "sequential" or "random", for which `shuffle` is short, or "quasi_random", which
-            shuffles about `window` rows at a time and reads each page of storage once.
+            shuffles about `window` rows at a time and reads each page of storage once, or
+            "sharded", in which each rank also reads only its own part of the pages.
         max_tokens: Batches have as many rows as fit, counting each as the longest. Then a
             `batch_size` above 1 caps the rows, and their number is a multiple of `batch_multiple`.
         pad: List columns are padded with 0, or with this value or these values by field. Giving
@@ -248,8 +249,8 @@ class DataLoader:
         pipeline = self._epochs.pipeline()
         if not isinstance(pipeline.node, Indexed):
             return 0
-        layout = pipeline.node.layout()
-        return layout.bytes_of(pipeline.plan.pages_needed(layout))
+        layout, pages = pipeline.plan.pages_needed(pipeline.node, self._epochs.ranks.place()[1])
+        return layout.bytes_of(pages)
 
     def __enter__(self) -> DataLoader:
         return self

@@ -52,11 +52,11 @@ class Pipeline:
         #: Whether a framework counts on as many batches as the loader's length says.
         self.is_counted = False
 
-    def reserve_memory(self) -> None:
+    def reserve_memory(self, world_size: int) -> None:
         if isinstance(self.node, Indexed) and self.node.traits.limited:
-            layout = self.node.layout()
+            layout, pages = self.plan.pages_needed(self.node, world_size)
             for cache in layout.caches:
-                cache.reserve(layout, self.plan.pages_needed(layout), self.plan.name)
+                cache.reserve(layout, pages, self.plan.name)
 
     def run_here(self, start: Start, merge: bool, peeking: bool) -> tuple[Iterator[Run], bool]:
         """The runs from `start` on, and whether any may hold several batches."""

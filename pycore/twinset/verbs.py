@@ -40,9 +40,11 @@ from twinset.views.fitted import statistics
 from twinset.views.look import collect, field_names
 from twinset.views.map import MapBatches, MapItems
 from twinset.views.missing import FillMissing, complete_rows
+from twinset.views.pack import packed
 from twinset.views.select import Select
 from twinset.views.skipping import skipping
 from twinset.views.standardize import Standardize
+from twinset.views.tokens import Packing
 
 #: The kind of dataset that a verb is called on, and returns.
 Same = TypeVar("Same")
@@ -295,8 +297,8 @@ class Verbs(Generic[Same]):
             threads: By default, one for each processor that this process has to itself, up to 16.
 
         >>> photos = ts.TensorDataset(image=np.zeros((5, 60, 80, 3), np.uint8))
-        >>> photos.prepare_images(size=32, crop="random_resized", flip=0.5)[:]["image"].shape
-        (5, 3, 32, 32)
+        >>> list(photos.prepare_images(size=32, crop="random_resized", flip=0.5)[:]["image"].shape)
+        [5, 3, 32, 32]
         """
         framing = checked_framing(size, crop, resize, padding, flip, scale, ratio)
         scaling = checked_scaling(mean, std, channels)
@@ -366,3 +368,22 @@ class Verbs(Generic[Same]):
         {'label': array([0, 2])}
         """
         return _then(self, AsIndex(field, base))
+
+    def pack(
+        self,
+        length: int,
+        drop_last: bool = False,
+        eos: int | str | Mapping[FieldKey, Any] | None = None,
+        positions: bool = False,
+    ) -> Same:
+        """Join the rows' token lists, each followed by `eos`, and cut them into rows of `length`.
+
+        Other fields are left out. The last row is shorter, unless `drop_last` drops it. `positions`
+        adds `position_ids`, which start again with each document and each row. Map-style data need
+        sizes, and each shuffled epoch joins their documents in a new order.
+
+        >>> ts.TableDataset({"ids": [[1, 2, 3], [4, 5]]}).pack(4, eos=0, positions=True)[1]
+        {'ids': array([4, 5, 0]), 'position_ids': array([0, 1, 2])}
+        """
+        result: Same = view(packed, self, packing=Packing(length, bool(drop_last), eos, positions))
+        return result

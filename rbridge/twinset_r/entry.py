@@ -32,15 +32,17 @@ from twinset.values.column import Leaf, as_column
 from twinset.values.rows import Rows
 from twinset.values.schema import Schema
 from twinset.values.tree import Path, Tree, branches, map_leaves, named_branches
-from twinset.view import subset_of
+from twinset.view import subset_of, view
 from twinset.views import fitted
 from twinset.views.encode import Encode
 from twinset.views.filter import filter_test, passing_rows
 from twinset.views.look import collect, field_names
 from twinset.views.missing import complete_rows
+from twinset.views.pack import packed
 from twinset.views.split import Split, by_member, fold_fractions, fold_parts
 from twinset.views.standardize import Standardize
 from twinset.views.subset import Subset
+from twinset.views.tokens import Packing
 from twinset.views.zip import Zip
 from twinset_r import from_r, parts, placement, tables
 from twinset_r.conditions import cause_for_r
@@ -157,6 +159,12 @@ def verb(dataset: object, name: str, arguments: Arguments, named: Named) -> obje
     dataset = as_dataset(dataset)
     method = getattr(Dataset if isinstance(dataset, Dataset) else IterableDataset, name)
     return method(dataset, *arguments, **_named(named))
+
+
+@maker
+def pack(dataset: object, length: int, drop_last: bool, eos: object, positions: bool) -> object:
+    packing = Packing(length, bool(drop_last), eos, positions, base=1)
+    return view(packed, as_dataset(dataset), packing=packing)
 
 
 @maker

@@ -234,6 +234,15 @@ def pack(data, length, drop_last):
     return Data(rows, least, most, counted=data.fixed, fixed=False, **traits)
 
 
+def pack_by_sizes(data, length, drop_last):
+    """A shuffled epoch joins the same documents in another order."""
+    if data.sizes != [len(row["t"]) for row in data.rows] or data.split_members:
+        raise UnspecifiedError
+    fixed = subset(data, range(len(data.rows)))
+    packed = pack(replace(fixed, ordered=False), length, drop_last)
+    return replace(packed, ordered=True, collaters=frozenset([None]))
+
+
 def concat(members):
     def split_members(cut):
         parts = [list(part.values()) for part in _split_each(dict(enumerate(members)), cut)]

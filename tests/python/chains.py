@@ -188,9 +188,9 @@ class Chain:
         self.seed, self.random = seed, random.Random(seed)
         stream = self.random.random() < 0.6
         fields = self.random.choice(["id v c", "id v c", "id v c t", "id v c t", "id v", "id x"])
-        fields = "t" if stream and self.random.random() < 0.25 else fields
+        fields = "t" if self.random.random() < (0.25 if stream else 0.1) else fields
         coded = "c" in fields and self.random.random() < 0.2
-        zipped = not stream and self.random.random() < 0.25
+        zipped = not stream and self.random.random() < 0.25 and fields != "t"
         want = Want(stream, fields, coded, zipped, depth=self.random.randint(2, 5))
         self.count, self.root = 0, None
         while self.root is None:
@@ -488,6 +488,14 @@ def pack(chain, want):
     length, drop_last = chain.random.randint(2, 7), chain.random.random() < 0.3
     code = f"{d}.pack({length}, drop_last={drop_last})"
     return Line(code, lambda data: model.pack(data, length, drop_last), [d])
+
+
+@verb(lambda want: is_mapped(want) and want.fields == "t", makes=lambda want: True, weight=3)
+def pack_by_sizes(chain, want):
+    d = chain.grow(want, fields="id v c t")
+    length, drop_last = chain.random.randint(2, 7), chain.random.random() < 0.3
+    code = f"{d}.pack({length}, drop_last={drop_last})"
+    return Line(code, lambda data: model.pack_by_sizes(data, length, drop_last), [d])
 
 
 @verb(lambda want: True, weight=4)

@@ -60,7 +60,9 @@ class Case:
         self.seed, self.root, self.data = chain.seed, chain.root, chain.root.data
         self.stream = chain.root.want.stream
         self.random = random.Random(chain.seed)
-        self.order = self.random.choice(["sequential", "random", "random", "quasi_random"])
+        self.order = self.random.choice(
+            ["sequential", "random", "random", "quasi_random", "sharded"]
+        )
         self.order = "sequential" if self.stream else self.order
         self.built = Built(chain, folder)
         self.dataset = self.built.dataset
@@ -112,7 +114,13 @@ class Case:
         ]
         assert len(set(map(len, ranks))) == 1, "ranks get unequal numbers of batches"
         steps = [[batch for batch, _ in step] for step in zip(*ranks, strict=True)]
-        assert joined(joined(steps)) == expected
+        if self.order == "sharded" and world_size > 1:
+            # A step has the same rows, but they go to the ranks by lane.
+            edges = [0, *itertools.accumulate(len(joined(step)) for step in steps)]
+            wanted = [sorted(expected[a:b]) for a, b in itertools.pairwise(edges)]
+            assert ([sorted(joined(step)) for step in steps], edges[-1]) == (wanted, len(expected))
+        else:
+            assert joined(joined(steps)) == expected
         sizes = [[len(batch) for batch in step] for step in steps]
         full = sizes[: -1 if world_size == 1 else -2]
         assert all(step == [batch_size] * world_size for step in full)

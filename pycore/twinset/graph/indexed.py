@@ -146,6 +146,10 @@ class View(Indexed):
             parts.append(self.inputs[number].fetch_with_keys(wanted, own, single))
         return self.combine(parts, routes, rows)
 
+    def sizes(self) -> Indices | None:
+        """Each row's length in tokens, if that is not the largest among those that make it up."""
+        return None
+
     def narrowed(self, fields: Sequence[FieldKey]) -> Self | None:
         """This view for inputs that have only `fields`, or None if it needs more."""
         return self if self.transparent else None

@@ -44,8 +44,12 @@ class Layout:
         lengths = np.diff(np.r_[0:rows:size, rows])
         return cls(Partition(lengths), lengths * row_bytes)
 
+    def places(self, rows: Indices) -> Indices:
+        """Where these rows lie in storage order."""
+        return rows if self.rows is None else np.argsort(self.rows)[rows]
+
     def subset(self, indices: Indices) -> Layout:
-        places = indices if self.rows is None else np.argsort(self.rows)[indices]
+        places = self.places(indices)
         counts = np.bincount(self.pages.of(places), minlength=len(self.pages))
         used = counts > 0
         rows = np.argsort(places, kind="stable")

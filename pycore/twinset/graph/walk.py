@@ -11,7 +11,7 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError
-from twinset.graph.indexed import Indexed, Source, View
+from twinset.graph.indexed import Indexed, RowWise, Source, View
 from twinset.graph.node import Collater, FieldKey, Node
 from twinset.graph.stage import Stage, Staged
 from twinset.graph.stream import Stream
@@ -97,6 +97,10 @@ def sizes(node: Indexed) -> Indices:
     if isinstance(node, Source):
         return node.sizes()
     assert isinstance(node, View)
+    if (own := node.sizes()) is not None:
+        return own
+    if isinstance(node, RowWise) and len(node) == len(node.inputs[0]):
+        return sizes(node.inputs[0])
     found, every = np.zeros(len(node), np.int64), np.arange(len(node))
     for number, positions, rows in node.route(every):
         np.maximum.at(found, every[positions], sizes(node.inputs[number])[rows])

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from twinset.arguments import Indices
+from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
 from twinset.hashing import derive, hash_each
 
@@ -32,9 +33,17 @@ class Order(ABC):
         """How many positions an epoch has."""
         return rows
 
-    def pages_needed(self, layout: Layout) -> int:
-        """How many pages must stay in memory for each to be read once an epoch."""
+    def layout(self, node: Indexed) -> Layout:
+        """The pages that it goes by."""
+        return node.layout()
+
+    def pages_needed(self, layout: Layout, world_size: int) -> int:
+        """How many pages a rank must keep in memory, to read each once an epoch."""
         return len(layout.pages)
+
+    def dealt(self, starts: Indices, step: int, turns: Indices) -> Indices:
+        """The positions that come at these turns, when steps from `starts` are cut among ranks."""
+        return starts + turns
 
     @abstractmethod
     def epoch(self, rows: int, key: int) -> RowsAt:
@@ -45,7 +54,7 @@ class SequentialOrder(Order):
     name = "sequential"
     seeded = False
 
-    def pages_needed(self, layout: Layout) -> int:
+    def pages_needed(self, layout: Layout, world_size: int) -> int:
         return layout.pages_in_sequence()
 
     def epoch(self, rows: int, key: int) -> RowsAt:

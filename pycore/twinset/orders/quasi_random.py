@@ -28,7 +28,7 @@ class QuasiRandomOrder(Order):
         self._pages = min(self._pages, max(1, len(lengths)))
         self.name = f"quasi_random (windows of {self._pages} pages, layout {checksum(lengths)})"
 
-    def pages_needed(self, layout: Layout) -> int:
+    def pages_needed(self, layout: Layout, world_size: int) -> int:
         return self._pages
 
     def epoch(self, rows: int, key: int) -> RowsAt:

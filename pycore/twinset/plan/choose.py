@@ -10,13 +10,15 @@ from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.orders.order import Order, RandomOrder, SequentialOrder
 from twinset.orders.quasi_random import QuasiRandomOrder
+from twinset.orders.sharded import ShardedOrder
 from twinset.plan.budgeted import Budget, BudgetedPlan
 from twinset.plan.indexed import IndexedPlan
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Plan
 
-_ORDERS = ("sequential", "random", "quasi_random")
+_ORDERS = ("sequential", "random", "quasi_random", "sharded")
+_BY_PAGES = ("quasi_random", "sharded")
 
 
 def choose_plan(
@@ -44,8 +46,8 @@ def choose_plan(
     given = [f"`{name}`" for name, used in chosen.items() if used]
     if len(given) > 1:
         raise ArgumentError(f"{' and '.join(given)} each set the order, so give only one.")
-    if window is not None and order != "quasi_random":
-        raise ArgumentError('`window` applies only to the order "quasi_random".')
+    if window is not None and order not in _BY_PAGES:
+        raise ArgumentError('`window` applies only to the orders "quasi_random" and "sharded".')
     if isinstance(source, Stream):
         if given or budget:
             raise ArgumentError(
@@ -56,16 +58,18 @@ def choose_plan(
             )
         return StreamedPlan(source)
     if budget is not None:
-        if sampler is not None or batch_sampler is not None or order == "quasi_random":
+        if sampler is not None or batch_sampler is not None or order in _BY_PAGES:
             raise ArgumentError(f"`max_tokens` orders rows by size, so {given[0]} cannot apply.")
         return BudgetedPlan(source, budget, order == "random")
     if isinstance(batch_sampler, Order):
         raise ArgumentError("This sampler draws rows, not batches, so pass it as `sampler`.")
     if batch_sampler is not None:
         return SampledPlan(source, batch_sampler, True, has_seed)
+    rows = None if window is None else whole_number("window", window, 1)
     if order == "quasi_random":
-        rows = None if window is None else whole_number("window", window, 1)
         sampler = QuasiRandomOrder(source.layout(), rows)
+    elif order == "sharded":
+        sampler = ShardedOrder(source, rows)
     elif sampler is None:
         sampler = RandomOrder() if order == "random" else SequentialOrder()
     if isinstance(sampler, Order):

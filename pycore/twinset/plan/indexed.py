@@ -12,7 +12,7 @@ from twinset.arguments import Indices
 from twinset.errors import StateError
 from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
-from twinset.hashing import derive, derive_each
+from twinset.hashing import derive, derive_each, hash_each
 from twinset.orders.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task, own_tasks, too_few_rows
@@ -38,8 +38,9 @@ class IndexedPlan(Plan):
             else share.count(self.order.length(len(self.node)))
         )
 
-    def pages_needed(self, layout: Layout) -> int:
-        return self.order.pages_needed(layout)
+    def pages_needed(self, node: Indexed, world_size: int) -> tuple[Layout, int]:
+        layout = self.order.layout(node)
+        return layout, self.order.pages_needed(layout, world_size)
 
     def checked(self, cursor: Cursor, share: Share) -> Cursor:
         epoch, position, _ = cursor
@@ -65,24 +66,33 @@ class IndexedPlan(Plan):
         arrangement = key if self.seeded else None
         merged = self._batches_per_task(size) if merge else 1
         per_block = max(1, _BLOCK // (size * merged)) * merged
+        deals = share.world_size > 1 and type(self.order).dealt is not Order.dealt
+        dealt = self.order.dealt if deals else lambda starts, step, turns: starts + turns
+        # The keys of rows follow from their positions, which a task knows only if they are a run.
+        keyed = deals and self.node.traits.draws
         while steps := min(share.regular_steps(length - position), per_block):
-            starts = position + first + full * np.arange(steps)
-            block = rows_at((starts[:, None] + np.arange(size)).reshape(-1))
-            seeds.expect(steps // merged, functools.partial(derive_each, key, starts))
+            starts = position + full * np.arange(steps)
+            positions = dealt(starts[:, None], full, first + np.arange(size)).reshape(-1)
+            block = rows_at(positions)
+            seeds.expect(steps // merged, functools.partial(derive_each, key, starts + first))
             ends = range(position + full, position + steps * full + 1, full)
             coming: list[Cursor] = [(epoch, end, None) for end in ends]
             for step in range(0, steps, merged):
-                rows, at = block[step * size : (step + merged) * size], ends[step] - full + first
+                own, at = slice(step * size, (step + merged) * size), ends[step] - full + first
                 cursors, upcoming = coming[step : step + merged], None if step else block
-                yield Task(rows, derive(key, at), cursors, arrangement, upcoming, key, at, full)
+                keys = hash_each(key, positions[own]) if keyed else None
+                yield Task(
+                    block[own], derive(key, at), cursors, arrangement, upcoming, key, at, full, keys
+                )
             position = ends[-1]
         while step := share.step(length - position):
-            low, high = (position + edge for edge in share.span(step))
+            low, high = share.span(step)
+            positions, at = dealt(np.array(position), step, np.arange(low, high)), position + low
             position += step
             cursor = None if share.is_over(length - position) else (epoch, position, None)
-            rows = rows_at(np.arange(low, high))
+            rows, keys = rows_at(positions), hash_each(key, positions) if keyed else None
             cursors = [cursor or (epoch + 1, 0, None)]
-            yield Task(rows, derive(key, low), cursors, arrangement, rows, key, low)
+            yield Task(rows, derive(key, at), cursors, arrangement, rows, key, at, 0, keys)
 
     def _batches_per_task(self, batch_size: int) -> int:
         room = _MERGED_BYTES_UNDER_LIMIT if self.node.traits.limited else _MERGED_BYTES

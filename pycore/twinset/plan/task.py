@@ -11,6 +11,7 @@ import numpy as np
 
 from twinset.arguments import Indices, RowKeys
 from twinset.errors import ArgumentError, StateError
+from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
 from twinset.graph.skipped import Failure, Skips
 from twinset.hashing import derive, hash_each
@@ -103,9 +104,10 @@ class Plan(ABC):
     def count(self, share: Share, key: int) -> int | None:
         """How many batches the epoch with this key has, if that is known."""
 
-    def pages_needed(self, layout: Layout) -> int:
-        """How many pages of a stored dataset must stay in memory."""
-        return len(layout.pages)
+    def pages_needed(self, node: Indexed, world_size: int) -> tuple[Layout, int]:
+        """The pages of a stored dataset, and how many of them a rank must keep in memory."""
+        layout = node.layout()
+        return layout, len(layout.pages)
 
     def checked(self, cursor: Cursor, share: Share) -> Cursor:
         """Check a loaded cursor, and move it to the next epoch if nothing of its own is left."""

@@ -58,6 +58,18 @@ class Ragged:
         memory = self._scattered[0]
         return np.frombuffer(memory, self.flat.dtype, memory.size // self.flat.itemsize)[places]
 
+    def parts(self, firsts: Indices, counts: Indices, after: bytes, ended: Array) -> Array:
+        """A copy of a part of each row, with the bytes `after` behind those that are `ended`."""
+        if ((firsts < 0) | (counts < 0) | (firsts + counts > self._lengths)).any():
+            raise IndexError("A part is not within its row.")
+        memory = memoryview(self._scattered[0] if self._scattered else self.flat).cast("B")
+        lows = (self._starts + firsts) * self.flat.itemsize
+        highs = lows + counts * self.flat.itemsize
+        pieces: list[memoryview | bytes] = [b""] * (2 * len(lows))
+        pieces[::2] = map(memory.__getitem__, map(slice, lows.tolist(), highs.tolist()))
+        pieces[1::2] = map((b"", after).__getitem__, ended.tolist())
+        return np.frombuffer(bytearray().join(pieces), self.flat.dtype)
+
     def blocks(self, widths: Indices) -> Iterator[Array]:
         """A matrix for each batch, with `width` numbers a row: its own, and then arbitrary ones."""
         dtype, size = self.flat.dtype, math.prod(self.flat.shape[1:])
