@@ -1,3 +1,4 @@
+import collections
 import os
 from itertools import islice
 
@@ -201,3 +202,40 @@ def test_the_axis_that_varies_is_padded_and_only_that_field_is_masked():
     assert (second["wave"].shape, second["wave_mask"].shape) == ((2, 2, 2), (2, 2))
     with pytest.raises(ts.DataError, match="more than one dimension"):
         ts.DataLoader([np.ones((1, 2)), np.ones((2, 1))], 2, pad=0).peek()
+
+
+def first_batch(items, **options):
+    return ts.DataLoader(items, len(items), **options).peek()
+
+
+def test_a_named_tuples_fields_are_padded_by_their_names():
+    row = collections.namedtuple("Row", "ids attention_mask labels")
+    rows = [row([1, 2], [1, 1], [3, 4]), row([5], [1], [6])]
+    for pad in (7, {"ids": 7}):
+        assert [field[1].tolist() for field in first_batch(rows, pad=pad)] == [
+            [5, 7],
+            [1, 0],
+            [6, -100],
+        ]
+
+
+def test_a_field_of_one_shape_need_not_hold_the_pad_value():
+    rows = [{"ids": [1] * n, "image": np.ones((1, 1), np.uint8)} for n in (1, 2)]
+    batch = first_batch(rows, pad=50256)
+    assert batch["ids"].tolist() == [[1, 50256], [1, 1]]
+    assert (batch["image"].dtype, batch["image"].shape) == (torch.uint8, (2, 1, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64, torch.float32])
+@pytest.mark.parametrize("grad", [False, True])
+def test_padded_tensors_keep_their_type_and_gradient(dtype, grad):
+    batch = first_batch([torch.ones(1, n, dtype=dtype, requires_grad=grad) for n in (2, 1)], pad=3)
+    assert (batch.dtype, batch.requires_grad) == (dtype, grad)
+    assert batch.tolist() == [[[1, 1]], [[1, 3]]]
+
+
+def test_lists_of_lists_are_padded_where_they_vary():
+    rows = [{"boxes": [[1, 2]], "choices": [[1], [2]]}, {"boxes": [], "choices": [[1, 2], [3, 4]]}]
+    batch = first_batch(rows, pad=9)
+    assert batch["boxes"].tolist() == [[[1, 2]], [[9, 9]]]
+    assert batch["choices"].tolist() == [[[1, 9], [2, 9]], [[1, 2], [3, 4]]]

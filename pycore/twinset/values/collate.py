@@ -68,7 +68,10 @@ def collate(items: Sequence[Tree], index: Indices, path: Path = (), ragged: bool
         return collate(list(map(Record.of, items)), index, path, ragged)
     if keys is None:
         lists = isinstance(first, list) and all(issubclass(t, list) for t in types)
-        return _collate_lists(items, index, path) if lists else _stack(items, types, index, path)
+        if not lists:
+            return _stack(items, types, index, path)
+        matrices = _unequal_matrices(items, index, path) if ragged and path else None
+        return matrices or _collate_lists(items, index, path)
     alike = len(types) == 1 and len(set(map(len, items))) == 1
     if alike and isinstance(model, tuple):
         fields: Sequence[Sequence[Tree]] = list(zip(*items, strict=True))
@@ -154,6 +157,15 @@ def _vector(values: list[object], index: Indices, path: Path) -> Leaf:
         gaps = np.ones(len(values), bool)
         return Column(~gaps, gaps) if values else np.empty(0, np.int64)
     return collate(values, index, path)
+
+
+def _unequal_matrices(items: Sequence[list[Tree]], index: Indices, path: Path) -> list[Leaf] | None:
+    """Each row's lists of numbers as an array, if those differ in shape."""
+    shapes = {tuple(len(v) if type(v) is list else None for v in item) for item in items}
+    if len(shapes) == 1 or any(None in shape for shape in shapes):
+        return None
+    blocks = [_collate_lists([item], index[[row]], path) for row, item in enumerate(items)]
+    return [block[0] for block in blocks] if all(map(is_array, blocks)) else None
 
 
 def _collate_lists(items: Sequence[list[Tree]], index: Indices, path: Path) -> Tree:

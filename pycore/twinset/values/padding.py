@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
@@ -63,13 +64,14 @@ class Padding:
         if self.pad is False or not (self.asked or _has_lists(batch)):
             return batch
         names = self._named()
-        known = {key for path, _ in leaves(batch) for key in path} if names else set()
+        paths = (path for path, _ in leaves(batch) if names)
+        known = {key for path in paths for key in _keys(batch, path)}
         for name in names:
             if name not in known:
                 raise DataError("There is no {field} to pad.", field=Field((name,)))
 
         padded, mask = self._visit(
-            batch, (), lambda x, path: self._leaf(x, path, index, as_tensors, n)
+            batch, (), lambda x, path: self._leaf(x, path, _keys(batch, path), index, as_tensors, n)
         )
         return padded if mask is None else (padded, mask)
 
@@ -92,9 +94,9 @@ class Padding:
         return [name - self.base if isinstance(name, int) else name for name in names]
 
     def _leaf(
-        self, leaf: Leaf | Ragged, path: Path, index: Indices, as_tensors: bool, n: int
+        self, leaf: Leaf | Ragged, path: Path, keys: Path, index: Indices, as_tensors: bool, n: int
     ) -> tuple[object, Padded | None]:
-        if path in (self.varying or ()) or any(name in path for name in self._named()):
+        if path in (self.varying or ()) or any(name in keys for name in self._named()):
             leaf = _as_rows(leaf)
         axis, is_sequence = 0, True
         if self.asked and isinstance(leaf, list) and any(map(is_array, leaf)):
@@ -118,21 +120,30 @@ class Padding:
                 tokens=tokens,
                 sizes=Verb("sizes"),
             )
-        is_mask = path and _MASK.search(str(path[-1]))
+        is_mask = keys and _MASK.search(str(keys[-1]))
         wanted = self.mask is True and is_sequence and not is_mask
-        mask = Padded(ragged) if wanted or any(name in path for name in self._masked()) else None
-        padded = Padded(ragged, self._fill(ragged, path))
-        if axis and n > 1:
+        mask = Padded(ragged) if wanted or any(name in keys for name in self._masked()) else None
+        arrays = leaf if type(leaf) is list and all(map(_is_plain_array, leaf)) else []
+        if len({(cell.shape, cell.dtype) for cell in arrays}) == 1:
+            # It needs no padding, so it need not be able to hold `pad`.
+            return collate(arrays, index, path), mask
+        padded = Padded(ragged, fill := self._fill(ragged, path, keys))
+        by_torch = _needs_torch(arrays)
+        if (axis or by_torch) and n > 1:
             # The pass then goes on one batch at a time.
             raise DataError("Cannot pad {field} for several batches at once.", field=Field(path))
+        if by_torch:
+            rows = [cell.movedim(axis, 0) for cell in arrays]
+            tensor = sys.modules["torch"].nn.utils.rnn.pad_sequence(rows, True, float(fill.real))
+            return tensor.movedim(1, 1 + axis).contiguous(), mask
         if axis:
             block = np.moveaxis(next(padded.batches(1)), 1, 1 + axis)
             return as_leaf(np.ascontiguousarray(block), None, ragged.kind), mask
         return padded, mask
 
-    def _fill(self, ragged: Ragged, path: Path) -> Array:
-        fill, name = self.pad, str(path[-1]) if path else ""
-        own = [fill[key] for key in path if key in fill] if isinstance(fill, Mapping) else []
+    def _fill(self, ragged: Ragged, path: Path, keys: Path) -> Array:
+        fill, name = self.pad, str(keys[-1]) if keys else ""
+        own = [fill[key] for key in keys if key in fill] if isinstance(fill, Mapping) else []
         if own:
             fill = own[-1]
         elif name == "special_tokens_mask":
@@ -145,7 +156,8 @@ class Padding:
             fill = True
         number = np.array(0 if fill is True else fill - self.base * ragged.kind.codes)
         try:
-            return np.asarray(exact.cast(number, ragged.flat.dtype, path, None))
+            dtype = ragged.flat.dtype
+            return np.asarray(exact.cast(number, np.empty(0, dtype).real.dtype, path, None), dtype)
         except DataError:
             raise DataError(
                 "Cannot pad {field} with {fill}: it holds {type}. Give it a value in `pad`.",
@@ -177,12 +189,36 @@ class Padding:
         parts = [np.moveaxis(part, axis, 0) if part.ndim > axis else part for part in parts]
         filled = [part for part in parts if len(part)] or parts[:1]
         common = np.result_type(*{part.dtype for part in filled})
-        if common.kind not in "biuf" or len({part.shape[1:] for part in filled}) > 1:
+        if common.kind not in "biufc" or len({part.shape[1:] for part in filled}) > 1:
             return None
         flat = np.concatenate([exact.cast(part, common, path, None) for part in filled])
         lengths = np.array([len(part) for part in parts], np.int64)
         kind = PLAIN if is_tensor(leaf[0]) else columns[0].kind
         return end_to_end(flat, lengths, kind)
+
+
+def _keys(node: Tree, path: Path) -> Path:
+    """`path`, with the name of a named tuple's field after its position."""
+    keys = []
+    for key in path:
+        keys += (
+            [key, node._fields[key]]
+            if isinstance(node, tuple) and hasattr(node, "_fields")
+            else [key]
+        )
+        node = node[key]
+    return tuple(keys)
+
+
+def _is_plain_array(cell: object) -> bool:
+    return type(cell) is np.ndarray or is_tensor(cell)
+
+
+def _needs_torch(cells: Sequence[Tree]) -> bool:
+    """Whether they are tensors that numpy would change, by their type or by their gradient."""
+    if not cells or not all(map(is_tensor, cells)) or len({(c.dtype, c.ndim) for c in cells}) > 1:
+        return False
+    return cells[0].dtype is sys.modules["torch"].bfloat16 or any(c.requires_grad for c in cells)
 
 
 def _has_lists(batch: object) -> bool:
