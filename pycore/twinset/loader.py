@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
-import multiprocessing
+import multiprocessing.context
 import os
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from twinset.fetch.tally import SkippedRow
 from twinset.fetch.workers import Workers, start_method
 from twinset.frameworks import lightning
 from twinset.frameworks.accelerate import Rebuilt
-from twinset.frameworks.callers import is_trainer
+from twinset.frameworks.callers import is_gathering_predictions, is_trainer
 from twinset.frameworks.torch_parts import BatchSampler, Collator, Sampler, also_torchs, known
 from twinset.graph.indexed import Indexed
 from twinset.graph.summary import as_html, summarise
@@ -39,6 +40,11 @@ from twinset.values.tree import Tree
 
 #: The arguments that may be set later. The others are fixed.
 _SETTABLE = ("generator", "pin_memory", "worker_init_fn")
+#: Names that torch's loader lacks, so that a subclass written for it may have its own use for them.
+_ADDED = (
+    *("shuffle", "seed", "order", "window", "max_tokens", "batch_multiple", "pad", "mask"),
+    *("rank", "world_size", "group", "even_ranks", "output", "epoch"),
+)
 
 
 class _Member:
@@ -55,7 +61,8 @@ class _Member:
             return self
         if "accelerate" in sys.modules and "_epochs" in vars(loader):
             size = loader.batch_size if loader._is_regular else None
-            if rebuilt := Rebuilt.for_caller(loader._epochs, size, loader._rebuilt):
+            given = loader._given["batch_sampler"]
+            if rebuilt := Rebuilt.for_caller(loader._epochs, size or given, loader._rebuilt):
                 loader._rebuilt = rebuilt
                 return getattr(rebuilt, self._name)
         return vars(loader)[self._name]
@@ -91,6 +98,7 @@ class DataLoader:
     # These hide the properties of torch's class, in an object that has it as a base.
     multiprocessing_context: Any = None
     _rebuilt: Rebuilt | None = None
+    __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(
         self,
@@ -137,9 +145,11 @@ class DataLoader:
         if type(batch_sampler) is BatchSampler and batch_sampler.source is None:
             parts, batch_sampler = batch_sampler, None
             sampler, batch_size, drop_last = parts.sampler, parts.batch_size, parts.drop_last
+        own = {name: value for name, value in vars(self).items() if name in _ADDED}
         if _sets_no_order(sampler, dataset):
             sampler = None
         self.dataset, self.sampler, self.batch_sampler = dataset, sampler, batch_sampler
+        batch_size = batch_size if batch_sampler is None else None
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         self.num_workers = whole_number("num_workers", num_workers)
         self.collate_fn = None if type(collate_fn) is Collator else collate_fn
@@ -160,8 +170,10 @@ class DataLoader:
         self._is_regular = batch_sampler is None and max_tokens is None
 
         made = output if isinstance(output, Output) else OUTPUTS[output]()
-        made.collate, made.single = self.collate_fn, batch_size is None and self._is_regular
         made.padding = Padding(pad, mask, max_tokens, made.base)
+        if type(collate_fn) is Collator and pad is True and not mask and output == "torch":
+            made = collate_fn.fresh_output(max_tokens)
+        made.collate, made.single = self.collate_fn, batch_size is None and self._is_regular
         budget = None
         if max_tokens is not None and getattr(batch_sampler, "source", None) is None:
             cap = None if self.batch_size == 1 else self.batch_size
@@ -185,6 +197,7 @@ class DataLoader:
             pin_memory,
         )
         self._add_parts()
+        vars(self).update(own)
 
     def _add_parts(self) -> None:
         """Give the loader the samplers and the `collate_fn` that its user did not."""
@@ -204,6 +217,9 @@ class DataLoader:
         return also_torchs(type(self), "DataLoader")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ADDED and type(self) is not DataLoader:
+            vars(self)[name] = value
+            return
         if "_epochs" in vars(self) and name in _SETTABLE:
             setattr(self._epochs, name, value)
         elif "_epochs" in vars(self) and name in DataLoader.__init__.__annotations__:
@@ -211,16 +227,27 @@ class DataLoader:
         object.__setattr__(self, name, value)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A copy goes on from here, as if it had loaded this loader's state."""
-        own = {"_epochs": copy.copy(self._epochs), "_rebuilt": None}
+        """A copy goes on from here, as if it had loaded this loader's state.
+
+        One that is sent to a new process starts a whole epoch, as it would in a fork.
+        """
+        is_sent = multiprocessing.context.get_spawning_popen() is not None
+        goes_on = self._epochs.progress.loaded or not is_sent
+        own = {"_epochs": copy.copy(self._epochs), "_rebuilt": None, "_goes_on": goes_on}
         return object.__new__, (type(self),), vars(self) | self._given | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._epochs.progress.loaded = vars(self).pop("_goes_on", True)
         self._add_parts()
 
     def __iter__(self) -> Iterator[Tree]:
-        return Batches(self._epochs)
+        if is_gathering_predictions() and self._epochs.ranks.place()[1] > 1:
+            raise ArgumentError(
+                "Trainer gathers only batches of equal size from the ranks. For predictions, give "
+                "it `self.accelerator.prepare(loader)`."
+            )
+        return lightning.followed(self, Batches(self._epochs))
 
     def __len__(self) -> int:
         if is_trainer():
@@ -264,7 +291,8 @@ class DataLoader:
     @property
     def epoch(self) -> int:
         """How many epochs are behind."""
-        return self._epochs.epoch
+        own: int | None = vars(self).get("epoch")
+        return self._epochs.epoch if own is None else own
 
     @property
     def skipped(self) -> list[SkippedRow]:
@@ -287,7 +315,7 @@ class DataLoader:
                 "Accelerate runs this loader, and reads ahead. Use its `save_state` and "
                 "`skip_first_batches`."
             )
-        return self._epochs.state()
+        return lightning.state(self._epochs)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass finish the epoch in which `state` was saved."""

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import multiprocessing
 import pickle
 import random
 import subprocess
@@ -160,6 +161,41 @@ def test_an_epoch_that_the_user_sets_on_a_sampler_stays():
     assert [orders.index(order) for order in orders] == [0, 1, 1, 0, 0]
 
 
+def test_a_subclass_keeps_its_own_attributes():
+    class Own(ts.DataLoader[int]):
+        def __init__(self, dataset):
+            self.rank, self.epoch = "first", 7
+            super().__init__(dataset, 2)
+            self.shuffle, self.seed = "no", 3
+
+    loader = Own([1, 2, 3])
+    assert [batch.tolist() for batch in loader] == [[1, 2], [3]]
+    assert (loader.rank, loader.epoch, loader.shuffle, loader.seed) == ("first", 7, "no", 3)
+
+
+def test_a_change_to_its_batch_sampler_is_not_ignored():
+    with pytest.raises(ts.ArgumentError, match="`batch_size` cannot be changed"):
+        ts.DataLoader([1, 2, 3], 2).batch_sampler.batch_size = 3
+
+
+def test_its_collate_fn_pads_alike_in_another_loader():
+    rows = [{"ids": [1]}, {"ids": [2, 3]}]
+    collate = ts.DataLoader(rows, pad=9).collate_fn
+    assert ts.DataLoader(rows, 2, collate_fn=collate).peek()["ids"].tolist() == [[1, 9], [2, 3]]
+
+
+def test_a_loader_that_was_looked_at_gives_a_new_process_all_rows():
+    loader = ts.DataLoader([1, 2, 3], output="numpy")
+    next(iter(loader))
+    code = "assert len(list(loader)) == 3"
+    child = multiprocessing.get_context("spawn").Process(
+        None, exec, args=(code, {"loader": loader})
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 def test_keys_resume():
     def make():
         return ts.DataLoader(Echo(), 2, sampler=[("a", row) for row in range(6)])
@@ -190,6 +226,13 @@ def test_a_hugging_face_table_has_sizes_and_is_padded():
     assert ts.as_dataset(tokens).sizes().tolist() == [2, 1]
     batch = ts.DataLoader(tokens, max_tokens=4).peek()["input_ids"]
     assert shown(batch) == (torch.int64, [[5, 6], [1, 0]])
+
+
+def test_a_hugging_face_table_may_have_words_and_structs():
+    columns = {"words": [["a"], ["b", "c"]], "tags": [[1], [2, 3]], "meta": [{"n": 1}, {"n": 2}]}
+    batch = ts.DataLoader(datasets.Dataset.from_dict(columns), max_tokens=4).peek()
+    assert batch["words"] == columns["words"]
+    assert (batch["tags"].tolist(), batch["meta"]["n"].tolist()) == ([[1, 0], [2, 3]], [1, 2])
 
 
 def test_later_batches_of_plain_items_are_checked_too():

@@ -44,12 +44,26 @@ def test_lightning(world, tmp_path):
     for number, rank in enumerate(others):
         assert rank["indices"] == rank["predicted"]
         assert rank["overfit"] == [[2 * number, 2 * number + 1]] * 2
+        whole, *resumed = rank["Fabric"]
+        assert resumed == [whole[6:], whole[8:]]
+
+
+def test_other_ways_to_stop_and_resume(tmp_path):
+    _, (cases,) = run("interruptions", 1, tmp_path)
+    for name, (whole, *interrupted) in cases.items():
+        assert len(set(whole)) == len(whole) >= 9, name
+        assert interrupted == [whole] * len(interrupted), name
 
 
 @pytest.mark.parametrize("world", [1, 2])
 def test_accelerate_and_trainer(world, tmp_path):
-    runs, own = run("accelerate", world, tmp_path)
+    runs, others = run("accelerate", world, tmp_path)
     for kind in ("table", "stream"):
         gathered = runs[0][f"Accelerate, {kind}"][0]["gathered"]
         assert sorted(gathered) == sorted([*range(8 * world - 1)] * 3)
-    assert sorted(flat(own[0])) == list(range(6 * world))
+    everything = list(range(8 * world - 1))
+    assert sorted(flat(others[0]["own"])) == list(range(6 * world))
+    assert flat(others[0]["sampled"]) == flat(others[0]["parts"]) == everything
+    unprepared, prepared = others[0]["predicted"]
+    assert prepared == everything
+    assert unprepared == everything if world == 1 else "accelerator.prepare" in unprepared

@@ -14,15 +14,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
 from twinset.fetch.tally import Tally
-from twinset.frameworks.callers import frames_in, is_counting_passes
-from twinset.frameworks.torch_parts import known
+from twinset.frameworks.callers import caller_in, frames_in, is_counting_passes
+from twinset.frameworks.torch_parts import Collator, known
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import limits_in
@@ -35,19 +35,23 @@ from twinset.values.tree import Tree
 
 #: A task, and the place of one of its rows or None for all of them.
 Slot = tuple[Task, Any]
+#: The loader's batch size or the user's batch sampler. None if batches have no fixed size.
+Batching = Any
 
 #: How many loaders each accelerator has prepared.
 _prepared: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+#: What each of torch's iterators reads. Accelerate counts a pass as running even after a `break`.
+_readers: weakref.WeakKeyDictionary[Any, weakref.ref[_Tasks]] = weakref.WeakKeyDictionary()
 
 
 class Rebuilt:
     """The members for one rebuilding of a loader."""
 
-    def __init__(self, epochs: Epochs, batch_size: int | None, accelerator: Any, splits: bool):
+    def __init__(self, epochs: Epochs, batching: Batching, accelerator: Any, splits: bool):
         self.asked_by = (id(accelerator), splits)
-        self.batch_sampler = _Tasks(epochs, batch_size, splits)
+        self.batch_sampler = _Tasks(epochs, batching, splits)
         self.dataset = _Runner(self.batch_sampler)
-        self.sampler, self.collate_fn = None, _as_it_is
+        self.sampler, self.collate_fn = None, _Unwrapper(epochs)
         # torch's loader draws from the global generator in each pass unless it has its own.
         self.generator = sys.modules["torch"].Generator()
         if accelerator is not None:
@@ -58,9 +62,7 @@ class Rebuilt:
             self.batch_sampler.save_with(accelerator)
 
     @classmethod
-    def for_caller(
-        cls, epochs: Epochs, batch_size: int | None, last: Rebuilt | None
-    ) -> Rebuilt | None:
+    def for_caller(cls, epochs: Epochs, batching: Batching, last: Rebuilt | None) -> Rebuilt | None:
         """None unless Accelerate is asking for a member."""
         if not any(frames_in("accelerate.data_loader", depth=1)):
             return None
@@ -69,17 +71,26 @@ class Rebuilt:
         splits = "prepare_data_loader" in names
         accelerator = next((f.f_locals.get("self") for f in frames), None) if splits else None
         same = last is not None and last.asked_by == (id(accelerator), splits)
-        return last if same else cls(epochs, batch_size, accelerator, splits)
+        return last if same else cls(epochs, batching, accelerator, splits)
 
 
-def _as_it_is(batch: Tree) -> Tree:
-    return batch
+class _Made(NamedTuple):
+    batch: Tree
+
+
+class _Unwrapper(Collator):
+    """The `collate_fn`. The dataset has made the batch already, unless a user is calling."""
+
+    def __call__(self, items: Any) -> Tree:
+        if type(items) is _Made:
+            return items.batch
+        return (self._epochs.output.collate or super().__call__)(items)
 
 
 class _Tasks:
     """The batch sampler. With `splits`, Accelerate keeps every n-th batch for each of n ranks."""
 
-    def __init__(self, epochs: Epochs, batch_size: int | None, splits: bool) -> None:
+    def __init__(self, epochs: Epochs, batching: Batching, splits: bool) -> None:
         self.epochs, pipeline = epochs, epochs.pipeline()
         # Drawn now, since a resume restores the global generators before the first batch.
         epochs.seed(pipeline)
@@ -90,21 +101,39 @@ class _Tasks:
         self._copies = share.own[1] if splits and share.own else 1
         whole = splits and not share.own
         self._share = Share(share.batch_size, share.drop_last) if whole else share
-        #: Batches of unequal size go as one slot each, which Accelerate then never cuts or fills.
-        self._is_regular = whole and batch_size is not None
-        self.batch_size = (batch_size or 1) if self._is_regular else 1
         self.drop_last = share.drop_last
+        if (
+            getattr(type(batching), "__iter__", None)
+            is sys.modules["torch"].utils.data.BatchSampler.__iter__
+        ):
+            batching, self.drop_last = batching.batch_size, batching.drop_last
+        #: Batches of unequal size go as one slot each, which Accelerate then never cuts or fills.
+        self._is_regular = whole and isinstance(batching, int)
+        self.batch_size: int = batching if self._is_regular else 1
         #: The epoch of the last pass.
         self.started: int | None = None
+        #: Whether a state has been loaded that was saved with no batch of its epoch left.
+        self._follows_epoch = False
 
     def set_epoch(self, epoch: int) -> None:
         if not is_counting_passes():
+            self._follows_epoch = False
             self.epochs.set_epoch(epoch)
 
     def __len__(self) -> int:
         return known(self.epochs.count(self._share)) * self._copies
 
+    def _begin(self) -> None:
+        # Batches that are skipped are those of the saved epoch, even if that is all of them.
+        skips = any(getattr(each.batch_sampler, "skip_batches", 0) for each in self._running()[-1:])
+        if skips and self._follows_epoch and self.epochs.epoch:
+            self.epochs.set_epoch(self.epochs.epoch - 1)
+        self._follows_epoch = False
+        if (reader := caller_in("utils.data.dataloader")) is not None:
+            _readers[reader] = weakref.ref(self)
+
     def __iter__(self) -> Iterator[list[Slot]]:
+        self._begin()
         epochs, start = self.epochs, self.epochs.progress.next_pass()
         pipeline, rows = epochs.pipeline(start), 0
         self.started = start.cursor[0]
@@ -149,15 +178,18 @@ class _Tasks:
         )
 
         def save(models: object, weights: object, folder: str) -> None:
-            epoch = self.started if self._running() else self.epochs.epoch
+            begun = bool(self._running()) and weakref.ref(self) in _readers.values()
+            epoch = self.started if begun else self.epochs.epoch
+            saved = {"seed": self.epochs.progress.seed, "epoch": epoch, "begun": begun}
             if writes:
-                write_json({"seed": self.epochs.progress.seed, "epoch": epoch}, Path(folder, name))
+                write_json(saved, Path(folder, name))
 
         def load(models: object, folder: str) -> None:
             if (file := Path(folder, name)).exists():
                 saved = json.loads(file.read_bytes())
                 self.epochs.adopt_seed(saved["seed"])
                 self.epochs.set_epoch(saved["epoch"])
+                self._follows_epoch = not saved.get("begun", True)
 
         accelerator.register_save_state_pre_hook(save)
         accelerator.register_load_state_pre_hook(load)
@@ -186,13 +218,19 @@ class _Runner:
         dataset: Any = self._tasks.epochs.dataset
         return dataset[key]
 
+    def __iter__(self) -> Iterator[Tree]:
+        dataset: Any = self._tasks.epochs.dataset
+        return iter(dataset)
+
     def set_epoch(self, epoch: int) -> None:
         epochs = self._tasks.epochs
         self._tasks.set_epoch(epoch)
         if isinstance(epochs.pipeline().node, Indexed) and hasattr(epochs.dataset, "set_epoch"):
             epochs.dataset.set_epoch(epochs.progress.next_pass().cursor[0])
 
-    def __getitems__(self, slots: Sequence[Slot]) -> Tree:
+    def __getitems__(self, slots: Sequence[Any]) -> Tree:
+        if not (type(slots[0]) is tuple and type(slots[0][0]) is Task):
+            return [self[key] for key in slots]  # Another loader has been given this dataset.
         job = self._tasks.epochs.current_job()
         task = slots[0][0] if slots[0][1] is None else Task.of_slots(slots)
         if sys.modules["torch"].utils.data.get_worker_info() is not None:
@@ -202,7 +240,7 @@ class _Runner:
         run = job.run(task)
         if run.skips is not None:
             self._tasks.epochs.tally.add(run.skips, limits_in(job.source), ended=False)
-        return next(iter(job.output.deliver(run.prepared, 1)))
+        return _Made(next(iter(job.output.deliver(run.prepared, 1))))
 
 
 @functools.lru_cache(maxsize=1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 
 def frames_in(*modules: str, depth: int = 30) -> Iterator[FrameType]:
@@ -22,10 +23,21 @@ def frames_in(*modules: str, depth: int = 30) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def caller_in(module: str) -> Any:
+    """The object whose method is the nearest caller in `module`, if any."""
+    return next((frame.f_locals.get("self") for frame in frames_in(module)), None)
+
+
 def is_counting_passes() -> bool:
     """Whether `set_epoch` comes from a wrapper's own count of passes, which no resume restores."""
     frames = frames_in("fabric.wrappers", "accelerate.data_loader", depth=2)
     return any(frame.f_code.co_name == "__iter__" for frame in frames)
+
+
+def is_gathering_predictions() -> bool:
+    """Whether the caller is Trainer's evaluation, and wants more than the loss."""
+    frames = frames_in("transformers.trainer", depth=1)
+    return any(not frame.f_locals.get("prediction_loss_only", True) for frame in frames)
 
 
 def is_trainer() -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from twinset.arguments import whole_number
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
+from twinset.fetch.preparing import Output
 from twinset.frameworks import lightning
 from twinset.frameworks.callers import is_counting_passes
 from twinset.graph import walk
@@ -75,6 +76,10 @@ class Sampler:
     def num_replicas(self) -> int:
         return self._epochs.ranks.place()[1]
 
+    @property
+    def num_samples(self) -> int:
+        return len(self)
+
     def set_epoch(self, epoch: int) -> None:
         if not (is_counting_passes() or lightning.is_training(self._epochs)):
             self._epochs.set_epoch(whole_number("epoch", epoch))
@@ -124,6 +129,12 @@ class BatchSampler:
     def __class__(self) -> type:
         return also_torchs(type(self), "BatchSampler")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        is_a_loaders = vars(self).get("source") is not None
+        if is_a_loaders and name in ("sampler", "batch_size", "drop_last"):
+            raise ArgumentError(f"A loader's `{name}` cannot be changed. Make another loader.")
+        object.__setattr__(self, name, value)
+
     def __reduce__(self) -> tuple[object, ...]:
         return BatchSampler, (self.sampler, self.batch_size, self.drop_last), vars(self)
 
@@ -146,6 +157,13 @@ class Collator:
 
     def __init__(self, epochs: Epochs) -> None:
         self._epochs = epochs
+
+    def fresh_output(self, max_tokens: int | None) -> Output:
+        """The same padding and output, for another loader that is given this `collate_fn`."""
+        made = copy.copy(self._epochs.output)
+        pad = {} if made.padding.asked and made.padding.pad is True else made.padding.pad
+        made.padding = replace(made.padding, pad=pad, max_tokens=max_tokens, varying=None)
+        return made
 
     @functools.cached_property
     def _output(self) -> NumpyOutput:

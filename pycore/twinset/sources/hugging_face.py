@@ -16,12 +16,13 @@ from twinset.graph.node import Traits
 from twinset.sources.table import Table
 from twinset.values.arrow import innermost, is_number, is_ragged, is_text
 from twinset.values.column import Column
+from twinset.values.ragged import is_number_lists
 from twinset.values.rows import Columns, Itemised, Rows
 from twinset.values.tree import Path, Tree, map_leaves
 
 
 def is_plain_table(source: Any) -> bool:
-    """Whether it has only numbers, lists of them and text, and no transform or decoder."""
+    """Whether it has only numbers, text, and lists and structs of those, and no transform."""
     if type(source) is not getattr(sys.modules.get("datasets"), "Dataset", None):
         return False
     form = source.format
@@ -42,8 +43,12 @@ def has_shuffle_buffer(stream: object) -> bool:
 
 
 def _plain(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return kind.num_fields > 0 and all(_plain(field.type) for field in kind)
     inner = kind.value_type if is_ragged(kind) else innermost(kind)
-    return is_text(kind) or (is_number(inner) and inner != pa.uint64())
+    return is_text(inner if is_ragged(kind) else kind) or (
+        is_number(inner) and inner != pa.uint64()
+    )
 
 
 class HuggingFaceTable(Source):
@@ -79,7 +84,7 @@ class HuggingFaceTable(Source):
         floats = np.float64 if self.format["type"] is None else np.float32
         if isinstance(leaf, Column):
             return replace(leaf, values=self._widened(leaf.values, path))
-        listed = isinstance(leaf, pa.Array) and is_ragged(leaf.type)
+        listed = is_number_lists(leaf)
         if not (listed or isinstance(leaf, np.ndarray)):
             return leaf
         dtype = np.dtype(leaf.type.value_type.to_pandas_dtype()) if listed else leaf.dtype
