@@ -23,7 +23,7 @@ from twinset.values.lazy import LazyTake
 from twinset.values.plain import Stacker
 from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
-from twinset.values.rows import Items, Rows
+from twinset.values.rows import AsReturned, Items, Rows
 from twinset.values.schema import Schema
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
@@ -45,7 +45,7 @@ class NumpyOutput(Output):
 
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if self.collate is not None:
-            items = presented_items(rows)
+            items = rows.value if type(rows) is AsReturned else presented_items(rows)
             seed_globals()
             given = items[0] if self.single else items
             return Run(_Whole(_outside_torch_worker(self.collate, given)), cursors)

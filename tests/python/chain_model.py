@@ -49,6 +49,8 @@ class Data:
     split_members: Callable | None = None
     #: The members, if this is a zip itself and not a view of one.
     members: dict = field(default_factory=dict)
+    #: The members, if this is a concat itself. Another concat takes them over.
+    concatenated: list = field(default_factory=list, init=False)
 
 
 def is_zipped(row):
@@ -243,7 +245,9 @@ def pack_by_sizes(data, length, drop_last):
     return replace(packed, ordered=True, collaters=frozenset([None]))
 
 
-def concat(members):
+def concat(given):
+    members = [member for each in given for member in each.concatenated or [each]]
+
     def split_members(cut):
         parts = [list(part.values()) for part in _split_each(dict(enumerate(members)), cut)]
         if not all(member.rows for part in parts for member in part):
@@ -251,7 +255,7 @@ def concat(members):
         return [concat(part) for part in parts]
 
     sized = all(member.sizes is not None for member in members)
-    return Data(
+    joined = Data(
         [row for member in members for row in member.rows],
         total(member.least for member in members),
         total(member.most for member in members),
@@ -262,6 +266,8 @@ def concat(members):
         split_members=split_members if any(member.split_members for member in members) else None,
         **_inherited(members),
     )
+    joined.concatenated.extend(members)
+    return joined
 
 
 def _cycled(member, turns, path=()):

@@ -558,6 +558,7 @@ def save(chain, want):
 @verb(is_mapped)
 def cache(chain, want):
     d, divisor = to_store(chain, want), chain.random.choice([None, 3])
+    divisor = None if want.fields == "t" else divisor
     test = divisor and not_multiple_of(divisor)
     options = f", not_multiple_of({divisor})" if divisor else ""
     options += ", key='generator'" if d.data.one_shot else ""

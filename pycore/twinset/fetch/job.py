@@ -44,10 +44,9 @@ class Job:
         return vars(self) | {"_arranged": None}
 
     def sample_shapes(self) -> None:
-        """Find the fields that get a mask. That runs a user's code, so it waits for a worker."""
+        """Find the fields that get a mask. That may run a user's code, so it waits for a worker."""
         self._sampled, output, source = True, self.output, self.source
-        pure = source.traits.pure and all(stage.pure for stage in self.stages)
-        if output.padding.mask and isinstance(source, Indexed) and not (pure or output.collate):
+        if output.padding.mask and isinstance(source, Indexed) and not output.collate:
             varying = varying_axes(len(source), lambda rows: self.rows(Task(rows, 0, [])))
             output.padding = replace(output.padding, varying=varying)
 

@@ -16,7 +16,7 @@ from twinset.graph.node import Traits
 from twinset.graph.transform import call_each
 from twinset.randomness import seed_globals
 from twinset.sources.hooks import hooks_of
-from twinset.values.rows import Columns, Items, Rows
+from twinset.values.rows import AsReturned, Columns, Items, Rows
 from twinset.values.tree import Tree
 
 
@@ -39,9 +39,9 @@ class ForeignSource(Source):
             return Items(call_each(self.owner.__getitem__, keys, keys), rows, from_user=True)
         seed_globals()
         items = self.owner.__getitems__(keys)
-        if not isinstance(items, list | tuple) or len(items) != len(rows):
-            raise ArgumentError("`__getitems__` must return a list with one item for each index.")
-        return Items(list(items), rows, from_user=True)
+        if isinstance(items, list) and len(items) == len(rows):
+            return Items(list(items), rows, from_user=True)
+        return AsReturned(items, rows)
 
     def sample(self, rows: Indices) -> Tree | None:
         plain = type(self.owner) in (list, tuple, range, np.ndarray, np.memmap)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import DataError, Field, Row
+from twinset.errors import ArgumentError, DataError, Field, Row
 from twinset.values import column
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import check_rows, collate, uncollate
@@ -95,6 +95,27 @@ class Items(Rows):
 
     def between(self, low: int, high: int) -> Rows:
         return Items(self.values[low:high], self.index[low:high], self.from_user)
+
+
+class AsReturned(Rows):
+    """What a `__getitems__` gave in place of a list of items. A `collate_fn` gets it as it is."""
+
+    def __init__(self, value: Any, index: Indices) -> None:
+        self.value, self.index = value, index
+
+    def items(self) -> list[Tree]:
+        if isinstance(self.value, tuple) and len(self.value) == len(self):
+            return list(self.value)
+        raise ArgumentError(
+            "`__getitems__` must return a list with one item for each index, unless a `collate_fn` "
+            "gets its result directly. For a finished batch, define `getbatch`."
+        )
+
+    def batch(self) -> Tree:
+        return collate(self.items(), self.index)
+
+    def take(self, positions: Indices) -> Rows:
+        return Items(self.items(), self.index, from_user=True).take(positions)
 
 
 class Columns(Rows):
