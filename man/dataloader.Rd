@@ -64,8 +64,9 @@ default it is drawn at first need: from R torch's generator if the output
 is tensors, and otherwise from R's. A loader that does not shuffle leaves
 the next numbers of R torch's generator as they were.}
 
-\item{order}{\code{"sequential"}, \code{"random"} or \code{"quasi_random"}, which shuffles
-about \code{window} rows at a time and reads each page of storage once.}
+\item{order}{\code{"sequential"}, \code{"random"}, \code{"quasi_random"}, which shuffles
+about \code{window} rows at a time and reads each page of storage once, or
+\code{"sharded"}, in which each rank also reads only its own part of the pages.}
 
 \item{window}{See \code{order}.}
 
@@ -77,8 +78,8 @@ longest. A \code{batch_size} above 1 then caps the rows.}
 \item{pad}{List columns are padded with 0, or with this value, or with these
 values by field. Giving values, \code{mask} or \code{max_tokens} also pads items of
 unequal length, along the one dimension that varies. \code{FALSE} pads nothing.
-Codes are padded with 1 by default. Unless they are named, masks and segment
-fields are padded with 0, and \code{labels} with -100.}
+Codes are padded with 1 by default. Unless they are named, masks and
+segment fields are padded with 0, and \code{labels} with -100.}
 
 \item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each field
 whose rows vary in length. Names add it for those fields.}

@@ -2,35 +2,26 @@
 % Please edit documentation in R/dataset-sequences.R
 \name{dataset_shuffle}
 \alias{dataset_shuffle}
-\alias{dataset_pack}
-\title{Shuffle or pack an iterable}
+\title{Shuffle an iterable}
 \usage{
 dataset_shuffle(dataset, buffer)
-
-dataset_pack(dataset, length, drop_last = FALSE)
 }
 \arguments{
 \item{dataset}{An iterable dataset.}
 
 \item{buffer}{How many rows to shuffle at a time.}
-
-\item{length}{The number of tokens in a row.}
-
-\item{drop_last}{Whether to drop a last row that is shorter.}
 }
 \value{
 An iterable dataset.
 }
 \description{
-\code{dataset_shuffle()} reads \code{buffer} rows at a time, and yields them in an
-order that the loader's seed and epoch set. \code{dataset_pack()} joins the rows'
-token lists and cuts them into rows of \code{length}; other fields are left out.
+Reads \code{buffer} rows at a time, and yields them in an order that the loader's
+seed and epoch set.
 }
 \examples{
 file <- tempfile(fileext = ".jsonl")
 writeLines(c('{"ids": [1, 2, 3]}', '{"ids": [4, 5]}'), file)
 stream_dataset(file) |>
   dataset_shuffle(100) |>
-  dataset_pack(2) |>
   coro::collect()
 }

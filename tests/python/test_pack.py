@@ -129,3 +129,8 @@ def test_what_cannot_be_packed_exactly_is_refused():
         ts.TableDataset({"ids": [[1], None, [2]]}).pack(4, eos=0)[0]
     with pytest.raises(ts.ArgumentError, match="each member"):
         ts.mix({"a": small, "b": small}, stop="first").pack(4)
+
+
+def test_the_order_of_documents_is_a_stored_format():
+    packed = ts.TableDataset({"ids": [[n] for n in range(8)]}).pack(8)
+    assert load(packed, shuffle=True, seed=1).peek()["ids"].tolist() == [[6, 0, 1, 3, 4, 5, 2, 7]]

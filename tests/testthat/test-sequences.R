@@ -117,3 +117,31 @@ test_that("rows of one token are still lists of tokens", {
   last <- coro::collect(arrays(tokens, 2, mask = "ids"), 2)[[2]]
   expect_identical(last, list(ids = matrix(1L, 2), ids_mask = matrix(TRUE, 2)))
 })
+
+test_that("a map-style dataset packs, with eos and positions", {
+  documents <- table_dataset(data.frame(ids = I(list(1:3, 4L, 5:6))))
+  packed <- dataset_pack(documents, 4, eos = 9, positions = TRUE)
+  expect_length(packed, 3)
+  batch <- dataloader(packed, 2, output = "array")$peek()
+  expect_equal(batch$ids, rbind(c(1, 2, 3, 9), c(4, 9, 5, 6)))
+  expect_equal(batch$position_ids, rbind(1:4, c(1, 2, 1, 2)))
+
+  codes <- dataset_pack(dataset_as_index(documents, "ids", 1), 9, eos = 7)
+  expect_equal(codes[[1]]$ids, c(1, 2, 3, 7, 4, 7, 5, 6, 7))
+})
+
+test_that("an R dataset with sizes packs, and ranks share a sharded epoch", {
+  own <- dataset(
+    initialize = function() self$sizes <- rep(1:3, 10),
+    .getitem = function(i) list(ids = rep(i, self$sizes[[i]])),
+    .length = function() 30
+  )()
+  tokens <- lapply(0:2, function(rank) {
+    loader <- dataloader(
+      dataset_pack(own, 5), 2,
+      order = "sharded", rank = rank, world_size = 3, output = "array"
+    )
+    lapply(coro::collect(loader), `[[`, "ids")
+  })
+  expect_equal(sort(unlist(tokens)), rep(1:30, own$sizes))
+})

@@ -58,7 +58,9 @@ class Ragged:
         memory = self._scattered[0]
         return np.frombuffer(memory, self.flat.dtype, memory.size // self.flat.itemsize)[places]
 
-    def parts(self, firsts: Indices, counts: Indices, after: bytes, ended: Array) -> Array:
+    def parts(
+        self, firsts: Indices, counts: Indices, after: bytes = b"", ended: Array | None = None
+    ) -> Array:
         """A copy of a part of each row, with the bytes `after` behind those that are `ended`."""
         if ((firsts < 0) | (counts < 0) | (firsts + counts > self._lengths)).any():
             raise IndexError("A part is not within its row.")
@@ -67,7 +69,8 @@ class Ragged:
         highs = lows + counts * self.flat.itemsize
         pieces: list[memoryview | bytes] = [b""] * (2 * len(lows))
         pieces[::2] = map(memory.__getitem__, map(slice, lows.tolist(), highs.tolist()))
-        pieces[1::2] = map((b"", after).__getitem__, ended.tolist())
+        if after and ended is not None:
+            pieces[1::2] = map((b"", after).__getitem__, ended.tolist())
         return np.frombuffer(bytearray().join(pieces), self.flat.dtype)
 
     def blocks(self, widths: Indices) -> Iterator[Array]:

@@ -106,7 +106,8 @@ class Tokens:
         if self._packing.positions:
             # They also start again with each row, so that none is past the model's last.
             cuts = np.diff(np.union1d(offsets, parts.cumsum()))
-            columns.append((pa.array(ranges(0 * cuts, cuts)[0]), Kind(codes=True)))
+            counting = Ragged(np.arange(cuts.max(initial=1)), 0 * cuts, cuts)
+            columns.append((pa.array(counting.parts(0 * cuts, cuts)), Kind(codes=True)))
         leaves = [
             as_leaf(pa.LargeListArray.from_arrays(offsets, tokens), None, kind)
             for tokens, kind in columns
