@@ -72,7 +72,10 @@ new_subset <- function(dataset, rows) {
     rows <- core_call("rows_named", dataset$.core(), "indices")[rows]
     dataset <- new_view("dataset_view", list("attribute", dataset, "dataset"))
   }
-  about <- list(iterable = FALSE, batched = reads_batches(dataset))
+  about <- list(
+    iterable = FALSE, batched = reads_batches(dataset),
+    draws = isTRUE(dataset$.draws)
+  )
   view <- new_view(classes, about = about)
   list2env(list(.recipe = NULL, dataset = dataset, .rows = rows), view)
 }

@@ -82,6 +82,7 @@ start_python_instance <- function(self, frame) {
   if (!about$batched && is_built_in(self$.getbatch)) {
     rm(".getbatch", envir = self)
   }
+  self$.draws <- about$draws
   bind_members(self)
 }
 
