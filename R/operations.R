@@ -83,7 +83,9 @@ operations <- list(
     list(register_object(rows), length(rows$index), hash)
   },
   draw = function(reader, ...) draw_rows(reader, ...),
-  sampler_changed = function(reader) sampler_changed(reader),
+  self_contained = function(reader) {
+    is_self_contained(reader$iterator, reader$sampler)
+  },
   position = function(x) x$state_dict(),
   seek = function(x, state) {
     x$load_state_dict(state)

@@ -16,13 +16,10 @@ draw_rows <- function(reader, n, count, of_batches, keyed) {
   rows <- unlist(draws, recursive = of_batches, use.names = FALSE)
   sizes <- if (are_rows(rows)) lengths(draws)
   plain <- length(sizes) && length(rows) == sum(sizes) &&
-    (of_batches || all(sizes == 1L))
+    (of_batches || all(sizes == 1L)) && !any(vapply(draws, is.object, NA))
   others <- if (!plain) encode_draws(reader, draws, of_batches, keyed)
   if (!plain && !length(others) && !is.null(reader$failure)) {
     stop(reader$failure)
-  }
-  if (!isTRUE(reader$adapts)) {
-    reader$inputs <- sampler_inputs(reader)
   }
   list(if (plain) rows - 1L, if (plain && of_batches) sizes, others)
 }
@@ -98,31 +95,33 @@ fetch_by_keys <- function(dataset, keys, single) {
   list(items = lapply(keys, read), index = index)
 }
 
-# Whether something else has changed the sampler since its last draw.
-sampler_changed <- function(reader) {
-  reader$adapts <- !identical(sampler_inputs(reader), reader$inputs)
-  reader$adapts
+# Whether an iterator uses only packages and plain values in a frame of its own,
+# as `coro::as_iterator(rows)` does. The training loop can then neither change
+# its draws nor see them, so it makes no difference when they are made.
+is_self_contained <- function(iterator, sampler) {
+  frame <- environment(iterator)
+  outer <- environment(sampler$.iter)
+  shared <- c(list(outer), rlang::env_parents(outer))
+  if (is.null(frame) || any(vapply(shared, identical, NA, frame))) {
+    return(FALSE)
+  }
+  is_own <- function(name) {
+    home <- frame
+    while (!identical(home, emptyenv()) && !rlang::env_has(home, name)) {
+      home <- parent.env(home)
+    }
+    if (!identical(home, frame)) {
+      of_package <- "^(imports:|package:|base$)"
+      return(isNamespace(home) || grepl(of_package, environmentName(home)))
+    }
+    !bindingIsActive(name, frame) &&
+      !rlang::env_binding_are_lazy(frame, name) && is_plain_data(frame[[name]])
+  }
+  used <- names_used(iterator)
+  !used$dots && all(vapply(c(used$any, used$`function`), is_own, NA))
 }
 
-# The sampler's fields and the variables that its `.iter` uses, two levels deep.
-sampler_inputs <- function(reader) {
-  iter <- reader$sampler$.iter
-  reader$names <- reader$names %||% union("self", names_used(iter)$any)
-  lapply(reader$names, \(name) contents(get0(name, environment(iter)), 2L))
-}
-
-contents <- function(x, depth) {
-  if (is_tensor(x)) {
-    return(list(x, tensor_version(x)))
-  }
-  if (!is.environment(x) || !depth || nzchar(environmentName(x))) {
-    return(x)
-  }
-  names <- ls(x, sorted = FALSE)
-  if (length(names) > 256L) {
-    return(length(names))
-  }
-  stored <- !rlang::env_binding_are_active(x, names) &
-    !rlang::env_binding_are_lazy(x, names)
-  lapply(mget(names[stored], x), contents, depth - 1L)
+is_plain_data <- function(x) {
+  is.null(x) || is.atomic(x) ||
+    (rlang::is_bare_list(x) && all(vapply(x, is_plain_data, NA)))
 }

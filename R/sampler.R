@@ -8,10 +8,9 @@
 #' A dataset with its own `.getitem` or `.getbatch` gets each draw as it is, so
 #' a draw may also be a name, a pair or a list. Other datasets take only rows.
 #'
-#' A loader draws up to 64 batches ahead for as long as nothing changes the
-#' sampler's fields, their fields, or the variables that `.iter` uses. Once that
-#' happens during a pass, it draws only one batch ahead. So it does from the
-#' start if the sampler has its own `state_dict` and `load_state_dict`.
+#' A loader draws one batch ahead. It is faster with an iterator that uses only
+#' vectors that `.iter` made for it, such as `coro::as_iterator(rows)`. Nothing
+#' can change those draws, so it makes them for many batches at once.
 #'
 #' `weighted_sampler()` draws rows with replacement. `stratified_sampler()`
 #' visits each row once, with the classes in their overall proportions in each

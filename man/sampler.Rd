@@ -52,10 +52,9 @@ numbers, and checks that the rows are the same.
 A dataset with its own \code{.getitem} or \code{.getbatch} gets each draw as it is, so
 a draw may also be a name, a pair or a list. Other datasets take only rows.
 
-A loader draws up to 64 batches ahead for as long as nothing changes the
-sampler's fields, their fields, or the variables that \code{.iter} uses. Once that
-happens during a pass, it draws only one batch ahead. So it does from the
-start if the sampler has its own \code{state_dict} and \code{load_state_dict}.
+A loader draws one batch ahead. It is faster with an iterator that uses only
+vectors that \code{.iter} made for it, such as \code{coro::as_iterator(rows)}. Nothing
+can change those draws, so it makes them for many batches at once.
 
 \code{weighted_sampler()} draws rows with replacement. \code{stratified_sampler()}
 visits each row once, with the classes in their overall proportions in each

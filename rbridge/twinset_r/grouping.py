@@ -72,8 +72,9 @@ def in_groups(reach: Callable[[], int], job: Job, tasks: Iterator[Task]) -> Iter
     """For an R loader with a sampler or a `collate_fn`. `reach()` is the most batches to group."""
     node, output = job.source, job.output
     assert isinstance(node, Indexed)
-    executor, most = node.traits.executor, 1
-    gathers = node.traits.pure and not (node.traits.prefetches or node.traits.limited)
+    traits, most = node.traits, 1
+    executor = traits.executor
+    gathers = traits.pure and not (traits.draws or traits.prefetches or traits.limited)
     row_bytes = node.row_bytes() if gathers else 0
     while True:
         group, error = _take(tasks, min(reach(), most))

@@ -66,10 +66,8 @@ class ROutput(OutputInR):
         return vars(self) | {"_draws": None}
 
     def executor(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
-        if self._draws is None:
-            return in_groups(lambda: GROUP_BATCHES, job, tasks)
-        self._draws.start_pass()
-        return in_groups(self._draws.next_reach, job, tasks)
+        draws = self._draws
+        return in_groups(lambda: GROUP_BATCHES if draws is None else draws.reach, job, tasks)
 
     @property
     def leaves_work(self) -> bool:  # type: ignore[override]

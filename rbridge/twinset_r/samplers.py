@@ -1,7 +1,7 @@
 """The sampler of an R loader, whose draws cross for many batches at once.
 
-That is safe only while the training loop leaves the sampler alone. One that adapts to the loop is
-read no further ahead than any stream. `R/sampler-draws.R` is the other half.
+That is safe only for an iterator that the training loop cannot reach. Any other is read no further
+ahead than any stream. `R/sampler-draws.R` is the other half.
 """
 
 from __future__ import annotations
@@ -25,10 +25,8 @@ class Draws(RStream):
     def __init__(self, sampler: RIterable, of_batches: bool, keyed: bool) -> None:
         vars(self).update(vars(sampler.__twinset__))
         self.how = (of_batches, keyed)
-        #: For how many batches a crossing draws.
+        #: For how many batches a crossing draws, in the pass that began last.
         self.reach = 1
-        self._adapts = False
-        self._reader: _DrawReader | None = None
 
     @property
     def __twinset__(self) -> Draws:
@@ -40,19 +38,9 @@ class Draws(RStream):
         return getattr(self.owner, "sampler", self.owner)
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        self._reader = _DrawReader(self, self._iterable, epoch, state)
-        return self._reader
-
-    def next_reach(self) -> int:
-        """How many batches to make now. It doubles each time that the sampler was left alone."""
-        reader = self._reader
-        if reader is not None and reader.continuous and not self._adapts:
-            self._adapts = reader.iterator.reference.ask("sampler_changed")
-            self.reach = 1 if self._adapts else min(2 * self.reach, GROUP_BATCHES)
-        return self.reach
-
-    def start_pass(self) -> None:
-        self._reader = None
+        reader = _DrawReader(self, self._iterable, epoch, state)
+        self.reach = reader.reach
+        return reader
 
 
 class _DrawReader(RReader):
@@ -61,11 +49,13 @@ class _DrawReader(RReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._waiting: list[object] = []
+        alone = self.continuous and self.iterator.reference.ask("self_contained")
+        self.reach = GROUP_BATCHES if alone else 1
 
     def take(self, n: int) -> Rows:
         waiting, stream = self._waiting, self._stream
         while len(waiting) < n:
-            wanted = n * stream.reach - len(waiting)
+            wanted = n * self.reach - len(waiting)
             drawn = self.count + len(waiting)
             rows, sizes, others = self.iterator.reference.call(
                 "draw", wanted, drawn, *stream.how

@@ -68,6 +68,8 @@ test_that("a sampler's draws reach a user's dataset as they are", {
   load <- function(...) arrays(echo, ..., collate_fn = identity, seed = 1)
   batches <- coro::collect(load(4, sampler = drawing(keys)))
   expect_identical(batches, list(keys[1:4], keys[5:6]))
+  days <- as.list(as.Date("2020-01-01") + 0:1)
+  expect_identical(load(2, sampler = drawing(days))$peek(), days)
   groups <- list(c("a", "b"), keys[3:4])
   batches <- coro::collect(load(1, batch_sampler = drawing(groups)))
   expect_identical(batches, lapply(groups, as.list))
@@ -101,20 +103,50 @@ test_that("a sampler that cannot repeat itself does not hide an error", {
   expect_error(rows_in(arrays(numbers(7), 2, sampler = counting())), "Index 8")
 })
 
-test_that("a sampler that the loop changes is not read far ahead", {
+test_that("a sampler that the loop can change is read one batch ahead", {
   step <- 1
-  by_variable <- sampler(.iter = function() function() step)()
-  by_field <- sampler(step = 1, .iter = function() function() self$step)()
-  for (adaptive in list(by_variable, by_field)) {
-    next_batch <- as_iterator(arrays(numbers(99), 1, sampler = adaptive))
-    step <- 1
-    lags <- vapply(1:60, function(k) {
+  current <- function() step
+  up_to_40 <- function(f) {
+    i <- 0
+    function() if ((i <<- i + 1) > 40) coro::exhausted() else f()
+  }
+  by_field <- sampler(.step = 1, .iter = \() up_to_40(\() self$.step))()
+  by_variable <- sampler(.iter = function() {
+    i <- 0
+    function() if ((i <<- i + 1) > 40) coro::exhausted() else step
+  })()
+  by_function <- sampler(.iter = \() up_to_40(current))()
+  for (adaptive in list(by_field, by_variable, by_function)) {
+    step <- by_field$.step <- 1
+    loader <- arrays(numbers(99), 1, sampler = adaptive)
+    # The first epoch warms up, and changes nothing.
+    expect_length(coro::collect(loader), 40)
+    next_batch <- as_iterator(loader)
+    lags <- vapply(1:40, function(k) {
       row <- next_batch()$row
-      step <<- by_field$step <<- k + 1
+      step <<- by_field$.step <<- k + 1
       k - row
     }, 0)
     expect_lte(max(lags), 1)
   }
+})
+
+test_that("an iterator over rows of its own is read further ahead", {
+  by_hand <- sampler(.iter = function() {
+    rows <- sample(9)
+    i <- 0
+    function() if (i < length(rows)) rows[[i <<- i + 1]] else coro::exhausted()
+  })()
+  for (own in list(drawing(1:9), drawing(list(1:2, 3)), by_hand)) {
+    expect_true(is_self_contained(own$.iter(), own))
+  }
+})
+
+test_that("a subset's random crops follow R's seed, as its source's do", {
+  pixels <- tensor_dataset(image = array(as.raw(1:192), c(4, 8, 8, 3)))
+  crops <- dataset_prepare_images(pixels, size = 4, crop = "random", resize = 8)
+  part <- dataset_subset(crops, rep(1:4, 5))
+  expect_identical(withr::with_seed(1, part[]), withr::with_seed(1, part[]))
 })
 
 test_that("a loader's length follows its dataset and its settings", {
