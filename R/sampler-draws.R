@@ -102,7 +102,9 @@ is_self_contained <- function(iterator, sampler) {
   frame <- environment(iterator)
   outer <- environment(sampler$.iter)
   shared <- c(list(outer), rlang::env_parents(outer))
-  if (is.null(frame) || any(vapply(shared, identical, NA, frame))) {
+  # One with a class, such as a generator, keeps its variables elsewhere.
+  if (is.object(iterator) || is.null(frame) ||
+        any(vapply(shared, identical, NA, frame))) {
     return(FALSE)
   }
   is_own <- function(name) {

@@ -116,7 +116,10 @@ test_that("a sampler that the loop can change is read one batch ahead", {
     function() if ((i <<- i + 1) > 40) coro::exhausted() else step
   })()
   by_function <- sampler(.iter = \() up_to_40(current))()
-  for (adaptive in list(by_field, by_variable, by_function)) {
+  by_generator <- sampler(.iter = function() {
+    coro::generator(function() for (i in 1:40) coro::yield(step))()
+  })()
+  for (adaptive in list(by_field, by_variable, by_function, by_generator)) {
     step <- by_field$.step <- 1
     loader <- arrays(numbers(99), 1, sampler = adaptive)
     # The first epoch warms up, and changes nothing.
