@@ -22,13 +22,14 @@ test_that("generators are R6 classes with the arguments of initialize", {
     private = list(value = NULL),
     active = list(size = function() length(private$value))
   )
-  child <- dataset("torch_tensor", parent, .getitem = function(i) {
+  child <- dataset("child", parent, .getitem = function(i) {
     super$.getitem(i) + 1
   })
   expect_named(formals(child), c("d", "scale"))
   expect_identical(child(d = 3)[1:2], c(4, 7))
   expect_identical(lapply(5, child)[[1]][[2]], 11)
-  expect_identical(arrays(child(1))$peek(), c(2, 3))
+  # Once R torch is loaded, this name brings the methods of a tensor.
+  expect_identical(arrays(dataset("torch_tensor", child)(1))$peek(), c(2, 3))
 })
 
 test_that("generators print their class and methods", {
