@@ -39,7 +39,6 @@ luz_callback_checkpoint <- function(path, every = 100) {
 checkpoint_callback <- function() {
   luz::luz_callback(
     "twinset_checkpoint",
-    # It runs after all other callbacks.
     weight = Inf,
     initialize = function(path, every) {
       self$path <- path
@@ -76,6 +75,9 @@ begin_checkpointed_fit <- function(self, ctx) {
   if (any(vapply(ctx$callbacks, inherits, NA, "auto_resume_callback"))) {
     abort_argument("Use this or {.fn luz_callback_auto_resume}, not both.")
   }
+  # It must save after all others have run, even those of the same weight.
+  others <- Filter(function(x) !identical(x, self), ctx$callbacks)
+  ctx$callbacks <- c(others, self)
   dir.create(dirname(self$path), showWarnings = FALSE, recursive = TRUE)
   saved <- if (file.exists(self$path)) read_checkpoint(self$path)
   self$interrupted <- FALSE

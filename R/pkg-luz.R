@@ -16,7 +16,10 @@ as_dataloader.twinset_dataset <- function(x, ..., batch_size = 32) { # nolint
 # The class of R torch's subsets of ours, which `valid_data = 0.2` makes.
 #' @exportS3Method luz::as_dataloader
 as_dataloader.twinset_dataset_subset <- function(x, ...) { # nolint
-  as_dataloader.twinset_dataset(dataset_subset(x$dataset, x$indices), ...)
+  rows <- dataset_subset(x$dataset, x$indices)
+  loader <- as_dataloader.twinset_dataset(rows, ...)
+  loader$.luz_part <- list(dataset = x$dataset, indices = x$indices)
+  loader
 }
 
 #' @exportS3Method luz::as_dataloader
@@ -50,25 +53,41 @@ with_auto_resume <- function(next_batch, loader, ctx) {
   }
 }
 
-# The states of a fit's loaders and of the random generators.
-fit_position <- function(ctx) {
+fit_loaders <- function(ctx) {
   loaders <- list(train = ctx$train_data, valid = ctx$valid_data)
+  Filter(function(x) inherits(x, "twinset_dataloader"), loaders)
+}
+
+# luz's split, and the states of a fit's loaders and of the random generators.
+fit_position <- function(ctx) {
+  loaders <- fit_loaders(ctx)
   # Asking a loader that has not begun for its state would draw its seed early.
-  begun <- function(x) {
-    inherits(x, "twinset_dataloader") && !is.null(x$.place$newest$text)
-  }
-  states <- lapply(Filter(begun, loaders), function(x) x$state_dict())
-  list(loaders = states, rng = serialize_value(capture_rng()))
+  begun <- Filter(function(x) !is.null(x$.place$newest$text), loaders)
+  list(
+    split = lapply(loaders, function(x) x$.luz_part$indices),
+    loaders = lapply(begun, function(x) x$state_dict()),
+    rng = serialize_value(capture_rng())
+  )
 }
 
 restore_position <- function(ctx, position) {
-  for (name in names(position$loaders)) {
-    loader <- if (name == "train") ctx$train_data else ctx$valid_data
-    if (inherits(loader, "twinset_dataloader")) {
-      loader$load_state_dict(position$loaders[[name]])
+  loaders <- fit_loaders(ctx)
+  for (name in names(loaders)) {
+    restore_part(loaders[[name]], position$split[[name]])
+    if (!is.null(position$loaders[[name]])) {
+      loaders[[name]]$load_state_dict(position$loaders[[name]])
     }
   }
   if (!is.null(position)) {
     restore_rng(unserialize_value(position$rng))
+  }
+}
+
+# For `valid_data = 0.2`, a script without a seed draws other rows in each run.
+restore_part <- function(loader, indices) {
+  part <- loader$.luz_part
+  if (!is.null(part) && length(part$indices) == length(indices)) {
+    loader$.luz_part$indices <- indices
+    loader$dataset <- dataset_subset(part$dataset, indices)
   }
 }

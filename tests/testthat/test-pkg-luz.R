@@ -155,6 +155,38 @@ test_that("a checkpoint holds the state of luz's callbacks", {
   expect_identical(run(0), whole)
 })
 
+test_that("a checkpoint is saved after the callbacks that follow it", {
+  file <- withr::local_tempfile()
+  run <- function(at) {
+    noisy_fit(list(
+      luz_callback_checkpoint(file, Inf), crash(at),
+      luz::luz_callback_early_stopping(patience = 1, min_delta = 1e6)
+    ))
+  }
+  whole <- run(0)
+  expect_error(run(6), "power cut")
+  expect_identical(run(0), whole)
+})
+
+test_that("a resumed fit keeps the rows that luz held out", {
+  file <- withr::local_tempfile()
+  for (saver in list(luz_callback_checkpoint, luz::luz_callback_auto_resume)) {
+    run <- function(at, seed) {
+      torch::torch_manual_seed(seed)
+      set.seed(seed)
+      fitted <- luz::fit(
+        regression(), line, 3, list(saver(file), crash(at)), 0.2,
+        verbose = FALSE, dataloader_options = list(batch_size = 4)
+      )
+      list(as.array(fitted$model$weight), fitted$records$metrics)
+    }
+    whole <- run(0, seed = 1)
+    expect_error(run(6, seed = 1), "power cut")
+    expect_error(run(10, seed = 2), "power cut")
+    expect_identical(run(0, seed = 3), whole)
+  }
+})
+
 test_that("a checkpoint keeps gradients that wait for their step", {
   file <- withr::local_tempfile()
   accumulating <- torch::nn_module(
