@@ -224,7 +224,7 @@ def test_batches_that_share_a_crossing_are_as_they_would_be_alone(r, monkeypatch
     dataset = r(UNEVEN_BATCHES)["uneven"](odd)
 
     def received(group):
-        monkeypatch.setattr(grouping, "_GROUP_BATCHES", group)
+        monkeypatch.setattr(grouping, "GROUP_BATCHES", group)
         batches = []
         with contextlib.suppress(ts.DataError, twinset_r.RError):
             for batch in ts.DataLoader(dataset, 2, seed=1, output=output):
