@@ -61,7 +61,8 @@ class Pipeline:
     def run_here(self, start: Start, merge: bool, peeking: bool) -> tuple[Iterator[Run], bool]:
         """The runs from `start` on, and whether any may hold several batches."""
         plan, traits, output = self.plan, self.node.traits, self.job.output
-        merge = merge and output.collate is None and not traits.skips
+        group = merge and not traits.skips
+        merge = group and output.collate is None
         if self._works_ahead and not peeking:
             if merge and traits.pure and not output.single and isinstance(plan, IndexedPlan):
                 tasks: Iterator[Task] = plan.tasks(*start, merge=True)
@@ -77,7 +78,7 @@ class Pipeline:
                 runs = map(self.job.run, plan.tasks(*start, merge=True))
                 # A dataset's own `prefetch` is a user's code too, so it stays on this thread.
                 return runs if traits.prefetches else in_background(runs), True
-        if merge and output.executor is not None and isinstance(self.node, Indexed):
+        if group and output.executor is not None and isinstance(self.node, Indexed):
             return output.executor(self.job, self._tasks(start, peeking)), True
         return map(self.job.run, self._tasks(start, peeking)), False
 

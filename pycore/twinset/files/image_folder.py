@@ -34,7 +34,8 @@ def open_images(
     options: Mapping[str, object],
 ) -> ImageFolder | None:
     """The images that `paths` name, or None if they name files of another kind."""
-    if format not in (None, FORMAT) or not (given := each_path(paths)):
+    asked = format is None or (isinstance(format, str) and format == FORMAT)
+    if not asked or not (given := each_path(paths)):
         return None
     places, split = [locate(path, filesystem) for path in given], options.get("split")
     split = None if split is None else str(split)
