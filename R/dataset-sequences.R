@@ -41,6 +41,9 @@ dataset_filter_by_size <- function(dataset, limit) {
 #'
 #' @param dataset An iterable dataset.
 #' @param buffer How many rows to shuffle at a time.
+#' @param interleave The files of [stream_dataset()] come in a new order in each
+#'   epoch, and up to so many of them take turns to give a row. With 0, they are
+#'   read one by one, in their own order.
 #' @param length The number of tokens in a row.
 #' @param drop_last Whether to drop a last row that is shorter.
 #' @return An iterable dataset.
@@ -52,8 +55,8 @@ dataset_filter_by_size <- function(dataset, limit) {
 #'   dataset_pack(2) |>
 #'   coro::collect()
 #' @export
-dataset_shuffle <- function(dataset, buffer) {
-  apply_verb(checked_iterable(dataset), "shuffle", buffer)
+dataset_shuffle <- function(dataset, buffer, interleave = 16) {
+  apply_verb(checked_iterable(dataset), "shuffle", buffer, interleave)
 }
 
 #' @rdname dataset_shuffle

@@ -96,7 +96,7 @@ plain_view_class <- function(iterable) {
 }
 
 view_settings <- c(
-  "dataset", "datasets", "indices", "dropped", "set_epoch",
+  "dataset", "datasets", "indices", "dropped", "set_epoch", "interleave",
   "buffer", "length", "drop_last", "weights", "temperature", "stop", "eval_key"
 )
 

@@ -47,13 +47,16 @@ class IterableDataset(Verbs["IterableDataset"]):
     def __iter__(self) -> Iterator[Tree]:
         raise ArgumentError(f"{type(self).__name__} must define `__iter__`.")
 
-    def shuffle(self, buffer: int) -> IterableDataset:
+    def shuffle(self, buffer: int, interleave: int = 16) -> IterableDataset:
         """Read `buffer` rows at a time, and yield them in an order that the loader's seed sets.
+
+        The files of a `stream` come in a new order in each epoch, and up to `interleave` of them
+        take turns to give a row. With 0, they are read one by one, in their own order.
 
         >>> sorted(ts.as_dataset(iter(range(5))).shuffle(3))
         [0, 1, 2, 3, 4]
         """
-        result: IterableDataset = view(Shuffle, self, buffer=buffer)
+        result: IterableDataset = view(Shuffle, self, buffer=buffer, interleave=interleave)
         return result
 
     def pack(self, length: int, drop_last: bool = False) -> IterableDataset:

@@ -479,7 +479,10 @@ def filter_by_size(chain, want):
 @verb(lambda want: want.stream, weight=3)
 def shuffle(chain, want):
     d, buffer = chain.grow(want), chain.random.choice([1, 3, 5, 100])
-    return Line(f"{d}.shuffle({buffer})", lambda data: model.shuffle(data, buffer), [d])
+    interleave = chain.random.choice([0, 1, 2, 16]) if buffer > 1 else 0
+    return Line(
+        f"{d}.shuffle({buffer}, {interleave})", lambda data: model.shuffle(data, buffer), [d]
+    )
 
 
 @verb(lambda want: want.stream and want.fields == "t", makes=lambda want: True, weight=3)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import pyarrow as pa
@@ -74,11 +74,13 @@ class FileSet:
             known = _MODELS[self.format] = self._versions, self.format.model(self.files)
         return known[1]
 
-    def blocks(self, first: int, inferred: Inferred, place: Place) -> Generator[tuple[int, Block]]:
-        """The blocks that have rows, each with its file's number, from a place in file `first`."""
+    def blocks(
+        self, numbers: Iterable[int], inferred: Inferred, place: Place
+    ) -> Generator[tuple[int, Block]]:
+        """These files' blocks that have rows, with the file's number, from a place in the first."""
         model = self._model()
-        for number, file in enumerate(self.files[first:], first):
-            start = place if number == first else None
+        for number in numbers:
+            file, start, place = self.files[number], place, None
             blocks = self.format.blocks(file, inferred, start)
             with self.unchanged([number]), file.blamed(), closing(blocks):
                 for block in filter(lambda block: len(block.batch), blocks):

@@ -88,6 +88,13 @@ class Stream(Node, ABC):
         """For a source: what tells its data from others, as far as that is known unread."""
         return ""
 
+    def interleaved(self, files: int, buffer: int) -> Stream:
+        """The same rows for a shuffle of `buffer`, read from `files` random places at a time.
+
+        With 0, a source reads them in order. A view whose rows would change returns itself.
+        """
+        return self
+
 
 class StreamView(Stream):
     inputs: tuple[Stream, ...]
@@ -95,3 +102,8 @@ class StreamView(Stream):
     def specimen(self) -> Rows | None:
         specimens = [each.specimen() for each in self.inputs]
         return None if any(each is None for each in specimens) else specimens[0]
+
+    def interleaved(self, files: int, buffer: int) -> Stream:
+        inputs = [each.interleaved(files, buffer) for each in self.inputs]
+        same = all(a is b for a, b in zip(inputs, self.inputs, strict=True))
+        return self if same else self.with_inputs(inputs)

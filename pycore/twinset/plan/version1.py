@@ -3,7 +3,7 @@
 That version recognised data by less, and nested the positions of streams as JSON text. Its concat
 gave no key to its members: it did not arrange them, and a stream took the key of whichever read
 happened to open it. A map drew from the random numbers of the iterator before it, and a
-mix of streams ended a few repeated rows later.
+mix of streams ended a few repeated rows later. A shuffle read the files in order.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from twinset.graph.identity import sampled
 from twinset.graph.indexed import Indexed, Source
 from twinset.graph.node import Node
 from twinset.graph.stage import StagedStream
-from twinset.graph.stream import Reader, State, Stream
+from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import checksum
 from twinset.plan.task import Mark
 from twinset.plan.version1_files import Reading, is_reread, readings, with_old_pages
@@ -144,7 +144,13 @@ def _converted(text: str, node: Node) -> State:
 
 def old_graph(node: Node, order: str) -> Any:
     """The graph for the rest of the epoch in which a state of version 1 was saved."""
-    return _with_old_keys(with_old_pages(node, order))
+    return _with_old_keys(_with_files_in_order(with_old_pages(node, order)))
+
+
+def _with_files_in_order(node: Node) -> Node:
+    if isinstance(node, StreamView):
+        return node.with_inputs(list(map(_with_files_in_order, node.inputs)))
+    return node.interleaved(0, 0) if isinstance(node, Stream) else node
 
 
 def _with_old_keys(node: Node) -> Any:

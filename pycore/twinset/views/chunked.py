@@ -26,6 +26,9 @@ class Chunked(StreamView):
         super().attach(inputs)
         self.traits = replace(self.traits, keyed=True)
 
+    def interleaved(self, files: int, buffer: int) -> Stream:
+        return self
+
 
 class ChunkedReader(Reader):
     def __init__(

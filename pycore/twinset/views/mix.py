@@ -118,6 +118,9 @@ class MixStream(_Mixing, StreamView):
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         return _MixReader(self, epoch, key, state)
 
+    def interleaved(self, files: int, buffer: int) -> Stream:
+        return self
+
 
 class _Member:
     """A member's rounds. It can look one row ahead, which its state does not count."""

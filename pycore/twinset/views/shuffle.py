@@ -17,12 +17,17 @@ from twinset.views.chunked import Chunked, ChunkedReader
 class Shuffle(Chunked):
     label = "shuffle"
 
-    def __init__(self, node: Stream, buffer: int) -> None:
+    def __init__(self, node: Stream, buffer: int, interleave: int) -> None:
         self.buffer = whole_number("buffer", buffer, 1)
-        self.attach([node])
+        files = whole_number("interleave", interleave)
+        source = node.interleaved(files, self.buffer) if files else node
+        self.interleave = 0 if source is node else files
+        self.attach([source])
 
     def arguments(self) -> Mapping[str, object]:
-        return {"buffer": self.buffer}
+        return {"buffer": self.buffer} | (
+            {"interleave": self.interleave} if self.interleave else {}
+        )
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         reader = _ShuffleReader(self.inputs[0], self.buffer, epoch, key, state)

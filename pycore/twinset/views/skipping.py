@@ -109,7 +109,7 @@ class _SkippingStream(_Skipping, StreamView):
 def _guarded(node: Stream, limit: Limit) -> Stream:
     """An iterator that has raised cannot go on, so only the stages after it are guarded."""
     if isinstance(node, InTurn):
-        return InTurn(_SkippingView(node.inputs[0], limit))
+        return node.with_inputs([_SkippingView(node.inputs[0], limit)])
     if not isinstance(node, StreamView):
         return node
     inputs = [_guarded(each, limit) for each in node.inputs]
