@@ -20,3 +20,23 @@ dataset_map <- function(dataset, f) {
 dataset_map_batches <- function(dataset, f) {
   apply_verb(dataset, "map_batches", as_function(f))
 }
+
+#' Replace each item with any number of items
+#'
+#' `f` runs when the rows are read. The result is an iterable, since its length
+#' is unknown. [save_dataset()] and [dataset_cache()] give it random access.
+#'
+#' @param dataset A dataset.
+#' @param f A function of an item that returns an unnamed list or vector of
+#'   items, or `NULL` for none.
+#' @return An iterable dataset.
+#' @examples
+#' table_dataset(data.frame(text = c("to be", "or not"))) |>
+#'   dataset_flat_map(function(row) {
+#'     lapply(strsplit(row$text, " ")[[1]], function(word) list(word = word))
+#'   }) |>
+#'   coro::collect()
+#' @export
+dataset_flat_map <- function(dataset, f) {
+  apply_verb(dataset, "flat_map", as_function(f))
+}

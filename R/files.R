@@ -19,8 +19,9 @@
 #' @param columns The columns to read.
 #' @param ... What settles an open question about a file: `format`, `split`,
 #'   `config`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
-#'   `header`, `skip`, `quote`, `empty_rows`, `encoding` and
-#'   `max_record_bytes`. An error says which.
+#'   `header`, `skip`, `quote`, `empty_rows`, `encoding`, `max_record_bytes`,
+#'   and the `dtype` of the numbers in a flat `.bin` file, such as `"uint16"`.
+#'   An error says which.
 #' @param types The types of some columns of a CSV or JSON file, by name: such
 #'   as `"factor"`, `"character"`, `"integer"`, `"numeric"`, `"logical"`,
 #'   `"Date"` and `"POSIXct"`, or Arrow's names, such as `"float32"`.

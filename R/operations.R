@@ -61,6 +61,7 @@ operations <- list(
         items = items_of(rows),
         batch = batch_of(rows, check = FALSE),
         forms = forms_of_rows(rows),
+        counts = lengths(rows$items),
         verdicts = verdicts_on(rows, ...),
         as_they_are = {
           itemised <- is.null(rows$batch) && is.null(rows$by)

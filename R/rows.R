@@ -36,10 +36,29 @@ apply_to_rows <- function(op, rows, f) {
     take = take_from(rows, f),
     collater = list(items = items_of(rows), by = f$collater, index = index),
     map = list(items = call_each(f, items_of(rows), index), index = index),
+    to_many = list(
+      items = call_each(\(item) as_items(f(item)), items_of(rows), index),
+      index = index
+    ),
+    flatten = list(
+      items = do.call(c, rows$items), index = rep(index, lengths(rows$items))
+    ),
     map_batches = list(batch = f(batch_of(rows)), index = index),
     collate = list(value = f(as_fetched(rows))),
     collate_item = list(value = f(unmark(items_of(rows)[[1L]])))
   )
+}
+
+# What the function of `dataset_flat_map()` returned, as a list of items.
+as_items <- function(x) {
+  bare <- is.null(x) || is.atomic(x) || rlang::is_bare_list(x)
+  if (!bare || !is.null(names(x)) || length(dim(x)) > 1L) {
+    abort_data(paste(
+      "The function of `dataset_flat_map()` must return an unnamed list of",
+      "items. Wrap one item in `list()`, or `unname()` several."
+    ))
+  }
+  as.list(x)
 }
 
 take_from <- function(rows, chosen) {

@@ -77,8 +77,8 @@ longest. A \code{batch_size} above 1 then caps the rows.}
 \item{pad}{List columns are padded with 0, or with this value, or with these
 values by field. Giving values, \code{mask} or \code{max_tokens} also pads items of
 unequal length, along the one dimension that varies. \code{FALSE} pads nothing.
-Codes are padded with 1 by default. Unless they are named, masks and segment
-fields are padded with 0, and \code{labels} with -100.}
+Codes are padded with 1 by default. Unless they are named, masks and
+segment fields are padded with 0, and \code{labels} with -100.}
 
 \item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each field
 whose rows vary in length. Names add it for those fields.}

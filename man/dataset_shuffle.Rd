@@ -5,7 +5,7 @@
 \alias{dataset_pack}
 \title{Shuffle or pack an iterable}
 \usage{
-dataset_shuffle(dataset, buffer)
+dataset_shuffle(dataset, buffer, interleave = 16)
 
 dataset_pack(dataset, length, drop_last = FALSE)
 }
@@ -13,6 +13,10 @@ dataset_pack(dataset, length, drop_last = FALSE)
 \item{dataset}{An iterable dataset.}
 
 \item{buffer}{How many rows to shuffle at a time.}
+
+\item{interleave}{The files of \code{\link[=stream_dataset]{stream_dataset()}} come in a new order in each
+epoch, and up to so many of them take turns to give a row. With 0, they are
+read one by one, in their own order.}
 
 \item{length}{The number of tokens in a row.}
 

@@ -11,6 +11,7 @@ from twinset.dataset import Dataset, DatasetView
 from twinset.files.categories import without_categories
 from twinset.files.choose import choose
 from twinset.files.features import Features
+from twinset.files.flat import as_flat
 from twinset.files.format import MAX_RECORD_BYTES
 from twinset.files.image_folder import open_images
 from twinset.files.listing import find
@@ -40,7 +41,8 @@ def read(
     `os_cache`, files are mapped and the operating system caches them. Without, the loader reads for
     itself and keeps only what its order needs, within `memory_limit`. The `options` settle what a
     file leaves open: `split`, `config`, `types`, `na`, `delimiter`, `decimal`, `date_format`,
-    `header`, `skip`, `quote`, `empty_rows`, `encoding` and `max_record_bytes`.
+    `header`, `skip`, `quote`, `empty_rows`, `encoding`, `max_record_bytes`, and the `dtype` of
+    the numbers in a flat .bin file.
 
     >>> _ = (tmp / "a.csv").write_text("name;size\\nx;1,5\\n")
     >>> ts.read(tmp / "a.csv")[:]
@@ -53,6 +55,7 @@ def read(
         or open_images(path, filesystem, format, columns, options)
         or open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
     )
+    node = as_flat(node)
     return _encoded(DatasetView(Recipe.fixed(node)), categories)
 
 

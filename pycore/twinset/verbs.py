@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -37,6 +37,7 @@ from twinset.views.drop import Drop
 from twinset.views.encode import Encode
 from twinset.views.filter import FilterStream, Test, filter_test, passing_rows
 from twinset.views.fitted import statistics
+from twinset.views.flat_map import flat_mapped
 from twinset.views.look import collect, field_names
 from twinset.views.map import MapBatches, MapItems
 from twinset.views.missing import FillMissing, complete_rows
@@ -148,6 +149,17 @@ class Verbs(Generic[Same]):
         array([1, 2, 3])
         """
         return _then(self, MapBatches(function))
+
+    def flat_map(self, function: Callable[[Any], Iterable[Any]]) -> Any:
+        """Replace each item with those that `function` returns or yields, which may be none.
+
+        The result is an iterable, since its length is unknown. `save` or `cache` it for random
+        access.
+
+        >>> list(ts.as_dataset(["to be", "", "or"]).flat_map(str.split))
+        ['to', 'be', 'or']
+        """
+        return view(flat_mapped, self, function=function)
 
     def filter(self, function: Callable[[Any], Any], batched: bool = False) -> Same:
         """Keep the items for which `function` is true. A map-style dataset is scanned at once.

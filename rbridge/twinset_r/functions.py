@@ -46,6 +46,14 @@ class RFunction(Transform):
     def on_batch(self, rows: Rows) -> Rows:
         return self._apply("map_batches", rows)
 
+    def to_many(self, rows: Rows) -> Rows:
+        return self._apply("to_many", rows)
+
+    def flattened(self, rows: Rows) -> Rows:
+        groups = InR.of(rows, self._reference.session)
+        index = rows.index.repeat(np.asarray(groups.ask("counts").data))
+        return groups.then("flatten", None, index)
+
     def keeps(self, rows: Rows) -> NDArray[np.bool_]:
         verdicts = InR.of(rows, self._reference.session).ask("verdicts", self._reference.wire)
         return np.asarray(verdicts.data != 0)

@@ -122,6 +122,16 @@ def keep_streamed(data, test):
     return replace(data, rows=rows, least=least, most=most, counted=data.fixed)
 
 
+def flat_map(data, function):
+    def made(bound):
+        return total(count(function(dict(cells)) * n) for (_, cells), n in bound.items())
+
+    data = as_stream(data)
+    rows = [item for row in data.rows for item in function(row)]
+    least, most = made(data.least), made(data.most)
+    return replace(data, rows=rows, least=least, most=most, counted=data.fixed)
+
+
 def is_complete(row, fields):
     cells = [row[name] for name in fields or row]
     return not any(cell is None or (isinstance(cell, tuple) and None in cell) for cell in cells)

@@ -254,6 +254,11 @@ def add_one(value):
     return value if value.get("v") is None else {**value, "v": value["v"] + 1}
 
 
+def repeated(row):
+    """None, one or two copies."""
+    return [row] * (int(row["id"]) % 3)
+
+
 def last_step(windows):
     last = windows[-1] if isinstance(windows, tuple) else windows
     return {name: steps[:, -1] for name, steps in last.items()}

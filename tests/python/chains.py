@@ -14,7 +14,7 @@ from typing import NamedTuple
 import chain_model as model
 import chain_sources
 import twinset as ts
-from chain_sources import add_one, not_multiple_of, record, size_of
+from chain_sources import add_one, not_multiple_of, record, repeated, size_of
 
 MOST_ROWS = 60
 WORLD_SIZES = (1, 2, 3)
@@ -457,6 +457,16 @@ def map_items(chain, want):
         return replace(model.each_row(data, add_one), uneven=uneven)
 
     return Line(f"{d}.map(draw_and_add_one)", meaning, [d])
+
+
+@verb(lambda want: want.stream and want.has("id"), weight=2)
+def flat_map(chain, want):
+    d = chain.grow(want, stream=chain.random.random() < 0.7)
+
+    def meaning(data):
+        return replace(model.flat_map(data, repeated), uneven=want.has("t"))
+
+    return Line(f"{d}.flat_map(repeated)", meaning, [d])
 
 
 @verb(lambda want: True)

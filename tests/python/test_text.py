@@ -2,7 +2,9 @@
 
 import io
 import json
+import sys
 import tarfile
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -90,3 +92,123 @@ def test_a_state_knows_how_files_were_interleaved(tmp_path):
     rows = shards(tmp_path, "csv", [5, 5])
     with pytest.raises(ts.StateError, match="interleave=16"):
         loader(rows.shuffle(4, 0)).load_state_dict(loader(rows.shuffle(4)).state_dict())
+
+
+def chunks(row):
+    for start in range(0, len(row["ids"]), 3):
+        yield {"x": row["x"], "ids": row["ids"][start : start + 3]}
+
+
+def documents(n=100):
+    return ts.TableDataset({"x": range(n), "ids": [list(range(x % 8)) for x in range(n)]})
+
+
+def test_flat_map_can_be_packed_saved_and_cached(tmp_path):
+    pieces = documents().flat_map(chunks)
+    expected = [list(range(x % 8))[at : at + 3] for x in range(100) for at in range(0, x % 8, 3)]
+    assert column(pieces, "ids") == expected
+    assert joined(column(pieces.pack(5), "ids")) == joined(expected)
+    assert column(pieces.save(tmp_path / "saved"), "ids") == expected
+    for _ in range(2):
+        assert column(pieces.cache(tmp_path / "cache"), "ids") == expected
+
+
+def test_a_random_flat_map_resumes_at_every_step():
+    pieces = documents().flat_map(lambda row: [{"x": row["x"]}] * np.random.randint(3))
+    assert_resumes_at_every_step(lambda: loader(pieces, 7))
+    assert joined(column(loader(pieces, 7))) == joined(column(loader(pieces, 3)))
+
+
+def test_a_flat_map_that_gives_other_rows_refuses_a_state():
+    first, other = (loader(documents().flat_map(lambda row, n=n: [row["x"]] * n)) for n in (2, 3))
+    next(iter(first))
+    other.load_state_dict(first.state_dict())
+    with pytest.raises(ts.StateError, match="96 rows where it made 64"):
+        next(iter(other))
+
+
+@pytest.mark.parametrize("value", [None, "text", {"x": 1}, 3])
+def test_flat_map_refuses_a_lone_item(value):
+    with pytest.raises(ts.DataError, match="list of items"):
+        list(documents().flat_map(lambda row: value))
+
+
+def test_flat_map_keeps_what_was_yielded_and_the_levels_of_a_field(tmp_path):
+    def refilling(row):
+        buffer = []
+        for token in range(2):
+            buffer[:] = [token]
+            yield {"ids": buffer, "label": row["label"]}
+
+    labelled = ts.TableDataset({"label": pa.array(["a"]).dictionary_encode()})
+    table = labelled.flat_map(refilling).to_arrow()
+    assert table.to_pydict() == {"ids": [[0], [1]], "label": ["a", "a"]}
+
+
+def test_skip_errors_covers_a_flat_map():
+    batches = loader(ts.as_dataset(["1 2", "x", "3"]).flat_map(numbers).skip_errors(1), 4)
+    assert [batch.tolist() for batch in batches] == [[1, 2, 3]]
+    assert [each.row for each in batches.skipped] == [1]
+
+
+def numbers(text):
+    return map(int, text.split())
+
+
+@pytest.mark.parametrize("os_cache", [True, False])
+@pytest.mark.parametrize("suffix", ["bin", "npy"])
+def test_windows_of_flat_files(tmp_path, suffix, os_cache):
+    tokens = np.arange(60_000, 60_050, dtype=np.uint16)
+    for number, part in enumerate(np.split(tokens, [20, 20, 22])):
+        path = tmp_path / f"{number}.{suffix}"
+        part.tofile(path) if suffix == "bin" else np.save(path, part)
+    options = {"dtype": np.uint16} if suffix == "bin" else {}
+    flat = ts.read(tmp_path, os_cache, **options)
+    assert list(ts.stream(tmp_path, **options)) == list(flat) == list(tokens)
+    past, future = flat.windows(5, 3, horizon=2)[::-1]
+    runs = np.lib.stride_tricks.sliding_window_view(tokens, 7)[::3][::-1]
+    assert past.dtype == np.uint16
+    assert np.array_equal(past, runs[:, :5])
+    assert np.array_equal(future, runs[:, 5:])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "cause"),
+    [
+        ("a.bin", None, "Give a `dtype`"),
+        ("a.bin", "int", "with its size"),
+        ("a.bin", "uint32", "6 bytes are no whole number"),
+        ("a.bin.gz", "uint16", "decompress"),
+        ("a.csv", "uint16", "applies to"),
+    ],
+)
+def test_a_flat_file_needs_a_type_that_fits(tmp_path, name, dtype, cause):
+    (tmp_path / name).write_bytes(b"123456")
+    with pytest.raises(ts.TwinsetError, match=cause):
+        ts.read(tmp_path / name, dtype=dtype)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a sparse file")
+def test_a_trillion_tokens_cost_only_their_pages(tmp_path):
+    with (tmp_path / "tokens.bin").open("wb") as file:
+        file.seek(2 * 10**12 - 2)
+        file.write(b"\7\0")
+    tracemalloc.start()
+    windows = ts.read(tmp_path / "tokens.bin", dtype="uint16").windows(2000, 2000)
+    pages = windows.__twinset__.layout().pages
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(windows) == pages.edges[-1] == 5 * 10**8
+    assert len(pages) <= 2**20
+    assert peak < 2**27
+    assert windows[-1][-2:].tolist() == [0, 7]
+
+
+@pytest.mark.parametrize("step", [1, 5, 300])
+def test_a_window_lies_on_the_page_of_its_first_row(step):
+    groups = np.repeat(np.arange(6), [2, 700, 1, 3, 290, 2])
+    rows = ts.TensorDataset(x=np.zeros((len(groups), 512)))
+    node = rows.windows(3, step, group=groups).__twinset__
+    firsts = node.route(np.arange(len(node)))[0].rows[::3]
+    expected = rows.__twinset__.layout().subset(firsts).pages.edges
+    assert np.array_equal(node.layout().pages.edges, expected)

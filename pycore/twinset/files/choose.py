@@ -14,7 +14,7 @@ from twinset.files.format import Format, Options
 from twinset.files.ipc import Arrow
 from twinset.files.json_rows import JsonRows
 from twinset.files.listing import find
-from twinset.files.npy import Npy
+from twinset.files.npy import Bin, Npy
 from twinset.files.parquet import Parquet
 from twinset.files.paths import FORMATS, File, Paths
 from twinset.files.text import Text
@@ -27,6 +27,7 @@ _FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,
     "arrow": Arrow,
     "npy": Npy,
+    "bin": Bin,
     "webdataset": WebDataset,
 }
 
@@ -56,4 +57,10 @@ def choose(
     chosen = _FORMATS[str(next(iter(found)))]
     if (given.types or given.na) and not chosen.infers_types:
         raise ArgumentError("`types` and `na` apply to CSV and JSON. Other files have their own.")
+    if (given.dtype is None) == (chosen is Bin):
+        raise ArgumentError(
+            f'{files[0]} does not say what its numbers are. Give a `dtype`, such as "uint16".'
+            if chosen is Bin
+            else '`dtype` applies to the `format` "bin". Other files have their own types.'
+        )
     return files, JsonRows(given, by_line=True) if format == "jsonl" else chosen(given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import codecs
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
@@ -56,8 +57,10 @@ class Options:
     empty_rows: str | None = None
     encoding: str | None = None
     max_record_bytes: int = MAX_RECORD_BYTES
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
+        self.dtype = None if self.dtype is None else _number_type(self.dtype)
         for name, annotation in Options.__annotations__.items():
             classes, wanted = _ACCEPTED[re.split(r"\W", annotation)[0]]
             value = getattr(self, name)
@@ -99,6 +102,16 @@ class Options:
 def _spelled(value: str | float) -> str:
     """R's -99 is a float, and a file spells it without a fraction."""
     return value if isinstance(value, str) else str(value).removesuffix(".0")
+
+
+def _number_type(given: Any) -> str:
+    with contextlib.suppress(TypeError, ValueError):
+        # C and numpy disagree on the size of "int" and "float".
+        if (dtype := np.dtype(given)).kind in "iuf" and given not in ("int", "float", int, float):
+            return str(dtype)
+    raise ArgumentError(
+        f'`dtype` must be a type of number with its size, such as "uint16", not {shown(given)}.'
+    )
 
 
 def _arrow_type(given: pa.DataType | str) -> pa.DataType:

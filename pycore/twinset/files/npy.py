@@ -1,9 +1,9 @@
-"""numpy's .npy files."""
+"""numpy's .npy files, and .bin files of bare numbers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,21 @@ from twinset.files.paths import File
 from twinset.files.typed import BLOCK_BYTES, Typed
 from twinset.values.arrow import to_arrow
 
+#: The shape, whether the order is Fortran's, and the type.
+_Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
+_MAGIC = b"\x93NUMPY"
+
 
 class Npy(Typed):
     """An item is a row of the array. A structured array has a named field for each of its own."""
 
+    def _header(self, source: pa.NativeFile) -> _Header:
+        return _npy_header(source)
+
     def _batches(
         self, file: File, source: pa.NativeFile, row: int
     ) -> Iterator[pa.RecordBatch | int]:
-        shape, fortran, dtype = _header(source)
+        shape, fortran, dtype = self._header(source)
         start, width = source.tell(), math.prod(shape[1:])
         yield min(row, shape[0])
         step = max(1, BLOCK_BYTES // max(1, width * dtype.itemsize))
@@ -44,12 +51,12 @@ class Npy(Typed):
             yield self._batch_of(array, file)
 
     def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
-        shape, _, dtype = _header(source)
+        shape, _, dtype = self._header(source)
         yield self._batch_of(np.zeros((min(1, shape[0]), *shape[1:]), dtype), file)
 
     def mapped(self, file: File) -> list[pa.RecordBatch] | None:
         with pa.memory_map(file.path) as source:
-            shape, fortran, dtype = _header(source)
+            shape, fortran, dtype = self._header(source)
             if fortran or dtype.kind not in "iuf" or not dtype.isnative:
                 return None
             array = np.frombuffer(source.read_buffer(), dtype, math.prod(shape))
@@ -71,8 +78,30 @@ class Npy(Typed):
         return pa.record_batch(columns or {"": pa.nulls(len(array))}).select(list(columns))
 
 
-def _header(source: pa.NativeFile) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether the order is Fortran's, and the type."""
+class Bin(Npy):
+    """An item is one number, of the option `dtype`."""
+
+    def _header(self, source: pa.NativeFile) -> _Header:
+        dtype = np.dtype(self.options.dtype)
+        if source.read_at(min(len(_MAGIC), source.size()), 0) == _MAGIC:
+            raise DataError('it has the header of a .npy file. Set `format` to "npy".')
+        source.seek(0)
+        count, extra = divmod(source.size(), dtype.itemsize)
+        if extra:
+            raise DataError(f"its {source.size():,} bytes are no whole number of {dtype} values.")
+        return (count,), False, dtype
+
+    def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
+        for file in files:
+            if file.compression:
+                raise file.fault(None, "numbers are read where they lie, so decompress it first.")
+        return super().model(files)
+
+    def mapped(self, file: File) -> list[pa.RecordBatch] | None:
+        return None if file.compression else super().mapped(file)
+
+
+def _npy_header(source: pa.NativeFile) -> _Header:
     try:
         version = np.lib.format.read_magic(source)
         read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")

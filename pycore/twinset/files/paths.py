@@ -29,6 +29,7 @@ FORMATS = {
     **dict.fromkeys(("arrow", "feather", "ipc", "arrows"), "arrow"),
     **dict.fromkeys(("txt", "text"), "text"),
     "npy": "npy",
+    "bin": "bin",
     "tar": "webdataset",
 }
 

@@ -42,6 +42,10 @@ class Indexed(Node, ABC):
         """`fetch`, with the keys for any stage that `draws`."""
         return self.fetch(rows, single)
 
+    def fetch_runs(self, starts: Indices, length: int) -> Rows | None:
+        """`length` rows from each of `starts` as one row, if it has a quicker way than `fetch`."""
+        return None
+
     def specimen(self) -> Rows | None:
         """No rows, but their fields, if those are known without running a user's code."""
         return self.fetch(np.empty(0, np.int64)) if self.traits.pure else None

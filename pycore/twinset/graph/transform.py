@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinset.errors import ArgumentError, DataError, Row, blame_row, shown
+from twinset.errors import ArgumentError, DataError, Row, Verb, blame_row, shown
 from twinset.randomness import seed_globals
 from twinset.values.collate import collate
 from twinset.values.column import duplicate, is_tensor
 from twinset.values.pandas_arrays import from_pandas
 from twinset.values.present import LazyFields, call_keeping_kinds, present, present_rows
 from twinset.values.rows import Columns, Items, Rows
-from twinset.values.tree import map_leaves
+from twinset.values.tree import Path, Tree, leaves, map_leaves
 
 
 class Transform(ABC):
@@ -32,6 +33,14 @@ class Transform(ABC):
     @abstractmethod
     def on_batch(self, rows: Rows) -> Rows:
         """Call it once, on the batch."""
+
+    @abstractmethod
+    def to_many(self, rows: Rows) -> Rows:
+        """Call it on each item, for any number of items. Only `flattened` can use the result."""
+
+    @abstractmethod
+    def flattened(self, rows: Rows) -> Rows:
+        """A row for each item that `to_many` made."""
 
     def on_fields(self, rows: Rows) -> Rows:
         """Like `on_batch`, for a function that only looks at some fields and must change none."""
@@ -54,6 +63,14 @@ class PythonTransform(Transform):
 
         items = rows.items()
         return Items(call_each(call, range(len(items)), rows.index.tolist()), rows.index)
+
+    def to_many(self, rows: Rows) -> Rows:
+        return PythonTransform(functools.partial(_all_items, self.function)).on_items(rows)
+
+    def flattened(self, rows: Rows) -> Rows:
+        groups = rows.items()
+        index = rows.index.repeat([len(group) for group in groups])
+        return Items([item for group in groups for item in group], index)
 
     def on_batch(self, rows: Rows) -> Rows:
         batch = rows.batch()
@@ -84,6 +101,28 @@ class PythonTransform(Transform):
                     verdict=shown(verdict),
                 )
         return np.array([bool(verdict) for verdict in verdicts], bool)
+
+
+def _all_items(function: Callable[[Any], Any], item: Tree) -> tuple[Tree, ...]:
+    given = {id(leaf) for _, leaf in leaves(item)}
+    made = function(item)
+    if isinstance(made, str | bytes | Mapping) or hasattr(made, "_fields") or not np.iterable(made):
+        raise DataError(
+            "The function of {verb} must return a list of items or yield them, but it returned "
+            "{made}. For one item return [item], and for none [].",
+            verb=Verb("flat_map"),
+            made=shown(made),
+        )
+    if not isinstance(made, Iterator):
+        return tuple(made)
+
+    def kept(leaf: Tree, path: Path) -> Tree:
+        """A generator may fill one buffer again and again. A field keeps its kind by its id."""
+        if isinstance(leaf, list):
+            return leaf.copy()
+        return leaf if id(leaf) in given else duplicate(leaf)
+
+    return tuple(map_leaves(kept, each) for each in made)
 
 
 def _is_ragged(cells: list[object]) -> bool:

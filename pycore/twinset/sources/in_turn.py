@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from twinset.arguments import Indices
+from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import Sieve, limits_in
 from twinset.graph.stage import fresh_key
@@ -74,6 +75,8 @@ class _RowReader(Reader):
         return rows, lambda at: self._fetch(rows[at]), self._next
 
     def _fetch(self, rows: Indices) -> Rows:
+        if self._node.traits.prefetches:
+            walk.prefetch(self._node, rows)
         if self._node.traits.draws:
             return self._node.fetch_with_keys(rows, hash_each(self._key, rows), False)
         return self._node.fetch(rows)

@@ -77,6 +77,14 @@ class Windows(View):
         starts: Indices = self.group_starts[groups] + offsets
         return starts
 
+    def _begun_before(self, places: Indices) -> Indices:
+        """How many windows start before each of these places among the rows."""
+        groups = np.maximum(self.group_starts.searchsorted(places, "right") - 1, 0)
+        within = np.maximum(-((self.group_starts[groups] - places) // self.step), 0)
+        edges = self.by_group.edges
+        begun: Indices = np.minimum(edges[groups] + within, edges[groups + 1])
+        return begun
+
     def _rows(self, windows: Indices, first: int, last: int) -> Indices:
         """The input's rows for the steps from `first` up to `last` of each window."""
         places: Indices = (self._starts(windows)[:, None] + np.arange(first, last)).reshape(-1)
@@ -96,6 +104,11 @@ class Windows(View):
         return LazyColumns((past, _folded(parts[1], self.horizon)) if self.horizon else past, index)
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        if self.order is None and len(rows):
+            source, starts = self.inputs[0], self._starts(rows)
+            if (past := source.fetch_runs(starts, self.length)) is not None:
+                future = self.horizon and source.fetch_runs(starts + self.length, self.horizon)
+                return Columns((past.batch(), future.batch()), past.index) if future else past
         wanted = self._wanted(rows)
         if self.traits.pure:
             return self.combine([self.inputs[0].fetch(each) for each in wanted], (), rows)
@@ -113,9 +126,14 @@ class Windows(View):
         below = self.inputs[0].layout()
         if self.order is not None or below.rows is not None:
             spread = self.span
+            firsts = below.subset(self._rows(np.arange(len(self)), 0, 1))
         else:
             spread = 1 + -(-(self.span - 1) * len(below.pages) // len(self.inputs[0]))
-        firsts = below.subset(self._rows(np.arange(len(self)), 0, 1))
+            counts = np.diff(self._begun_before(below.pages.edges))
+            used = counts > 0
+            firsts = replace(
+                below, pages=Partition(counts[used]), page_bytes=below.page_bytes[used]
+            )
         spread = min(spread, len(below.pages))
         if spread * len(firsts.pages) > 8 * len(below.pages):
             return Indexed.layout(self)

@@ -1,0 +1,78 @@
+"""Any number of rows for each row: a stage that makes them, and a stream that gives them out."""
+
+from __future__ import annotations
+
+from twinset.errors import StateError, Verb
+from twinset.graph.indexed import Indexed
+from twinset.graph.stage import StagedStream, fresh_key
+from twinset.graph.stream import Reader, State, Stream, StreamView
+from twinset.graph.transform import Transform
+from twinset.sources.in_turn import InTurn
+from twinset.values.rows import Rows, join_rows, no_rows
+from twinset.views.chunked import ChunkedReader
+from twinset.views.map import MapItems
+
+#: The function gets so many rows at a time, and a resume gives it those again.
+_CHUNK_ROWS = 32
+
+
+def flat_mapped(node: Indexed | Stream, function: object) -> Stream:
+    """The function runs in a stage of its own, so that `skip_errors` covers it."""
+    stage = _MapToMany(function)
+    stream = InTurn(node) if isinstance(node, Indexed) else node
+    return _Flatten(StagedStream(stream, stage), stage.transform)
+
+
+class _MapToMany(MapItems):
+    label = "flat_map"
+
+    def __call__(self, rows: Rows) -> Rows:
+        return self.transform.to_many(rows)
+
+
+class _Flatten(StreamView):
+    label = "flatten"
+    reorders = True
+
+    def __init__(self, node: Stream, transform: Transform) -> None:
+        self.transform = transform
+        self.attach([node])
+
+    def open(self, epoch: int | None, key: int, state: State) -> Reader:
+        return _FlattenReader(self, epoch, fresh_key() if epoch is None else key, state)
+
+
+class _FlattenReader(ChunkedReader):
+    def __init__(self, view: _Flatten, epoch: int | None, key: int, state: State) -> None:
+        super().__init__(view.inputs[0], _CHUNK_ROWS, epoch, key, state and state[:3])
+        self._transform = view.transform
+        self._refill()
+        if state and state[3] != len(self._rows):
+            raise StateError(
+                "The function of {verb} now makes {now} rows where it made {before} when the state "
+                "was saved. If it is random, draw from the global generators.",
+                verb=Verb("flat_map"),
+                now=len(self._rows),
+                before=state[3],
+            )
+
+    def _refill(self) -> None:
+        self._start = self.next_start()
+        chunk = self.next_chunk()
+        self._rows: Rows = self._transform.flattened(chunk) if len(chunk) else chunk
+
+    def read(self, n: int) -> Rows:
+        parts = []
+        while n and (self.used < len(self._rows) or not self.ended):
+            if self.used == len(self._rows):
+                self._refill()
+                self.used = 0
+                continue
+            stop = min(self.used + n, len(self._rows))
+            parts.append(self._rows.between(self.used, stop))
+            self.used, n = stop, n - len(parts[-1])
+        return join_rows(parts) if parts else no_rows()
+
+    def state(self) -> State:
+        state = self.state_from(self._start)
+        return state and [*state, len(self._rows)]
