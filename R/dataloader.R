@@ -50,6 +50,7 @@
 #'   segment fields are padded with 0, and `labels` with -100.
 #' @param mask `TRUE` adds `<field>_mask`, true at real tokens, for each field
 #'   whose rows vary in length. Names add it for those fields.
+#' @param pad_side `"right"`, or `"left"` to put the padding first.
 #' @param rank,world_size This process's place in a job. As in launchers'
 #'   `RANK`, ranks count from 0.
 #' @param even_ranks Whether all ranks must get the same number of batches.
@@ -68,7 +69,7 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
                        worker_init_fn = NULL, worker_globals = NULL,
                        worker_packages = NULL, seed = NULL, order = NULL,
                        window = NULL, max_tokens = NULL, batch_multiple = 1,
-                       pad = TRUE, mask = FALSE,
+                       pad = TRUE, mask = FALSE, pad_side = "right",
                        rank = NULL, world_size = NULL, even_ranks = TRUE,
                        output = NULL) {
   check_dataset(dataset)
@@ -141,7 +142,7 @@ new_loader_class <- function() {
 passed_on <- c(
   "batch_size", "shuffle", "num_workers", "drop_last", "seed", "order",
   "window", "max_tokens", "batch_multiple", "pad", "mask", "rank", "world_size",
-  "even_ranks", "output"
+  "even_ranks", "output", "pad_side"
 )
 
 loader_core <- function(loader) {

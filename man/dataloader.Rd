@@ -25,6 +25,7 @@ dataloader(
   batch_multiple = 1,
   pad = TRUE,
   mask = FALSE,
+  pad_side = "right",
   rank = NULL,
   world_size = NULL,
   even_ranks = TRUE,
@@ -82,6 +83,8 @@ segment fields are padded with 0, and \code{labels} with -100.}
 
 \item{mask}{\code{TRUE} adds \verb{<field>_mask}, true at real tokens, for each field
 whose rows vary in length. Names add it for those fields.}
+
+\item{pad_side}{\code{"right"}, or \code{"left"} to put the padding first.}
 
 \item{rank, world_size}{This process's place in a job. As in launchers'
 \code{RANK}, ranks count from 0.}

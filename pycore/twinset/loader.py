@@ -77,6 +77,7 @@ class DataLoader:
         pad: List columns are padded with 0, or with this value or these values by field. Giving
             values, `mask` or `max_tokens` also pads items of unequal length. False pads nothing.
         mask: Adds `<field>_mask`, true at real tokens, for each padded field or for these.
+        pad_side: "right", or "left" to put the padding first, as for generating text.
         rank, world_size: This process's place in a job. By default, its place in torch's group.
         group: In place of those, the data-parallel sub-group of torch.distributed.
         even_ranks: Whether all ranks must get the same number of batches.
@@ -119,6 +120,7 @@ class DataLoader:
         batch_multiple: int = 1,
         pad: bool | float | Mapping[str, float] = True,
         mask: bool | str | Sequence[str] = False,
+        pad_side: str = "right",
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
@@ -155,13 +157,14 @@ class DataLoader:
         self.seed = None if seed is None else checked_seed(seed)
         self.max_tokens, self.batch_multiple = max_tokens, batch_multiple
         self.pad, self.mask, self.output = pad, mask, output
+        self.pad_side = pad_side
         self.rank, self.world_size, self.group = rank, world_size, group
         self.even_ranks = even_ranks
         self._is_regular = batch_sampler is None and max_tokens is None
 
         made = output if isinstance(output, Output) else OUTPUTS[output]()
         made.collate, made.single = self.collate_fn, batch_size is None and self._is_regular
-        made.padding = Padding(pad, mask, max_tokens, made.base)
+        made.padding = Padding(pad, mask, max_tokens, made.base, side=pad_side)
         budget = None
         if max_tokens is not None and getattr(batch_sampler, "source", None) is None:
             cap = None if self.batch_size == 1 else self.batch_size

@@ -15,6 +15,7 @@ from twinset.files.ahead import map_ahead
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
+from twinset.plan.budgeted_stream import BudgetedStreamPlan
 from twinset.plan.indexed import IndexedPlan
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.share import Share
@@ -38,6 +39,9 @@ class Pipeline:
         alone = isinstance(node, Stream) or (has_workers and node.traits.limited)
         source, stages = walk.peel_stages(node)
         self.plan = plan_for(node if isinstance(node, Indexed) else source)
+        if isinstance(self.plan, BudgetedStreamPlan):
+            # A row's size is known only after all stages, such as a tokenizer.
+            source, stages, self.plan = node, [], plan_for(node)
         #: Whether a thread makes the next batch, as far as that takes no user's code.
         self._works_ahead = (
             node.traits.costly
@@ -48,6 +52,8 @@ class Pipeline:
         self.job = (
             Job(source, stages, output) if alone or self._works_ahead else Job(node, [], output)
         )
+        if isinstance(self.plan, BudgetedStreamPlan):
+            self.job.budget = self.plan.budget
         self._peeked: tuple[Start, Iterator[Task]] | None = None
 
     def reserve_memory(self) -> None:
@@ -86,7 +92,7 @@ class Pipeline:
 
     def run_in(self, pool: Pool, start: Start, peeking: bool) -> Iterator[Run]:
         job = self.job
-        if type(self.plan) is StreamedPlan and not self.is_one_shot:
+        if isinstance(self.node, Stream) and not self.is_one_shot:
             return pool.run_stream(*start, bool(job.stages) or job.output.collate is not None)
         tasks = self._tasks(start, peeking)
         if isinstance(job.source, Indexed) and job.source.traits.limited and job.source.traits.pure:

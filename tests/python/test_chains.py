@@ -195,6 +195,18 @@ def check_token_batches(case):
         assert len(batch) * max(sizes) <= 10
 
 
+def check_token_batches_of_a_stream(case):
+    if not (case.stream and case.root.want.has("t")) or case.members_disagree:
+        return
+    rows, done = case.epoch(0), 0
+    steps = case.steps(case.loader(1, max_tokens=10))
+    assert joined(batch for batch, _ in steps) == rows
+    for batch, state in steps[:-1]:
+        done += len(batch)
+        if case.random.random() < 0.3:
+            assert text(read(case.loader(1, state=state, max_tokens=10))) == rows[done:]
+
+
 def check_prefetch(case):
     if case.stream:
         return

@@ -8,7 +8,7 @@ import twinset
 import twinset_r
 
 BASICS = "errors arguments hashing seeds generators randomness resources notices"
-NODES = f"{BASICS} values graph sources store orders views files images"
+NODES = f"{BASICS} values graph orders sources store views files images"
 LOADING = "plan fetch saving output passes pipeline ranks"
 DATASETS = "recipe overrides view verbs dataset iterable tables combining reading"
 PUBLIC = f"{DATASETS} epochs frameworks batches loader"

@@ -1,6 +1,7 @@
 """Shuffled files, `flat_map`, flat files of tokens, and batches of streams by a budget."""
 
 import io
+import itertools
 import json
 import sys
 import tarfile
@@ -212,3 +213,91 @@ def test_a_window_lies_on_the_page_of_its_first_row(step):
     firsts = node.route(np.arange(len(node)))[0].rows[::3]
     expected = rows.__twinset__.layout().subset(firsts).pages.edges
     assert np.array_equal(node.layout().pages.edges, expected)
+
+
+def tokenized(n=150):
+    """The sizes are random, and exist only after the map."""
+    rows = ts.as_dataset(range(n)).flat_map(lambda x: [x]).shuffle(20)
+    return rows.map(lambda x: {"x": x, "ids": np.ones(np.random.randint(1, 9), int)})
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 3}, {"batch_multiple": 2}])
+def test_a_stream_gets_the_token_batches_of_its_rows_in_turn(options, tmp_path):
+    documents().save(tmp_path / "saved")
+    found, expected = (
+        column(loader(opener(tmp_path / "saved"), max_tokens=20, **options))
+        for opener in (ts.stream, ts.read)
+    )
+    assert found == expected
+
+
+@pytest.mark.parametrize("n", [9, 64, 70, 131])
+@pytest.mark.parametrize("world_size", [1, 2, 3, 5])
+def test_ranks_get_equally_many_token_batches_of_a_stream(n, world_size):
+    def rank(number, size=world_size):
+        return loader(tokenized(n), max_tokens=32, rank=number, world_size=size)
+
+    ranks = [list(rank(number)) for number in range(world_size)]
+    assert all(0 < batch["ids"].size <= 32 for batch in joined(ranks))
+    steps = [joined(column(step)) for step in zip(*ranks, strict=True)]
+    assert joined(steps) == joined(column(rank(0, 1)))
+    assert sorted(joined(steps)) == list(range(n))
+    assert_resumes_at_every_step(lambda: rank(world_size - 1))
+    if len(steps) > 2:
+        next(iter(first := rank(0)))
+        others = [rank(number, 2) for number in range(2)]
+        for other in others:
+            other.load_state_dict(first.state_dict())
+        assert joined(joined(map(column, zip(*others, strict=True)))) == joined(steps[1:])
+
+
+def test_workers_cut_the_same_token_batches():
+    with loader(tokenized(), max_tokens=32, num_workers=2) as batches:
+        assert column(batches) == column(loader(tokenized(), max_tokens=32))
+
+
+def test_one_rank_s_state_resumes_the_token_batches_of_another_s_own_stream():
+    def rank(number):
+        rows = documents(100 + number).subset(slice(number, None, 3)).flat_map(lambda row: [row])
+        rows.splits_by_rank = True
+        return loader(rows, max_tokens=7 + 7 * number, rank=number, world_size=2)
+
+    first, second = rank(0), rank(1)
+    list(itertools.islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    assert column(second) == column(rank(1))[3:]
+
+
+def test_a_streamed_row_over_budget_is_named_after_earlier_batches():
+    rows = ts.as_dataset(iter([[1] * (9 if x == 200 else 2) for x in range(300)]))
+    batches = iter(loader(rows, max_tokens=8))
+    assert len(list(itertools.islice(batches, 40))) == 40
+    with pytest.raises(ts.DataError, match="Row 200 has 9 tokens"):
+        list(batches)
+    with pytest.raises(ts.DataError, match="list of tokens"):
+        list(loader(ts.as_dataset(iter(range(5))), max_tokens=8))
+
+
+@pytest.mark.parametrize("route", ["table", "saved", "items", "stream"])
+def test_padding_on_the_left(route, tmp_path):
+    rows = documents(3000)
+    rows = {
+        "table": lambda: rows,
+        "saved": lambda: rows.save(tmp_path / "saved"),
+        "items": lambda: rows.map(dict),
+        "stream": lambda: rows.flat_map(lambda row: [row]),
+    }[route]()
+    for batch in loader(rows, 3, pad=-1, mask="ids", pad_side="left"):
+        sizes = (batch["x"] % 8).tolist()
+        expected = [[-1] * (max(sizes) - size) + list(range(size)) for size in sizes]
+        assert batch["ids"].tolist() == expected
+        assert np.array_equal(batch["ids_mask"], batch["ids"] >= 0)
+
+
+def test_padding_on_the_left_of_any_axis():
+    [batch] = loader([np.ones((2, 1)), np.ones((2, 3))], 2, pad_side="left")
+    assert batch[0].tolist() == [[0, 0, 1]] * 2
+    [batch] = loader([np.ones((1, 2)), np.ones((2, 2))], 2, pad_side="left")
+    assert batch[0].tolist() == [[0, 0], [1, 1]]
+    with pytest.raises(ts.ArgumentError, match="pad_side"):
+        loader([1], pad_side="middle")

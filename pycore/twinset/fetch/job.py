@@ -19,6 +19,7 @@ from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream
 from twinset.graph.varying import varying_axes
 from twinset.hashing import derive
+from twinset.plan.budgeted import Budget
 from twinset.plan.task import Task
 from twinset.randomness import Scope
 from twinset.sources.user import by_keys
@@ -36,6 +37,8 @@ class Job:
     #: What follows the source, if that must be read in one process.
     stages: Sequence[Stage]
     output: Output
+    #: For the worker that reads a stream and cuts it into batches by tokens.
+    budget: Budget | None = None
     #: The source as the current epoch sees it.
     _arranged: tuple[int | None, Indexed] | None = None
     _sampled: bool = False

@@ -23,6 +23,7 @@ from twinset.fetch.shared_memory import Segment, Spans
 from twinset.graph.node import Node
 from twinset.graph.stream import Stream
 from twinset.hashing import derive
+from twinset.plan.budgeted_stream import BudgetedStreamPlan
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
@@ -98,8 +99,10 @@ class Worker:
     def read(self, start: Cursor, seed: int, share: Share, step: int, finish: bool) -> Any:
         """A stream's task `step` after `start`, or with `finish` its run. None at the end."""
         if self._stream is None or self._next_read != (start, seed, share, step):
-            assert isinstance(self._job.source, Stream)
-            self._stream = StreamedPlan(self._job.source).tasks(start, seed, share)
+            source, budget = self._job.source, self._job.budget
+            assert isinstance(source, Stream)
+            plan = StreamedPlan(source) if budget is None else BudgetedStreamPlan(source, budget)
+            self._stream = plan.tasks(start, seed, share)
             self._next_read = None
             for _ in itertools.islice(self._stream, step):
                 pass

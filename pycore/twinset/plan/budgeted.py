@@ -79,7 +79,7 @@ class BudgetedPlan(Plan):
         if share.steps is not None:
             return share.steps
         rows, starts = self.batches(key)
-        return len(_for_ranks(starts, 0, len(rows), share)[share.rank : -1 : share.world_size])
+        return len(for_ranks(starts, 0, len(rows), share)[share.rank : -1 : share.world_size])
 
     def checked(self, cursor: Cursor, share: Share) -> Cursor:
         if not share.own and cursor[1] >= max(1, len(self.node)):
@@ -94,7 +94,7 @@ class BudgetedPlan(Plan):
             edges = _in_steps(np.append(starts, len(rows)), share.steps)
             yield from own_tasks(edges, rows.take, start, key, self.seeded)
             return
-        cuts = _for_ranks(starts, position, len(rows), share).tolist()
+        cuts = for_ranks(starts, position, len(rows), share).tolist()
         own = range(share.rank, len(cuts) - 1, share.world_size)
         announced = 0
         for batch in own:
@@ -113,7 +113,7 @@ class BudgetedPlan(Plan):
             yield task
 
 
-def _for_ranks(starts: Indices, position: int, total: int, share: Share) -> Indices:
+def for_ranks(starts: Indices, position: int, total: int, share: Share) -> Indices:
     """The edges of batches from `position` on, with the last split so that ranks get as many."""
     if position == total:
         return np.array([total])

@@ -11,6 +11,7 @@ from twinset.graph.stream import Stream
 from twinset.orders.order import Order, RandomOrder, SequentialOrder
 from twinset.orders.quasi_random import QuasiRandomOrder
 from twinset.plan.budgeted import Budget, BudgetedPlan
+from twinset.plan.budgeted_stream import BudgetedStreamPlan
 from twinset.plan.indexed import IndexedPlan
 from twinset.plan.sampled import SampledPlan
 from twinset.plan.streamed import StreamedPlan
@@ -47,14 +48,14 @@ def choose_plan(
     if window is not None and order != "quasi_random":
         raise ArgumentError('`window` applies only to the order "quasi_random".')
     if isinstance(source, Stream):
-        if given or budget:
+        if given:
             raise ArgumentError(
                 "An iterable has its own order, so {name} cannot apply. See {shuffle} and {pack}.",
-                name=given[0] if given else "`max_tokens`",
+                name=given[0],
                 shuffle=Verb("shuffle"),
                 pack=Verb("pack"),
             )
-        return StreamedPlan(source)
+        return StreamedPlan(source) if budget is None else BudgetedStreamPlan(source, budget)
     if budget is not None:
         if sampler is not None or batch_sampler is not None or order == "quasi_random":
             raise ArgumentError(f"`max_tokens` orders rows by size, so {given[0]} cannot apply.")

@@ -53,6 +53,11 @@ class Lookahead:
     def close(self) -> None:
         self._reader.close()
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether an error waits after the rows that were read."""
+        return self._error is not None
+
     def fill(self, wanted: int) -> int:
         """Read until `wanted` rows are waiting, and say how many are."""
         while self._read - self._position < wanted and not (self._ended or self._error):

@@ -15,7 +15,7 @@ from twinset.plan.lookahead import Lookahead
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Mark, Plan, Task
 
-_READER_KEY = -1
+READER_KEY = -1
 #: Once a stream has lasted so many steps, the seeds for as many more are made at once.
 _STEPS_SEEN = 128
 
@@ -46,7 +46,7 @@ class StreamedPlan(Plan):
         keeps_step, matched = several and self.source.traits.skips, several and share.even
         regular, foreseen = share.span(full), position
         mark = mark or self.first_mark(share)
-        with closing(Lookahead(self.source, epoch, derive(key, _READER_KEY), mark, full)) as ahead:
+        with closing(Lookahead(self.source, epoch, derive(key, READER_KEY), mark, full)) as ahead:
             ahead.skip_to(position)
             remaining = ahead.fill(wanted)
             if position and share.is_over(remaining):

@@ -114,7 +114,7 @@ class Agreement:
         epoch, position, _ = progress.cursor
         report = self._report(pipeline, epoch, derive(progress.seed or 0, epoch), inspect)
         traits = pipeline.node.traits
-        plain_stream = type(pipeline.plan) is StreamedPlan and traits.pure and not traits.keyed
+        plain_stream = not isinstance(pipeline.node, Indexed) and traits.pure and not traits.keyed
         report["settings"] = {
             "seed": progress.seed if pipeline.plan.seeded and not plain_stream else None,
             **{"epoch": epoch, "position": position},

@@ -10,7 +10,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, one_of
 from twinset.errors import ArgumentError, DataError, Field, Verb, shown
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
@@ -38,8 +38,12 @@ class Padding:
     base: int = 0
     #: The fields of arrays that vary in shape, and along which axis, if the dataset was sampled.
     varying: Mapping[Path, int] | None = None
+    side: str = "right"
 
     def __post_init__(self) -> None:
+        one_of("pad_side", self.side, ("right", "left"))
+        if self.side == "left" and self.pad is False:
+            raise ArgumentError("`pad_side` needs padding, so `pad` cannot be false.")
         fills = self.pad.values() if isinstance(self.pad, Mapping) else [self.pad]
         if not all(isinstance(fill, int | float | np.number) for fill in fills):
             raise ArgumentError(
@@ -55,7 +59,7 @@ class Padding:
     def asked(self) -> bool:
         """Whether the user expects rows of unequal length, so that any may be padded."""
         return self.pad is not False and (
-            self.pad is not True or bool(self.mask or self.max_tokens)
+            self.pad is not True or bool(self.mask or self.max_tokens) or self.side == "left"
         )
 
     def apply(self, batch: object, index: Indices, as_tensors: bool, n: int) -> Tree:
@@ -120,8 +124,9 @@ class Padding:
             )
         is_mask = path and _MASK.search(str(path[-1]))
         wanted = self.mask is True and is_sequence and not is_mask
-        mask = Padded(ragged) if wanted or any(name in path for name in self._masked()) else None
-        padded = Padded(ragged, self._fill(ragged, path))
+        wanted, left = wanted or any(name in path for name in self._masked()), self.side == "left"
+        mask = Padded(ragged, None, left) if wanted else None
+        padded = Padded(ragged, self._fill(ragged, path), left)
         if axis and n > 1:
             # The pass then goes on one batch at a time.
             raise DataError("Cannot pad {field} for several batches at once.", field=Field(path))

@@ -107,6 +107,8 @@ class Padded:
 
     ragged: Ragged
     fill: Array | None = None
+    #: Whether the padding comes before each row's values.
+    left: bool = False
 
     @property
     def kind(self) -> Kind:
@@ -120,20 +122,33 @@ class Padded:
             # Each row's mask is a window on one array of ones followed by zeros.
             widest = int(widths.max())
             ones = np.arange(2 * widest) < widest
-            for starts, width in zip(widest - lengths, widths.tolist(), strict=True):
+            firsts = widest - lengths
+            if self.left:
+                ones, firsts = ~ones, widest - widths[:, None] + lengths
+            for starts, width in zip(firsts, widths.tolist(), strict=True):
                 yield _rows_from(ones, ones.dtype, starts, width)
             return
         inner = self.ragged.flat.shape[1:]
         lengths, sizes = lengths * math.prod(inner), widths * math.prod(inner)
         many = lengths.shape[1] * int(sizes.sum()) > _FEW_VALUES
-        gaps = _Gaps(lengths, sizes, self.fill) if many else None
+        gaps = _Gaps(lengths, sizes, self.fill) if many and not self.left else None
         for batch, block in enumerate(self.ragged.blocks(sizes)):
-            if gaps:
+            if self.left:
+                block = _aligned_right(block, lengths[batch], self.fill)
+            elif gaps:
                 gaps.fill(batch, block)
             else:
                 beyond = np.arange(block.shape[1]) >= lengths[batch, :, None]
                 np.copyto(block, self.fill, where=beyond)
             yield block.reshape(len(block), widths[batch], *inner) if inner else block
+
+
+def _aligned_right(block: Array, lengths: Indices, fill: Array) -> Array:
+    """Each row is a window on a full row of padding followed by its values."""
+    rows, width = block.shape
+    wide = np.empty((rows, 2 * width), block.dtype)
+    wide[:, :width], wide[:, width:] = fill, block
+    return _rows_from(wide.ravel(), block.dtype, np.arange(rows) * 2 * width + lengths, width)
 
 
 class _Gaps:

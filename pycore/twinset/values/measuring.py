@@ -1,0 +1,50 @@
+"""The sizes of rows that have been read, for a stream, which cannot say them beforehand."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from twinset.arguments import Indices
+from twinset.errors import DataError
+from twinset.values.arrow import is_ragged
+from twinset.values.column import Leaf, as_column, is_array
+from twinset.values.padding import varying_axis
+from twinset.values.rows import Rows, batch_or_ragged
+from twinset.values.sizes import list_lengths
+from twinset.values.tree import Path, leaves
+
+
+def measure(rows: Rows) -> Indices:
+    """Each row's size: that of its longest list, or with no ragged field, its widest."""
+    ragged: list[Indices] = []
+    fixed: list[Indices] = []
+    for path, leaf in leaves(batch_or_ragged(rows)):
+        if isinstance(leaf, list):
+            if any(isinstance(cell, list) or is_array(cell) for cell in leaf):
+                ragged.append(_lengths(leaf, path))
+        elif is_array(leaf):
+            column = as_column(leaf)
+            values = column.values
+            if isinstance(values, pa.Array):
+                if (lengths := list_lengths(values)) is not None:
+                    (ragged if is_ragged(values.type) else fixed).append(lengths)
+            elif values.ndim > 1 or (column.kind.untyped and len(rows) == 1):
+                # R has no scalars, so a lone row of one token looks like a number.
+                fixed.append(np.full(len(rows), (*values.shape, 1)[1]))
+    if not (ragged or fixed):
+        raise DataError("`max_tokens` needs rows with a list of tokens, and these have none.")
+    return np.asarray(np.maximum.reduce(ragged or fixed))
+
+
+def _lengths(cells: list[Leaf], path: Path) -> Indices:
+    axis = varying_axis(cells, path) or 0
+
+    def length(cell: Leaf) -> int:
+        if not is_array(cell):
+            return len(cell) if isinstance(cell, list) else 0
+        values = as_column(cell).values
+        shape = (len(values),) if isinstance(values, pa.Array) else values.shape
+        return int(shape[min(axis, len(shape) - 1)]) if shape else 1
+
+    return np.fromiter(map(length, cells), np.int64, len(cells))
