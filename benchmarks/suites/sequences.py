@@ -1,8 +1,10 @@
 """Tokens: padding, feature files, streams and token batches."""
 
 import json
+import os
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,10 +13,12 @@ import datasets
 import grain
 import numpy as np
 import pyarrow as pa
+import tokenizers
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils import data
 from torchdata.stateful_dataloader import StatefulDataLoader
+from transformers import PreTrainedTokenizerFast
 
 import twinset as ts
 from timing import medians, per_batch, report, seconds
@@ -126,6 +130,38 @@ def streaming(folder: Path) -> None:
     report("Streaming JSON Lines", "µs a batch", values, ("Hugging Face", "twinset", ">=", 2))
 
 
+def tokenise_and_cache(folder: Path) -> None:
+    """Both run the same tokenizer on one thread, over the same mapped Arrow file."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    words = np.array([f"w{number}" for number in range(30_000)])
+    texts = [" ".join(RANDOM.choice(words, n)) for n in RANDOM.integers(16, 385, 10_000)]
+    vocabulary = {word: number for number, word in enumerate(words.tolist())}
+    # The cheapest model, so that the tokenizer hides as little as possible.
+    model = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "w0"))
+    model.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=model)
+    datasets.Dataset.from_dict({"text": texts}).save_to_disk(folder / "texts")
+    ours, theirs = ts.read(folder / "texts"), datasets.load_from_disk(folder / "texts")
+
+    def tokenise(batch: Any) -> Any:
+        return tokenizer(batch["text"])
+
+    builds = {
+        "twinset": lambda: ours.map_batches(tokenise).cache(tempfile.mkdtemp(dir=folder)),
+        "Hugging Face": lambda: theirs.map(
+            tokenise,
+            batched=True,
+            remove_columns="text",
+            cache_file_name=f"{tempfile.mkdtemp(dir=folder)}/tokens.arrow",
+        ),
+    }
+    expected = tokenizer(texts)["input_ids"]
+    for name, build in builds.items():
+        assert [list(row["input_ids"]) for row in build()] == expected, f"{name} changed rows"
+    values = medians({name: partial(seconds, build) for name, build in builds.items()}, 5)
+    report("Tokenise and cache 2 million tokens", "s", values, ("Hugging Face", "twinset", ">=", 1))
+
+
 class Sized(ts.Dataset):
     sizes = RANDOM.integers(16, 385, 10**7)
 
@@ -158,4 +194,5 @@ tokens()
 with tempfile.TemporaryDirectory() as scratch:
     features(Path(scratch))
     streaming(Path(scratch))
+    tokenise_and_cache(Path(scratch))
 token_batches()

@@ -301,3 +301,19 @@ def test_padding_on_the_left_of_any_axis():
     assert batch[0].tolist() == [[0, 0], [1, 1]]
     with pytest.raises(ts.ArgumentError, match="pad_side"):
         loader([1], pad_side="middle")
+
+
+@pytest.mark.parametrize(
+    "last", [[], [3], [3, -(2**31)], [2**31, 4], [True, False], [1.5], None, [np.int8(1)]]
+)
+def test_lists_of_integers_are_stored_as_any_list_is(last, tmp_path, monkeypatch):
+    def stored(name):
+        try:
+            saved = ts.as_dataset([{"ids": [1, 2]}, {"ids": last}]).save(tmp_path / name)
+        except ts.DataError as error:
+            return str(error)
+        return repr(list(saved)), saved.to_arrow()
+
+    quick = stored("quick")
+    monkeypatch.setattr("twinset.store.flatten.int_lists", lambda cells: None)
+    assert quick == stored("plain")

@@ -21,6 +21,7 @@ from twinset.store.shape import LENGTH, OWN_FORMS, R_FORMS, VALID, Shape, column
 from twinset.values.arrow import from_arrow, is_ragged, is_text, to_arrow
 from twinset.values.collate import check_rows, collate, uncollate
 from twinset.values.column import Column, Kind, Leaf, as_column, is_tensor
+from twinset.values.int_lists import int_lists
 from twinset.values.rows import Columns, Items, Rows, Zipped
 from twinset.values.tree import Key, Path, StructWithGaps, Tree, leaves, named_branches
 
@@ -102,6 +103,10 @@ class _Flattener:
         return self._of_cells(node if isinstance(node, list) else uncollate(node, len(node)), path)
 
     def _of_items(self, values: list[Tree], path: Path) -> Shape:
+        if (lists := int_lists(values)) is not None:
+            self.forms[column_name(path)] = [("list", "int" if cell else None) for cell in values]
+            lists = _with_fixed_sizes(lists)
+            return self._add(path, pa.field(column_name(path), lists.type), lists)
         first = next((row for row, value in enumerate(values) if value is not None), 0)
         model = forms.fields_of(values[first]) if len(path) < _DEEPEST else None
         if model is None:

@@ -185,6 +185,8 @@ def duplicate(leaf: Leaf, path: Path = ()) -> Leaf:
     if isinstance(leaf, Column):
         return Column(duplicate(leaf.values), leaf.missing, leaf.kind)
     if isinstance(leaf, list):
+        if all(type(value) is list for value in leaf):
+            return list(map(list.copy, leaf))
         return [duplicate(value) if is_array(value) else copy.copy(value) for value in leaf]
     return leaf.clone() if is_tensor(leaf) else leaf
 
