@@ -42,6 +42,7 @@ class Pipeline:
         if isinstance(self.plan, BudgetedStreamPlan):
             # A row's size is known only after all stages, such as a tokenizer.
             source, stages, self.plan = node, [], plan_for(node)
+            output.padding = replace(output.padding, measured=True)
         #: Whether a thread makes the next batch, as far as that takes no user's code.
         self._works_ahead = (
             node.traits.costly

@@ -17,7 +17,7 @@ import twinset as ts
 from chain_sources import Hooks, plain, size_of, unbatch
 from chains import SOURCES, VERBS, WORLD_SIZES, Built, Chain, Place, cutter
 
-DEFAULT_SEEDS = 170
+DEFAULT_SEEDS = 190
 SEEDS = range(*map(int, os.environ.get("TWINSET_TEST_SEEDS", str(DEFAULT_SEEDS)).split(":")))
 #: Workers are slow to start, so only one seed in so many uses them.
 WORKERS_EVERY = 60

@@ -317,3 +317,13 @@ def test_lists_of_integers_are_stored_as_any_list_is(last, tmp_path, monkeypatch
     quick = stored("quick")
     monkeypatch.setattr("twinset.store.flatten.int_lists", lambda cells: None)
     assert quick == stored("plain")
+
+
+def test_a_vector_of_one_length_does_not_count_as_tokens():
+    wider = tokenized().map(lambda row: row | {"embedding": np.zeros(50)})
+    assert column(loader(wider, max_tokens=32)) == column(loader(tokenized(), max_tokens=32))
+
+
+def test_a_last_lone_row_is_measured_like_the_others():
+    rows = [{"ids": np.ones(1 + x % 2), "embedding": np.zeros(50)} for x in range(65)]
+    assert sum(len(b["ids"]) for b in loader(ts.as_dataset(iter(rows)), max_tokens=8)) == 65

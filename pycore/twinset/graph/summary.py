@@ -43,7 +43,8 @@ def _chain(node: Node) -> str:
     inputs = [_chain(each) for each in node.inputs]
     if len(inputs) > 1:
         return f"{node.label}({', '.join(inputs)})"
-    return inputs[0] if inputs and node.owner is not None else " -> ".join([*inputs, node.label])
+    unnamed = node.owner is not None or not node.label
+    return inputs[0] if inputs and unnamed else " -> ".join([*inputs, node.label])
 
 
 def _fields(specimen: Rows | None, base: int) -> list[str]:

@@ -18,6 +18,7 @@ from twinset.plan.streamed import READER_KEY, StreamedPlan
 from twinset.plan.task import Cursor, Task
 from twinset.values.measuring import measure
 from twinset.values.rows import Rows
+from twinset.values.tree import Path
 
 _READ_ROWS = 64
 #: The batches of so many last steps may be split, so that all ranks get as many.
@@ -122,34 +123,37 @@ class _Measured(StreamView):
         self.unwanted = 0
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        return _MeasuringReader(self.inputs[0].open(epoch, key, state), self)
+        inner, ragged = state or (None, ())
+        source = self.inputs[0].open(epoch, key, inner)
+        return _MeasuringReader(source, self, set(map(tuple, ragged)))
 
 
 class _MeasuringReader(Reader):
-    def __init__(self, source: Reader, view: _Measured) -> None:
+    def __init__(self, source: Reader, view: _Measured, ragged: set[Path]) -> None:
         super().__init__(source)
-        self._view = view
+        self._view, self._ragged = view, ragged
 
     def read(self, n: int) -> Rows:
         view, rows = self._view, self.inputs[0].read(n)
         if not len(rows):
             return rows
-        # Work that was put off may draw random numbers, which a replay must draw too.
-        rows = rows.evaluated()
-        behind = min(view.unwanted, len(rows))
+        rows, behind = rows.evaluated(), min(view.unwanted, len(rows))
         view.unwanted -= behind
-        if behind < len(rows):
-            sizes = measure(rows)[behind:]
-            if sizes.max() > view.limit:
-                at = int(np.argmax(sizes > view.limit))
-                raise DataError(
-                    "Row {row} has {size} tokens, more than `max_tokens`, {limit}. Use {filter} "
-                    "to leave such rows out, or {flat_map} to cut them up.",
-                    row=Row(rows.index[behind + at]),
-                    size=sizes[at],
-                    limit=view.limit,
-                    filter=Verb("filter"),
-                    flat_map=Verb("flat_map"),
-                )
-            view.sizes += sizes.tolist()
+        sizes = measure(rows, self._ragged)[behind:]
+        if sizes.max(initial=0) > view.limit:
+            at = int(np.argmax(sizes > view.limit))
+            raise DataError(
+                "Row {row} has {size} tokens, more than `max_tokens`, {limit}. Use {filter} to "
+                "leave such rows out, or {flat_map} to cut them up.",
+                row=Row(rows.index[behind + at]),
+                size=sizes[at],
+                limit=view.limit,
+                filter=Verb("filter"),
+                flat_map=Verb("flat_map"),
+            )
+        view.sizes += sizes.tolist()
         return rows
+
+    def state(self) -> State:
+        inner = super().state()
+        return None if inner is None else [inner, sorted(map(list, self._ragged), key=repr)]

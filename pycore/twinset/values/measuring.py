@@ -15,26 +15,31 @@ from twinset.values.sizes import list_lengths
 from twinset.values.tree import Path, leaves
 
 
-def measure(rows: Rows) -> Indices:
-    """Each row's size: that of its longest list, or with no ragged field, its widest."""
-    ragged: list[Indices] = []
-    fixed: list[Indices] = []
+def measure(rows: Rows, ragged: set[Path]) -> Indices:
+    """Each row's size: that of its longest list, or with no ragged field, its widest.
+
+    `ragged` has the fields that varied in earlier rows, and gains those that vary in these.
+    """
+    found: dict[Path, Indices] = {}
     for path, leaf in leaves(batch_or_ragged(rows)):
         if isinstance(leaf, list):
             if any(isinstance(cell, list) or is_array(cell) for cell in leaf):
-                ragged.append(_lengths(leaf, path))
+                found[path] = _lengths(leaf, path)
+                ragged.add(path)
         elif is_array(leaf):
             column = as_column(leaf)
             values = column.values
             if isinstance(values, pa.Array):
                 if (lengths := list_lengths(values)) is not None:
-                    (ragged if is_ragged(values.type) else fixed).append(lengths)
-            elif values.ndim > 1 or (column.kind.untyped and len(rows) == 1):
-                # R has no scalars, so a lone row of one token looks like a number.
-                fixed.append(np.full(len(rows), (*values.shape, 1)[1]))
-    if not (ragged or fixed):
+                    found[path] = lengths
+                    ragged.update([path] * is_ragged(values.type))
+            elif values.ndim > 1 or (column.kind.untyped and path in ragged):
+                # R has no scalars, so rows of one token each look like numbers.
+                found[path] = np.full(len(rows), (*values.shape, 1)[1])
+    if not found:
         raise DataError("`max_tokens` needs rows with a list of tokens, and these have none.")
-    return np.asarray(np.maximum.reduce(ragged or fixed))
+    counted = ragged.intersection(found) or found
+    return np.asarray(np.maximum.reduce([found[path] for path in counted]))
 
 
 def _lengths(cells: list[Leaf], path: Path) -> Indices:

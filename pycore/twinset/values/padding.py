@@ -39,6 +39,8 @@ class Padding:
     #: The fields of arrays that vary in shape, and along which axis, if the dataset was sampled.
     varying: Mapping[Path, int] | None = None
     side: str = "right"
+    #: Whether the sizes were measured on the rows. They leave out a field of one length.
+    measured: bool = False
 
     def __post_init__(self) -> None:
         one_of("pad_side", self.side, ("right", "left"))
@@ -114,7 +116,8 @@ class Padding:
             flat = for_tensor(Column(ragged.values(), None, kind), path, np.repeat(index, lengths))
             ragged = end_to_end(flat, lengths, kind)
         tokens = len(index) * int(ragged.lengths.max(initial=0))
-        if self.max_tokens and is_sequence and tokens > self.max_tokens:
+        counts = is_sequence and not (self.measured and tokens == ragged.lengths.sum())
+        if self.max_tokens and counts and tokens > self.max_tokens:
             raise DataError(
                 "{field} makes a batch of {tokens} tokens, over `max_tokens`: its rows are longer "
                 "than {sizes} said.",

@@ -24,14 +24,14 @@ def flat_mapped(node: Indexed | Stream, function: object) -> Stream:
 
 
 class _MapToMany(MapItems):
-    label = "flat_map"
+    label = ""
 
     def __call__(self, rows: Rows) -> Rows:
         return self.transform.to_many(rows)
 
 
 class _Flatten(StreamView):
-    label = "flatten"
+    label = "flat_map"
     reorders = True
 
     def __init__(self, node: Stream, transform: Transform) -> None:
