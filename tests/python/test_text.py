@@ -189,6 +189,12 @@ def test_a_flat_file_needs_a_type_that_fits(tmp_path, name, dtype, cause):
         ts.read(tmp_path / name, dtype=dtype)
 
 
+@pytest.mark.parametrize("dtype", ["int64", np.int64, np.dtype(np.int64), ">u2"])
+def test_a_type_may_be_spelled_as_in_numpy(tmp_path, dtype):
+    np.arange(3, dtype=dtype).tofile(tmp_path / "a.bin")
+    assert ts.read(tmp_path / "a.bin", dtype=dtype)[:].tolist() == [0, 1, 2]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a sparse file")
 def test_a_trillion_tokens_cost_only_their_pages(tmp_path):
     with (tmp_path / "tokens.bin").open("wb") as file:

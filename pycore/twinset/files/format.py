@@ -107,7 +107,8 @@ def _spelled(value: str | float) -> str:
 def _number_type(given: Any) -> str:
     with contextlib.suppress(TypeError, ValueError):
         # C and numpy disagree on the size of "int" and "float".
-        if (dtype := np.dtype(given)).kind in "iuf" and given not in ("int", "float", int, float):
+        is_vague = getattr(given, "__name__", str(given)) in ("int", "float")
+        if (dtype := np.dtype(given)).kind in "iuf" and not is_vague:
             return str(dtype)
     raise ArgumentError(
         f'`dtype` must be a type of number with its size, such as "uint16", not {shown(given)}.'
