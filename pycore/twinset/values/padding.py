@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from twinset.arguments import Indices
+from twinset.arguments import Indices, one_of
 from twinset.errors import ArgumentError, DataError, Field, Verb, shown
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
@@ -39,8 +39,14 @@ class Padding:
     base: int = 0
     #: The fields of arrays that vary in shape, and along which axis, if the dataset was sampled.
     varying: Mapping[Path, int] | None = None
+    side: str = "right"
+    #: Whether the sizes were measured on the rows. They leave out a field of one length.
+    measured: bool = False
 
     def __post_init__(self) -> None:
+        one_of("pad_side", self.side, ("right", "left"))
+        if self.side == "left" and self.pad is False:
+            raise ArgumentError("`pad_side` needs padding, so `pad` cannot be false.")
         fills = self.pad.values() if isinstance(self.pad, Mapping) else [self.pad]
         if not all(isinstance(fill, int | float | np.number) for fill in fills):
             raise ArgumentError(
@@ -56,7 +62,7 @@ class Padding:
     def asked(self) -> bool:
         """Whether the user expects rows of unequal length, so that any may be padded."""
         return self.pad is not False and (
-            self.pad is not True or bool(self.mask or self.max_tokens)
+            self.pad is not True or bool(self.mask or self.max_tokens) or self.side == "left"
         )
 
     def apply(self, batch: object, index: Indices, as_tensors: bool, n: int) -> Tree:
@@ -112,7 +118,8 @@ class Padding:
             flat = for_tensor(Column(ragged.values(), None, kind), path, np.repeat(index, lengths))
             ragged = end_to_end(flat, lengths, kind)
         tokens = len(index) * int(ragged.lengths.max(initial=0))
-        if self.max_tokens and is_sequence and tokens > self.max_tokens:
+        counts = is_sequence and not (self.measured and tokens == ragged.lengths.sum())
+        if self.max_tokens and counts and tokens > self.max_tokens:
             raise DataError(
                 "{field} makes a batch of {tokens} tokens, over `max_tokens`: its rows are longer "
                 "than {sizes} said.",
@@ -122,19 +129,23 @@ class Padding:
             )
         is_mask = keys and _MASK.search(str(keys[-1]))
         wanted = self.mask is True and is_sequence and not is_mask
-        mask = Padded(ragged) if wanted or any(name in keys for name in self._masked()) else None
+        wanted, left = wanted or any(name in keys for name in self._masked()), self.side == "left"
+        mask = Padded(ragged, None, left) if wanted else None
         arrays = leaf if type(leaf) is list and all(map(_is_plain_array, leaf)) else []
         if len({(cell.shape, cell.dtype) for cell in arrays}) == 1:
             # It needs no padding, so it need not be able to hold `pad`.
             return collate(arrays, index, path), mask
-        padded = Padded(ragged, fill := self._fill(ragged, path, keys))
+        padded = Padded(ragged, fill := self._fill(ragged, path, keys), left)
         by_torch = _needs_torch(arrays)
         if (axis or by_torch) and n > 1:
             # The pass then goes on one batch at a time.
             raise DataError("Cannot pad {field} for several batches at once.", field=Field(path))
         if by_torch:
             rows = [cell.movedim(axis, 0) for cell in arrays]
-            tensor = sys.modules["torch"].nn.utils.rnn.pad_sequence(rows, True, float(fill.real))
+            pad_sequence = sys.modules["torch"].nn.utils.rnn.pad_sequence
+            rows = [row.flip(0) for row in rows] if left else rows
+            tensor = pad_sequence(rows, True, float(fill.real))
+            tensor = tensor.flip(1) if left else tensor
             return tensor.movedim(1, 1 + axis).contiguous(), mask
         if axis:
             block = np.moveaxis(next(padded.batches(1)), 1, 1 + axis)
