@@ -12,11 +12,14 @@ ORDER = (
     "memory",
     "drop_in",
     "sequences",
+    "scale",
+    "remote",
     "files",
     "readers",
     "bridge",
     "workers",
     "images",
+    "tables",
     "training",
 )
 CHARTED = (

@@ -1,0 +1,84 @@
+"""Shuffled rows of packed tokens through twinset, litdata or MosaicML streaming.
+
+    token_loaders.py write NAME TOKENS.npy FOLDER
+    token_loaders.py read NAME ADDRESS SCRATCH
+
+`read` prints the microseconds that a batch takes in a first epoch, opening included, and in a
+second. The peers need older versions of numpy and transformers, and so a Python of their own.
+"""
+
+import json
+import os
+import sys
+import time
+
+import numpy as np
+import torch
+
+BATCH, LENGTH, CHUNK_BYTES = 16, 2048, 2**26
+
+
+def twinset():
+    import twinset as ts
+
+    def write(tokens, folder):
+        ts.TensorDataset(ids=tokens).save(folder)
+
+    def read(address, scratch):
+        return ts.DataLoader(ts.read(address), BATCH, order="sharded")
+
+    return write, read
+
+
+def litdata():
+    from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+    from litdata.streaming import Cache
+
+    def write(tokens, folder):
+        cache = Cache(folder, chunk_bytes=CHUNK_BYTES, item_loader=TokensLoader())
+        for number, row in enumerate(tokens):
+            cache[number] = np.array(row)
+        cache.done()
+        cache.merge()
+
+    def read(address, scratch):
+        options = {"endpoint_url": os.environ["S3_ENDPOINT_URL"]}
+        rows = StreamingDataset(
+            address, scratch, TokensLoader(LENGTH), shuffle=True, storage_options=options
+        )
+        return StreamingDataLoader(rows, batch_size=BATCH)
+
+    return write, read
+
+
+def mosaic():
+    from streaming import MDSWriter, StreamingDataset
+
+    def write(tokens, folder):
+        columns = {"ids": f"ndarray:{tokens.dtype}:{LENGTH}"}
+        with MDSWriter(out=folder, columns=columns, size_limit=CHUNK_BYTES) as writer:
+            for row in tokens:
+                writer.write({"ids": np.array(row)})
+
+    def read(address, scratch):
+        places = {"remote": address, "local": scratch} if "://" in address else {"local": address}
+        rows = StreamingDataset(**places, shuffle=True, batch_size=BATCH)
+        return torch.utils.data.DataLoader(rows, BATCH)
+
+    return write, read
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    action, name, source, target = sys.argv[1:]
+    write, read = {"twinset": twinset, "litdata": litdata, "MosaicML": mosaic}[name]()
+    if action == "write":
+        write(np.load(source, mmap_mode="r"), target)
+        sys.exit()
+    start, times = time.perf_counter(), []
+    loader = read(source, target)
+    for _ in range(2):
+        count = sum(1 for _ in loader)
+        times.append((time.perf_counter() - start) / count * 1e6)
+        start = time.perf_counter()
+    print(json.dumps(times))
