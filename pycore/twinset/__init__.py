@@ -5,6 +5,7 @@ from twinset.dataset import Dataset
 from twinset.errors import (
     ArgumentError,
     DataError,
+    RemoteError,
     RowError,
     StateError,
     StorageError,
@@ -25,6 +26,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "IterableDataset",
+    "RemoteError",
     "RowError",
     "StateError",
     "StorageError",

@@ -109,6 +109,13 @@ class StorageError(TwinsetError, OSError):
     """A folder cannot be written, is not twinset's, or is damaged."""
 
 
+class RemoteError(TwinsetError, RuntimeError):
+    """A remote store keeps failing, or a file there has changed since it was opened.
+
+    It is no `OSError`, so that nothing takes it for a bad file and goes on without that.
+    """
+
+
 class WorkerError(TwinsetError, RuntimeError):
     """A helper process could not start, kept dying or timed out."""
 

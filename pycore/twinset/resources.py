@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _sharers = 1
+
+
+def variable(name: str) -> str | None:
+    """An environment variable. `os.environ` misses what an R host sets."""
+    if sys.platform == "win32":
+        return os.environ.get(name)
+    value: bytes | None = _getenv()(os.fsencode(name))
+    return None if value is None else os.fsdecode(value)
+
+
+@functools.cache
+def _getenv() -> Callable[[bytes], bytes | None]:
+    getenv = ctypes.PyDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    return getenv
 
 
 def processors() -> int:

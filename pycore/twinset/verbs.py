@@ -100,13 +100,17 @@ class Verbs(Generic[Same]):
         for name, value in state.items():
             setattr(self, name, value if refer_to_state_dict else duplicate(value))
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Any:
+    def save(
+        self, path: str | os.PathLike[str], overwrite: bool = False, *, filesystem: object = None
+    ) -> Any:
         """Write the rows to a folder of Arrow files, atomically, and return them from there.
+
+        `path` may be a URI such as `s3://...`, or a path in `filesystem`.
 
         >>> ts.TensorDataset(x=np.eye(2)).save(tmp / "eye")[1]
         {'x': array([0., 1.])}
         """
-        return dataset_of(save(current_node(self), path, overwrite))
+        return dataset_of(save(current_node(self), path, overwrite, filesystem))
 
     def cache(
         self,
@@ -118,19 +122,20 @@ class Verbs(Generic[Same]):
         engine: str = "processes",
         os_cache: bool = True,
         memory_limit: int | str | None = None,
+        filesystem: object = None,
     ) -> Any:
         """Load the items that pass `filter` from the folder `path`, computing them first if needed.
 
         The cache is built again when the data, the code or anything that the build read has
         changed. To check that, a load computes up to 8 rows. `key` stands for whatever cannot be
-        fingerprinted, such as a database. `engine="ray"` computes the items on Ray. `os_cache` and
-        `memory_limit` are as in `read`.
+        fingerprinted, such as a database. `engine="ray"` computes the items on Ray. `os_cache`,
+        `memory_limit` and `filesystem` are as in `read`.
 
         >>> numbers = ts.TensorDataset(x=np.arange(5))
         >>> numbers.cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
         array([1, 3])
         """
-        options = (num_workers, key, engine, os_cache, memory_limit)
+        options = (num_workers, key, engine, os_cache, memory_limit, filesystem)
         return dataset_of(cache(current_node(self), path, filter, *options))
 
     def map(self, function: Callable[[Any], Any]) -> Same:

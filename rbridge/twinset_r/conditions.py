@@ -13,6 +13,7 @@ from twinset_r.wire import Vector, text
 _R_CLASSES = {
     "ArgumentError": ["twinset_argument_error", "value_error"],
     "DataError": ["twinset_data_error", "value_error"],
+    "RemoteError": ["twinset_remote_error", "runtime_error"],
     "RowError": ["twinset_row_error", "index_error"],
     "StateError": ["twinset_state_error", "value_error"],
     "StorageError": ["twinset_storage_error", "runtime_error"],

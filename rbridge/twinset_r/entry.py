@@ -17,7 +17,6 @@ from twinset.arguments import Indices
 from twinset.combining import as_dataset
 from twinset.dataset import Dataset, parts_of
 from twinset.fetch import pickling
-from twinset.files import credentials
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Reader
@@ -27,6 +26,7 @@ from twinset.randomness import Scope, active_scope, seed_globals
 from twinset.ranks import peers
 from twinset.recipe import current_node
 from twinset.sources.foreign import node_of
+from twinset.store import credentials
 from twinset.values.arrow import to_record_batch
 from twinset.values.column import Leaf, as_column
 from twinset.values.rows import Rows

@@ -262,7 +262,9 @@ class RemoteInstance(_Remote):
     @property
     def __twinset__(self) -> Indexed | Stream:
         traits, indexed, splits_by_rank, collater = self._ask("describe")
-        traits = replace(traits, pure=False, constant=False, in_memory=False, limited=False)
+        traits = replace(
+            traits, pure=False, constant=False, in_memory=False, limited=False, capped=False
+        )
         if not indexed:
             return _RemoteStream(self, traits, Hooks(splits_by_rank=splits_by_rank))
         hook = collater and _RemoteCollater(self.collate, collater)

@@ -1,14 +1,12 @@
 """S3, against SeaweedFS on loopback."""
 
-import contextlib
-import json
 import os
 import pickle
 import shutil
-import socket
 import subprocess
-import time
+import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet
@@ -16,66 +14,36 @@ import pytest
 
 import twinset as ts
 from contract import check_iterable, load, numbers, plain, rows_in
+from stores import Proxy, s3_uri, seaweed
 
 pytestmark = pytest.mark.slow
 
 
-def free_ports(n):
-    with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(n)]
-        return [server.getsockname()[1] for server in servers]
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed")
+    with seaweed(tmp_path_factory.mktemp("s3")) as found:
+        yield found
 
 
 @pytest.fixture
-def s3(tmp_path, monkeypatch):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS is not installed")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    keys = {"accessKey": "user", "secretKey": "hidden"}
-    identity = {
-        "name": "user",
-        "credentials": [keys],
-        "actions": ["Admin", "Read", "Write", "List"],
-    }
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [
-        f"{part}.port{kind}"
-        for part in ("s3", "master", "volume", "filer")
-        for kind in ("", ".grpc")
-    ]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        *(
-            "weed",
-            "server",
-            "-s3",
-            "-ip=127.0.0.1",
-            "-ip.bind=127.0.0.1",
-            "-master.telemetry=false",
-        ),
-        *(
-            "-s3.port.iceberg=0",
-            "-master.volumeSizeLimitMB=16",
-            "-volume.max=20",
-            f"-dir={tmp_path}",
-        ),
-        f"-s3.config={tmp_path}/s3.json",
-        *(f"-{name}={port}" for name, port in ports.items()),
-    ]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
-        try:
-            query = f"endpoint_override=127.0.0.1:{ports['s3.port']}&scheme=http&region=us-east-1"
-            address = f"s3://user:hidden@bucket/{{}}?{query}&allow_bucket_creation=true"
-            for _ in range(600):
-                with socket.socket() as probe:
-                    if not probe.connect_ex(("127.0.0.1", ports["s3.port"])):
-                        break
-                time.sleep(0.1)
-            system = pyarrow.fs.FileSystem.from_uri(address.format(""))[0]
-            system.create_dir("bucket")
-            yield system, address.format
-        finally:
-            server.kill()
+def s3(port):
+    return pyarrow.fs.FileSystem.from_uri(s3_uri(port, ""))[0], lambda path: s3_uri(port, path)
+
+
+@pytest.fixture
+def proxy(port):
+    with Proxy(port) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def tokens(port):
+    """About 25 MB, saved under a name with a space."""
+    ids = np.arange(3000 * 2048, dtype=np.int32).reshape(-1, 2048)
+    ts.TensorDataset(ids=ids).save(s3_uri(port, "my tokens"))
+    return ids
 
 
 def test_s3(s3, tmp_path, monkeypatch):
@@ -110,3 +78,56 @@ def test_s3(s3, tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     with pytest.raises(ts.ArgumentError, match=r"secrets of s3://user:\*\*\*@bucket"):
         list(pickle.loads(packed))
+
+
+def check_epoch(dataset, tokens, **options):
+    with load(dataset, 16, order="quasi_random", seed=1, **options) as loader:
+        found = np.concatenate([batch["ids"] for batch in loader])
+    assert np.array_equal(found[np.argsort(found[:, 0])], tokens)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_epoch_reads_each_byte_once(proxy, tokens, monkeypatch, workers):
+    monkeypatch.setenv("TWINSET_CACHE_BYTES", str(tokens.nbytes // 10))
+    check_epoch(ts.read(proxy.uri("my tokens")).map(dict), tokens, num_workers=workers, window=512)
+    assert proxy.counts["bytes"] < 1.05 * tokens.nbytes
+
+
+def test_a_store_that_drops_cuts_refuses_and_stalls(proxy, tokens, monkeypatch):
+    monkeypatch.setenv("TWINSET_REMOTE_TIMEOUT", "1")
+    faults = {0: "drop", 1: "cut", 2: "busy"}
+    proxy.fault = lambda n: "stall" if n % 50 == 49 else faults.get(n % 7)
+    copy = ts.read(proxy.uri("my tokens")).save(proxy.uri("copy"))
+    check_epoch(copy, tokens)
+
+
+def test_a_replaced_object(s3, monkeypatch):
+    system, uri = s3
+
+    def put(value):
+        table = pa.table({"n": np.full(3 * 10**6, value)})
+        options = {"row_group_size": 10**5, "use_dictionary": False, "compression": "none"}
+        pyarrow.parquet.write_table(table, "bucket/p [1].parquet", filesystem=system, **options)
+
+    put(1)
+    dataset = ts.read(uri("p [1].parquet"))
+    assert dataset[0] == {"n": 1}
+    put(2)
+    with pytest.raises(ts.RemoteError, match=r"s3://bucket/p \[1\].parquet has changed"):
+        dataset[2 * 10**6]
+    assert ts.read(uri("p*[]].parquet"))[2 * 10**6] == {"n": 2}
+
+
+def test_a_process_may_fork_or_end_with_requests_under_way(proxy, tokens):
+    proxy.delay = 0.05
+    script = """
+import sys, torch, twinset as ts
+dataset = ts.read(sys.argv[1])
+batches = iter(ts.DataLoader(dataset, 1, order="quasi_random", window=16))
+next(batches)
+loader = torch.utils.data.DataLoader(dataset, 500, num_workers=2, multiprocessing_context="fork")
+assert [int(batch["ids"][0, 0]) for batch in loader] == list(range(0, 3000 * 2048, 500 * 2048))
+import os; os.environ["TWINSET_CACHE_DIR"] += "/other"
+next(iter(ts.DataLoader(ts.read(sys.argv[1]), 1)))
+"""
+    subprocess.run([sys.executable, "-c", script, proxy.uri("my tokens")], check=True, timeout=120)

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.fetch.settings import is_users
+from twinset.store.remote import Store
 
 #: A larger collection is searched only if its first element has a generator.
 _LARGE = 256
@@ -59,6 +60,7 @@ class Contents:
                 "",
                 "local",
             )
+            remote |= isinstance(value, Store)
             self.forks &= not (remote or str(home).partition(".")[0] in _THREADED)
             parts = _parts(value)
             if len(parts) > _LARGE and isinstance(value, list | tuple | dict):

@@ -7,7 +7,7 @@ import os
 import stat
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from twinset.arguments import Indices
 from twinset.errors import DataError
-from twinset.files.paths import File
 from twinset.graph.indexed import Source
 from twinset.graph.node import FieldKey, Traits
 from twinset.values.digest import portable_checksum
@@ -45,13 +44,6 @@ def read_local(path: str | bytes) -> bytes:
         return data
     finally:
         os.close(descriptor)
-
-
-def read_file(file: File) -> bytes:
-    with closing(file.open()) as source:
-        if source.size() > LARGEST:
-            raise OSError(errno.EINVAL, "it is larger than 1 GiB")
-        return bytes(source.read())
 
 
 class FileSource(Source):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,11 +10,11 @@ from contextlib import closing, contextmanager
 import pyarrow as pa
 
 from twinset.errors import ArgumentError
-from twinset.files.ahead import map_ahead
 from twinset.files.format import Block, Format, Inferred, Place
 from twinset.files.leases import leased
 from twinset.files.paths import File
 from twinset.files.typed import Typed
+from twinset.store.requests import in_parallel
 from twinset.store.widening import conform
 
 #: The last model of each format's files, with their versions. It can take a pass over a column.
@@ -25,9 +26,9 @@ class FileSet:
     """The files as they are when this is made. One that changes afterwards is an error."""
 
     def __init__(self, files: Sequence[File], format: Format) -> None:
-        self.files, self.format = files, format
         self.is_local = all(file.is_local for file in files)
-        self._versions = list((map if self.is_local else map_ahead)(File.version, iter(files)))
+        self.files = files if self.is_local else in_parallel(File.pinned, files)
+        self.format, self._versions = format, [file.version() for file in self.files]
         spelled = [dict(file.partitions) for file in files]
         #: Each partition column's value for each file.
         self._partitions = {
@@ -39,7 +40,7 @@ class FileSet:
         }
 
     def stored_bytes(self) -> int:
-        return sum(file.info().size for file in self.files)
+        return sum(file.size() for file in self.files)
 
     def identity(self) -> str:
         """Changes when the files do, or the way to read them."""
@@ -124,6 +125,13 @@ class FileSet:
                 batches += [self._finished(number, batch, model) for batch in own]
         table = pa.Table.from_batches(batches or [self._finished(0, model, model)])
         return table, [sum(map(len, own)) for own in found]
+
+    def finished(self, number: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return self._finished(number, batch, self._kept_model)
+
+    @functools.cached_property
+    def _kept_model(self) -> pa.RecordBatch | None:
+        return self._model()
 
     def _finished(
         self, number: int, batch: pa.RecordBatch, model: pa.RecordBatch | None

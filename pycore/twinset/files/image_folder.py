@@ -14,7 +14,7 @@ from pyarrow.fs import FileSystem, FileType
 
 from twinset.arguments import Indices
 from twinset.errors import ArgumentError, DataError
-from twinset.files.file_bytes import FileBytes, FileSource, read_file, read_local
+from twinset.files.file_bytes import FileBytes, FileSource, read_local
 from twinset.files.image_listing import IMAGE_SUFFIXES, HoldsTablesError, Lister, Listing, of_files
 from twinset.files.listing import find
 from twinset.files.paths import File, Paths, each_path, locate
@@ -103,7 +103,7 @@ class ImageFolder(FileSource):
         number, own = self._place(row)
         if self._is_local[number]:
             return read_local(f"{self._folders[number].path}/{own}")
-        return read_file(self._folders[number].child(own))
+        return self._folders[number].child(own).read_bytes()
 
     def name_of(self, name: str, row: int) -> str:
         return str(self._file(row))

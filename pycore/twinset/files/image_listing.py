@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-import pyarrow.fs as arrow_fs
-
 from twinset.errors import ArgumentError, DataError
 from twinset.files import hub, listing
 from twinset.files.paths import FORMATS, File
@@ -163,6 +161,6 @@ def _entries(folder: File) -> tuple[list[str], list[str]]:
             for entry in entries:
                 (others if entry.is_dir() else files).append(entry.name)
     else:
-        for info in folder.system.get_file_info(arrow_fs.FileSelector(folder.path)):
+        for info in folder.entries():
             (files if info.is_file else others).append(info.base_name)
     return sorted(files), sorted(n for n in others if n[0] != "." and n not in _NOT_CLASSES)

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from twinset import resources
 from twinset.errors import DataError
-from twinset.store.page_cache import spell_bytes
+from twinset.store.cache_folder import spell_bytes
 
 _LEVELS, _RECORD_BATCH = 2, 3
 #: A file ends with the length of its footer, and "ARROW1".

@@ -118,8 +118,7 @@ def _expand(place: File, format: str | None, split: str | None) -> list[File]:
 
 def _entries(folder: File) -> dict[str, bool]:
     """The names in a folder, and whether each is a folder."""
-    selector = arrow_fs.FileSelector(folder.path or "/", allow_not_found=True)
-    listed = folder.system.get_file_info(selector)
+    listed = folder.entries()
     found = {entry.base_name: entry.type == arrow_fs.FileType.Directory for entry in listed}
     # Arrow leaves out a broken link, such as a shard that was not downloaded.
     is_here = folder.is_local and os.path.isdir(folder.path)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from twinset.files.fileset import FileSet
 from twinset.files.paths import File
+from twinset.store.destination import Destination
 from twinset.store.local_copies import local_copy
 from twinset.store.stored import StoredDataset
 from twinset.store.widening import conform, widen
@@ -62,12 +63,12 @@ def copied(files: FileSet, limit: int | None) -> StoredDataset:
     format = files.format
 
     def write(folder: Path, make_room: Callable[[int], None]) -> None:
-        draft, size, room = Draft(folder, "copy", format.loose), _Size(), 0
+        draft, size, room = Draft(Destination(folder), "copy", format.loose), _Size(), 0
         try:
             for found in files.batches():
                 if found is None:
                     draft.discard()
-                    draft, size = Draft(folder, "copy", format.loose), _Size()
+                    draft, size = Draft(Destination(folder), "copy", format.loose), _Size()
                     continue
                 file, batch = found
                 size.add(batch)

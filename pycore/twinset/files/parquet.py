@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from twinset.errors import DataError
 from twinset.files.format import empty_batch
 from twinset.files.paths import File
+from twinset.files.ranged import RangedFile
 from twinset.files.typed import BLOCK_BYTES, ShownColumns, Typed
 from twinset.values.layouts import has_levels, nested_types
 
 if TYPE_CHECKING:
-    from pyarrow.parquet import ParquetFile
+    from pyarrow.parquet import FileMetaData, ParquetFile
 
 _PROBE_ROWS = 16
+#: A remote file is asked for so many row groups at once, as far as its read-ahead has room.
+_GROUPS_AHEAD = 16
 
 
 class Parquet(Typed):
@@ -26,13 +30,14 @@ class Parquet(Typed):
     ) -> Iterator[pa.RecordBatch | int]:
         reader = _ParquetReader(source)
         columns = ShownColumns(file, reader.schema, lambda: reader.metadata.num_rows, self.options)
-        first, row_bytes = 0, None
-        for number in range(reader.metadata.num_row_groups):
+        first, row_bytes, count = 0, None, reader.metadata.num_row_groups
+        for number in range(count):
             group = reader.metadata.row_group(number)
             if row >= first + group.num_rows or not group.num_rows:
                 yield int(group.num_rows)
                 first += group.num_rows
                 continue
+            reader.announce(range(number, min(number + _GROUPS_AHEAD, count)), columns.stored)
             if row_bytes is None:
                 # The stored size says little of repeated values, so measure some rows too.
                 probe = next(reader.batches(number, columns.stored, _PROBE_ROWS))
@@ -66,19 +71,61 @@ class Parquet(Typed):
         varying = list(dict.fromkeys([*coded, *(n for n in reader.int96 if n in row)]))
         if not varying:
             yield sample([])
-        for number in range(reader.metadata.num_row_groups) if varying else ():
+        groups = range(reader.metadata.num_row_groups if varying else 0)
+        reader.announce(groups if coded else groups[:1], varying)
+        for number in groups:
             for batch in reader.batches(number, varying, 2**16):
                 yield sample(batch.select(varying)[:1].columns)
                 if not coded:
                     return
 
+    def footer(self, file: File) -> Footer:
+        with file.blamed(), closing(file.open()) as source:
+            reader = _ParquetReader(source)
+            rows = reader.metadata.num_rows
+            return Footer(
+                reader.metadata, ShownColumns(file, reader.schema, lambda: rows, self.options)
+            )
+
+    def group(
+        self, file: File, footer: Footer, number: int, size: int | None
+    ) -> Generator[pa.RecordBatch]:
+        """The rows of one row group. With a `size`, no more is fetched than is asked for."""
+        first = sum(footer.metadata.row_group(n).num_rows for n in range(number))
+        with closing(file.open()) as source:
+            reader = _ParquetReader(source, footer.metadata)
+            reader.announce([number] if size is None else [], footer.columns.stored)
+            for batch in reader.batches(number, footer.columns.stored, size or 2**16):
+                yield footer.columns.of(batch, first)
+                first += len(batch)
+
+
+class Footer(NamedTuple):
+    metadata: FileMetaData
+    columns: ShownColumns
+
+    def sizes(self) -> Iterator[tuple[int, int, int]]:
+        """For each row group: its rows, and its columns' bytes as stored and when decompressed."""
+        leaves = _leaves(self.metadata, self.columns.stored)
+        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
+            chunks = list(map(group.column, leaves))
+            stored = sum(chunk.total_compressed_size for chunk in chunks)
+            yield group.num_rows, stored, sum(chunk.total_uncompressed_size for chunk in chunks)
+
+
+def _leaves(metadata: FileMetaData, names: Sequence[str]) -> list[int]:
+    """The stored columns that make up these fields."""
+    starts = tuple(f"{name}." for name in names)
+    paths = (metadata.schema.column(n).path for n in range(metadata.num_columns))
+    return [n for n, path in enumerate(paths) if f"{path}.".startswith(starts)]
+
 
 class _ParquetReader:
     """Reads Spark's INT96 times as microseconds, since nanoseconds span too few years."""
 
-    def __init__(self, source: pa.NativeFile) -> None:
+    def __init__(self, source: pa.NativeFile, metadata: FileMetaData | None = None) -> None:
         self._source = source
-        self._file = self._open("us", None)
+        self._file = self._open("us", metadata)
         self.metadata, self.schema = self._file.metadata, self._file.schema_arrow
         leaves = [self.metadata.schema.column(n) for n in range(self.metadata.num_columns)]
         paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
@@ -98,6 +145,19 @@ class _ParquetReader:
                 if leaf.path.startswith(f"{field.name}.")
             )
         ]
+
+    def announce(self, groups: Iterable[int], names: Sequence[str]) -> None:
+        """Have a remote file fetch just these columns of these row groups."""
+        if isinstance(self._source, RangedFile):
+            leaves = _leaves(self.metadata, names)
+            chunks = (self.metadata.row_group(n).column(leaf) for n in groups for leaf in leaves)
+            self._source.reader.announce(
+                (
+                    chunk.dictionary_page_offset or chunk.data_page_offset,
+                    chunk.total_compressed_size,
+                )
+                for chunk in chunks
+            )
 
     def _may_be_missing(self, leaf: int) -> bool:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))

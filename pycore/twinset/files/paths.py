@@ -5,18 +5,19 @@ from __future__ import annotations
 import codecs
 import json
 import os
-import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.fs as arrow_fs
 
 from twinset.errors import ArgumentError, DataError, StorageError, shown
-from twinset.files.credentials import conceal, reveal
+from twinset.files.ranged import RangedFile
+from twinset.store.remote import RemoteFile, Store, located
+from twinset.store.systems import Stat
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Sequence[PathLike]
@@ -33,35 +34,18 @@ FORMATS = {
 }
 
 
-class _Address:
-    """The file system of a URI. It is pickled as that URI, without its secrets."""
-
-    def __init__(self, uri: str) -> None:
-        self._uri = conceal(uri)
-        self._opened: tuple[arrow_fs.FileSystem, str] | None = None
-
-    def __reduce__(self) -> tuple[type[_Address], tuple[str]]:
-        return _Address, (self._uri,)
-
-    def open(self) -> tuple[arrow_fs.FileSystem, str]:
-        try:
-            self._opened = self._opened or arrow_fs.FileSystem.from_uri(reveal(self._uri))
-        except pa.ArrowException:
-            # Arrow's message would repeat the secrets.
-            raise ArgumentError(f"Arrow has no file system for {self._uri}.") from None
-        return self._opened
+_LOCAL = arrow_fs.LocalFileSystem()
 
 
 @dataclass(frozen=True)
 class File:
-    home: arrow_fs.FileSystem | _Address
+    #: None for a local file.
+    home: Store | None
     path: str
     #: The columns that its folders spell out, as in year=2024/part-0.parquet.
     partitions: tuple[tuple[str, str | int | None], ...] = ()
-
-    @property
-    def system(self) -> arrow_fs.FileSystem:
-        return self.home.open()[0] if isinstance(self.home, _Address) else self.home
+    #: The version of a remote file that is read. None for the one that it has when it is opened.
+    stat: Stat | None = None
 
     @property
     def name(self) -> str:
@@ -72,11 +56,10 @@ class File:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.system, arrow_fs.LocalFileSystem)
+        return self.home is None
 
     def __str__(self) -> str:
-        """Never the URI, which may hold a password."""
-        return self.path if self.is_local else f"{self.system.type_name}://{self.path}"
+        return self.path if self.home is None else self.home.name(self.path)
 
     @property
     def compression(self) -> str | None:
@@ -88,19 +71,32 @@ class File:
         return "".join(parts[-2:-1] if self.compression else parts[-1:])
 
     def info(self) -> arrow_fs.FileInfo:
-        return self.system.get_file_info(self.path)
+        return _LOCAL.get_file_info(self.path) if self.home is None else self.home.info(self.path)
+
+    def size(self) -> int:
+        return int(self.info().size if self.stat is None else self.stat.size)
+
+    def entries(self) -> list[arrow_fs.FileInfo]:
+        """What this folder holds."""
+        if self.home is not None:
+            return self.home.entries(self.path or "/")
+        selector = arrow_fs.FileSelector(self.path or "/", allow_not_found=True)
+        return list(_LOCAL.get_file_info(selector))
+
+    def remote(self) -> RemoteFile:
+        assert self.home is not None
+        return RemoteFile(self.home, self.path, self.stat or self.home.stat(self.path))
+
+    def pinned(self) -> File:
+        """This file, of which only the present version is read if it is remote."""
+        return self if self.is_local else replace(self, stat=self.remote().stat)
 
     def version(self) -> str | None:
         """Changes when the content does. None if the file system gives neither a time nor a tag."""
-        if self.is_local:
-            status = os.stat(self.path)
-            return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
-        # Remote times may be whole seconds, so prefer the server's tag of the content.
-        with self.open() as file:
-            if tag := file.metadata().get("ETag"):
-                return f"{file.size()} {tag}"
-        info = self.info()
-        return f"{info.size} {info.mtime_ns}" if info.mtime_ns else None
+        if not self.is_local:
+            return self.remote().stat.version
+        status = os.stat(self.path)
+        return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
     def stamp(self) -> str:
         """The name of this content, for copies of it. Without a version it is never the same."""
@@ -122,12 +118,14 @@ class File:
         return self.path if self.is_local else f"stamp {self.stamp()}"
 
     def read_bytes(self) -> bytes:
+        if self.home is not None:
+            return self.home.read_whole(self.path)
         with self.open() as source:
             return bytes(source.read())
 
     def open(self) -> pa.NativeFile:
         """The bytes as they are stored, for random access."""
-        return self.system.open_input_file(self.path)
+        return _LOCAL.open_input_file(self.path) if self.is_local else RangedFile.of(self.remote())
 
     def open_at(self, offset: int, encoding: str | None = None) -> pa.NativeFile:
         """The content from `offset` on. Compressed or recoded text can only be read up to there."""
@@ -135,7 +133,9 @@ class File:
             stream = self.open()
             stream.seek(offset)
             return stream
-        stream = self.system.open_input_stream(self.path, compression=self.compression)
+        stream = self.open()
+        if self.compression:
+            stream = pa.CompressedInputStream(stream, self.compression)
         if encoding:
             stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
         while offset and (skipped := len(stream.read(min(offset, 2**20)))):
@@ -173,16 +173,7 @@ class File:
 def locate(path: PathLike, system: arrow_fs.FileSystem | None) -> File:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"A path must be text, not {shown(path)}.")
-    text = os.fspath(path)
-    if system is not None:
-        return File(system, text)
-    if not re.match(r"[a-z][a-z0-9+]+://", text):
-        return File(
-            arrow_fs.LocalFileSystem(),
-            os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"),
-        )
-    address = _Address(text)
-    return File(address, address.open()[1])
+    return File(*located(os.fspath(path), system))
 
 
 def each_path(paths: Paths) -> list[PathLike]:

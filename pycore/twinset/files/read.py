@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import json
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +14,9 @@ from twinset.errors import ArgumentError, DataError
 from twinset.files.fileset import FileSet
 from twinset.files.format import Format
 from twinset.files.loading import copied, in_memory
-from twinset.files.paths import File, Paths, each_path, locate
+from twinset.files.parquet import Parquet
+from twinset.files.paths import FORMATS, File, Paths, each_path, locate
+from twinset.files.row_groups import open_parquet
 from twinset.files.shards import Shards
 from twinset.files.webdataset import WebDataset
 from twinset.graph.indexed import Indexed, Source
@@ -28,8 +27,9 @@ from twinset.sources.in_turn import InTurn
 from twinset.sources.table import Table
 from twinset.store import folder as folders
 from twinset.store import manifest
-from twinset.store.local_copies import local_copy
+from twinset.store.generation import RemoteGeneration
 from twinset.store.path_columns import paths_in
+from twinset.store.remote_folder import RemoteFolder
 from twinset.store.shape import nest
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import page_rows_for
@@ -51,52 +51,40 @@ def open_saved(
     given = [locate(path, filesystem) for path in each_path(paths)]
     found = []
     for place in given:
-        if place.info().type != FileType.Directory:
+        # A web server has no folders, so a name without a suffix may be one.
+        kind = place.info().type
+        if kind != FileType.Directory and (place.is_local or place.suffix in FORMATS):
             return None
         if split is not None and place.child(manifest.NAME).info().is_file:
             raise ArgumentError(f"{place} is one saved dataset, which has no `split`.")
-        found += _saved(place if split is None else place.child(split), limit)
-    if not found or len(found) < len(given):
+        if (saved := _saved(place if split is None else place.child(split), limit)) is None:
+            return None
+        found.append(saved)
+    if not found:
         return None
     if columns:
         found = [saved.with_fields(np.atleast_1d(columns).tolist()) for saved in found]
     return found[0] if len(found) == 1 else Concat(*found)
 
 
-def _saved(place: File, limit: int | None) -> list[StoredDataset]:
-    if place.is_local:
-        folder = Path(place.path)
-        if (folder / manifest.NAME).exists():
-            return [StoredDataset.open(folder, limit)]
-        if (folder / folders.LOCK).exists():
-            raise DataError(
-                f"{folder} holds no finished dataset: its writer is running or has failed."
-            )
-        return []
-    remote = place.child(manifest.NAME)
-    if not remote.info().is_file:
-        return []
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, manifest.NAME).write_bytes(remote.read_bytes())
-        content = manifest.read(Path(scratch))
-
-    def download(folder: Path, make_room: Callable[[int], None]) -> None:
-        make_room(sum(entry["bytes"] for entry in manifest.files(content)))
-        draft = folder / f"{folders.DRAFT}download"
-        draft.mkdir()
-        for entry in manifest.files(content):
-            file = place.child(entry["file"])
-            with file.open() as source, (draft / entry["file"]).open("wb") as target:
-                shutil.copyfileobj(source, target, 2**23)
-        folders.publish(folder, draft, content)
-
-    return [local_copy(json.dumps(content), download, limit)]
+def _saved(place: File, limit: int | None) -> StoredDataset | None:
+    if place.child(manifest.NAME).info().is_file:
+        if place.home is None:
+            return StoredDataset.open(Path(place.path), limit)
+        folder = RemoteFolder(place.home, place.path)
+        return StoredDataset.of(RemoteGeneration(folder, folder.manifest()), limit)
+    if place.child(folders.LOCK).info().is_file:
+        raise DataError(f"{place} holds no finished dataset: its writer is running or has failed.")
+    return None
 
 
 def open_files(files: Sequence[File], format: Format, limit: int | None) -> Indexed:
-    if isinstance(format, WebDataset) and all(f.is_local and not f.compression for f in files):
+    is_alike = len({file.is_local for file in files}) == 1
+    if isinstance(format, WebDataset) and is_alike and not any(file.compression for file in files):
         return Shards(files, format.options.columns)
     found = FileSet(files, format)
+    if isinstance(format, Parquet) and is_alike and not found.is_local:
+        return open_parquet(found, limit)
     if limit is None:
         if (mapped := found.mapped()) is not None:
             return MappedTable(found, *mapped)

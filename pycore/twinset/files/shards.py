@@ -1,58 +1,58 @@
-"""Random access to local tar shards, which are read where they lie."""
+"""Random access to tar shards, which are read where they lie."""
 
 from __future__ import annotations
 
-import array
+import functools
 import os
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
+from twinset.files.ahead import map_ahead
 from twinset.files.file_bytes import FileBytes, FileSource
 from twinset.files.paths import File
-from twinset.files.webdataset import KEY, arrow_field, as_array, in_order, is_bytes, samples
+from twinset.files.tar_index import extents, index_of
+from twinset.files.tar_spans import Spans
+from twinset.files.webdataset import KEY, arrow_field, as_array, in_order, is_bytes
+from twinset.graph.node import FieldKey, Traits
 from twinset.graph.partition import Partition
+from twinset.store.requests import in_parallel
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import duplicate
+from twinset.values.rows import Rows
 from twinset.values.tree import Tree
+
+#: So many remote shards are indexed at once.
+_SCANS = 8
 
 
 class Shards(FileSource):
     """Opening them reads each header once. Only keys, labels and offsets stay in memory."""
 
     def __init__(self, files: Sequence[File], columns: Sequence[str] | None) -> None:
-        self._files, self._versions = files, [file.version() for file in files]
-        extents: dict[str, array.array[int]] = defaultdict(lambda: array.array("q"))
-        keys, labels, row = [], [], 0
-        for file in files:
-            own, classes = [], []
-            with file.blamed(), open(file.path, "rb", buffering=2**12) as source:
-
-                def read(size: int, offset: int) -> bytes:
-                    source.seek(offset)
-                    return source.read(size)
-
-                for key, _, parts in samples(read, 0, columns, "label".__eq__):
-                    for name, (member, _) in parts.items():
-                        extents[name].extend((row, member.offset, member.size))
-                    own.append(key)
-                    classes.append(parts["label"][1] if "label" in parts else None)
-                    row += 1
-                labels.append(as_array("label", classes, own))
-            keys.append(pa.array(own, pa.large_string()))
-        fields = in_order(extents)
+        is_remote = not all(file.is_local for file in files)
+        self._files = in_parallel(File.pinned, files) if is_remote else files
+        self._versions = [file.version() for file in self._files]
+        self.traits = Traits(constant=True, limited=is_remote)
+        index = functools.partial(index_of, columns=columns)
+        indexes = list(
+            map_ahead(index, iter(self._files), _SCANS) if is_remote else map(index, files)
+        )
+        found = list(map(extents, indexes))
+        fields = in_order(name for each in found for name in each)
         super().__init__(fields, columns or fields)
-        self._rows_by_file = Partition([len(each) for each in keys])
-        self._held = {KEY: pa.concat_arrays(keys), "label": pa.concat_arrays(labels)}
+        self._rows_by_file = Partition(list(map(len, indexes)))
+        self._held = {n: pa.concat_arrays([each[n] for each in indexes]) for n in (KEY, "label")}
         #: For each other field: the offset and the size of each row's file, or -1 if it has none.
         self._extents = {}
         for name in set(self.names) - self._held.keys():
-            found = np.frombuffer(extents[name], np.int64).reshape(-1, 3)
-            self._extents[name] = np.full((row, 2), -1, np.int64)
-            self._extents[name][found[:, 0]] = found[:, 1:]
+            self._extents[name] = np.full((len(self), 2), -1, np.int64)
+            for first, own in zip(self._rows_by_file.edges, found, strict=False):
+                if name in own:
+                    self._extents[name][first : first + len(own[name])] = own[name]
 
     def __len__(self) -> int:
         return len(self._held[KEY])
@@ -75,11 +75,36 @@ class Shards(FileSource):
         if offset < 0:
             return None
         file = self._files[number]
+        if not file.is_local:
+            return self._spans.read(row, offset, size)
         with open(file.path, "rb") as source:
             source.seek(offset, os.SEEK_SET)
             data = source.read(size)
         file.check_version(self._versions[number])
         return data
+
+    @functools.cached_property
+    def _spans(self) -> Spans:
+        wanted = [self._extents[name] for name in self.names if name in self._extents]
+        return Spans(self._files, self._rows_by_file, wanted)
+
+    def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        self.read_ahead(rows)
+        return super().fetch(rows, single)
+
+    def read_ahead(self, rows: Indices) -> None:
+        if self.traits.limited and len(rows) and self._extents.keys() & self.names:
+            self._spans.expect(rows)
+
+    def sample(self, rows: Indices) -> Tree:
+        if "_sampled" not in vars(self):
+            self.read_ahead(rows)
+        return super().sample(rows)
+
+    def project(self, fields: Sequence[FieldKey]) -> Self:
+        narrow = super().project(fields)
+        vars(narrow).pop("_spans", None)
+        return narrow
 
     def name_of(self, name: str, row: int) -> str:
         return f"{self._held[KEY][row].as_py()} of {self._files[self._number(row)]}"

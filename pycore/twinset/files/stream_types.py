@@ -10,7 +10,7 @@ import numpy as np
 from twinset.files.fileset import FileSet
 from twinset.files.format import Inferred
 from twinset.store.atomic import write_json
-from twinset.store.local_copies import place_for
+from twinset.store.cache_folder import place_for
 
 #: Unless `infer` says otherwise, all rows are looked at in files of up to this size in all.
 _LOCAL_BYTES, _REMOTE_BYTES, _REMOTE_FILES = 2**28, 2**24, 64

@@ -15,6 +15,7 @@ from twinset.files.ahead import map_ahead
 from twinset.files.class_labels import ClassLabels
 from twinset.files.format import Block, Format, Inferred, Options, Place
 from twinset.files.paths import File
+from twinset.store.requests import in_parallel
 from twinset.store.widening import widen
 from twinset.values.arrow import is_ragged, is_text
 from twinset.values.layouts import usual_layout
@@ -41,7 +42,8 @@ class Typed(Format):
 
     def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
         """A file without rows, or a column without values, often has an arbitrary type."""
-        declared, shown = zip(*map_ahead(self._types, iter(files)), strict=True)
+        each = map_ahead if files[0].is_local else in_parallel
+        declared, shown = zip(*each(self._types, iter(files)), strict=True)
         filled = [(file, own) for file, own in zip(files, shown, strict=True) if own is not None]
         if not filled:
             return max(declared, key=lambda own: own.num_columns)

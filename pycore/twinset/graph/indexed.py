@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class Indexed(Node, ABC):
         """About how large a row is."""
         if not self.traits.pure:
             return _GUESSED_ROW_BYTES
-        if self.traits.limited and self.inputs:
+        if self.traits.capped and self.inputs:
             return max(each.row_bytes() for each in self.inputs)
         probe = np.arange(min(len(self), 4))
         try:
@@ -61,9 +62,13 @@ class Indexed(Node, ABC):
 
     def layout(self) -> Layout:
         """How the rows lie in storage. Unless a view knows better, any row may need any page."""
-        if self.traits.limited:
-            return Layout.join([each.layout() for each in self.inputs]).as_one_page(len(self))
-        return Layout.even(len(self), self.row_bytes())
+        if not (self.traits.limited and self.inputs):
+            return Layout.even(len(self), self.row_bytes())
+        whole = Layout.join([each.layout() for each in self.inputs]).as_one_page(len(self))
+        if self.traits.capped:
+            return whole
+        even = Layout.even(len(self), self.row_bytes())
+        return replace(even, caches=whole.caches, stored_per_page=whole.stored_per_page)
 
     def arranged(self, key: int | None) -> Self:
         """This node as the shuffled epoch with `key` sees it, or with None as it is."""

@@ -36,6 +36,8 @@ class Traits:
     # A view has each of these if any of its inputs does.
     #: A source reads its files by itself, within a limit on memory.
     limited: bool = False
+    #: The user set that limit, so an order must fit it. Remote data have one in any case.
+    capped: bool = False
     #: A user's `prefetch` wants to hear of the rows.
     prefetches: bool = False
     #: The rows depend on the key of the epoch.
@@ -61,6 +63,7 @@ class Traits:
             in_memory=all(each.in_memory for each in inputs),
             executor=executors.pop() if len(executors) == 1 else None,
             limited=any(each.limited for each in inputs),
+            capped=any(each.capped for each in inputs),
             prefetches=any(each.prefetches for each in inputs),
             keyed=any(each.keyed for each in inputs),
             repeats=any(each.repeats for each in inputs),

@@ -12,7 +12,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError, DataError, Row, TwinsetError, Verb, WorkerError
+from twinset.errors import (
+    ArgumentError,
+    DataError,
+    RemoteError,
+    Row,
+    TwinsetError,
+    Verb,
+    WorkerError,
+)
 from twinset.graph import walk
 from twinset.graph.node import Node
 from twinset.values.rows import Rows, join_rows, no_rows
@@ -72,7 +80,7 @@ def skippable() -> Iterator[None]:
     """Mark an error, unless it is no fault of a row."""
     try:
         yield
-    except (MemoryError, ImportError, ArgumentError, WorkerError):
+    except (MemoryError, ImportError, ArgumentError, RemoteError, WorkerError):
         raise
     except Exception as error:
         vars(error)["twinset_skippable"] = True

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,9 @@ from twinset.saving.fingerprint import Fingerprint, file_of, is_opaque
 from twinset.saving.inputs import Inputs
 from twinset.saving.probes import Prober
 from twinset.store import folder as folders
+from twinset.store.destination import Destination, destination
 from twinset.store.generation import Generation
-from twinset.store.page_cache import PageCache, limit_in_bytes
+from twinset.store.page_cache import limit_in_bytes
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import SHARD_BYTES, Draft
 from twinset.views.subset import Subset
@@ -48,25 +48,26 @@ def cache(
     engine: str,
     os_cache: bool,
     memory_limit: int | str | None,
+    filesystem: object = None,
 ) -> StoredDataset:
     if engine not in ("processes", "ray"):
         raise ArgumentError(f'`engine` must be "processes" or "ray", not {shown(engine)}.')
     workers, limit = whole_number("num_workers", workers), limit_in_bytes(os_cache, memory_limit)
-    folder = folders.local_path(path)
+    folder = destination(path, filesystem)
     wanted = _Cache(dataset, predicate, key, folder)
     try:
         found = _loaded_or_built(wanted, folder, workers, engine)
     finally:
         watching.rest()
-    return StoredDataset(PageCache(found, limit), found.content["shape"], wanted.classes)
+    return StoredDataset.of(found, limit, wanted.classes)
 
 
-def _loaded_or_built(wanted: _Cache, folder: Path, workers: int, engine: str) -> Generation:
+def _loaded_or_built(wanted: _Cache, folder: Destination, workers: int, engine: str) -> Generation:
     found = _current(folder)
     if change := wanted.change_since(found):
         # An open generation would be kept for its reader.
         seen, found = _generation(found), None
-        with folders.writing(folder):
+        with folder.writing():
             # Another process may have built it while this one waited.
             found = _current(folder)
             if _generation(found) != seen:
@@ -76,16 +77,16 @@ def _loaded_or_built(wanted: _Cache, folder: Path, workers: int, engine: str) ->
                     notices.say(f"Rebuilding the cache in {folder}: {change}.")
                 current, found = _generation(found), None
                 wanted.build(current, workers, engine)
-                found = Generation.current(folder)
+                found = folder.current()
     assert found is not None
     return found
 
 
-def _current(folder: Path) -> Generation | None:
-    content = folders.check_ours(folder)
+def _current(folder: Destination) -> Generation | None:
+    content = folder.check_ours()
     if content is not None and "key" not in content:
         raise StorageError(f"{folder} holds a saved dataset, not a cache. Choose another folder.")
-    return None if content is None else Generation.current(folder)
+    return None if content is None else folder.current()
 
 
 def _generation(found: Generation | None) -> str | None:
@@ -99,11 +100,11 @@ def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 class _Cache:
     def __init__(
-        self, dataset: Indexed | Stream, predicate: Predicate, key: object, folder: Path
+        self, dataset: Indexed | Stream, predicate: Predicate, key: object, place: Destination
     ) -> None:
-        self._dataset, self._folder = dataset, folder
+        self._dataset, self._place, self._folder = dataset, place, place.folder
         roots = {"dataset": dataset, "filter": predicate, "key": key}
-        self._fingerprint = functools.partial(Fingerprint, roots, folder, key is not None)
+        self._fingerprint = functools.partial(Fingerprint, roots, place.folder, key is not None)
         self._before = self._fingerprint()
         self._length = len(dataset) if isinstance(dataset, Indexed) else None
         self._stride = _STREAMED_ROWS
@@ -193,7 +194,7 @@ class _Cache:
 
     def _draft(self) -> tuple[Draft, Inputs]:
         """What a killed build left is resumed if it passes the checks of a load."""
-        draft, inputs = Draft(self._folder, self._before.key[:16]), Inputs(self._folder)
+        draft, inputs = Draft(self._place, self._before.key[:16]), Inputs(self._folder)
         if draft.done and (
             inputs.first_change(draft.notes["inputs"])
             or (self._may_probe and self._prober.contradicts(draft.notes["digests"]))

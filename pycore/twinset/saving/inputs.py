@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import ctypes
 import hashlib
 import json
 import os
@@ -11,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from twinset import resources
 from twinset.saving import source_code
 from twinset.saving.file_stamps import FileStamps
 from twinset.saving.watching import Touch
@@ -95,13 +95,8 @@ class Inputs:
 
 
 def _variable(name: str) -> str | bytes | None:
-    """`os.environ` misses what an R host sets."""
-    if sys.platform == "win32":
-        return os.environ.get(name)
-    getenv = ctypes.CDLL(None).getenv
-    getenv.restype = ctypes.c_char_p
-    value: bytes | None = getenv(os.fsencode(name))
-    return value
+    value = resources.variable(name)
+    return value if value is None or sys.platform == "win32" else os.fsencode(value)
 
 
 def _code(file: str) -> str | bytes:

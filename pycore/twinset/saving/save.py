@@ -9,15 +9,17 @@ from twinset.errors import StorageError
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.saving.chunking import Chunks, no_rows
-from twinset.store import folder as folders
+from twinset.store.destination import destination
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import Draft
 
 
-def save(dataset: Indexed | Stream, path: Any, overwrite: bool) -> StoredDataset:
-    folder = folders.local_path(path)
-    with folders.writing(folder):
-        if folders.check_ours(folder) is not None and not overwrite:
+def save(
+    dataset: Indexed | Stream, path: Any, overwrite: bool, filesystem: object = None
+) -> StoredDataset:
+    folder = destination(path, filesystem)
+    with folder.writing():
+        if folder.check_ours() is not None and not overwrite:
             raise StorageError(f"{folder} already holds a dataset. To replace it, set `overwrite`.")
         draft = Draft(folder, "save")
         try:
@@ -30,4 +32,4 @@ def save(dataset: Indexed | Stream, path: Any, overwrite: bool) -> StoredDataset
             draft.publish({})
         finally:
             draft.discard()
-        return StoredDataset.open(folder)
+        return StoredDataset.of(folder.current())

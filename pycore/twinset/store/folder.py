@@ -25,7 +25,9 @@ from twinset.store import manifest
 from twinset.store.atomic import write_json
 
 LOCK, RETIRED, DRAFT = ".twinset-lock", ".twinset-retired", ".twinset-draft-"
-_GENERATION = re.compile(r"(?:part-\d{5,}|_pages|_indices|_inputs)-([0-9a-f]{12})\.(?:arrow|npy)")
+_GENERATION = re.compile(
+    r"(?:part-\d{5,}|_pages|_sizes|_indices|_inputs)-([0-9a-f]{12})\.(?:arrow|npy)"
+)
 _BOOKKEEPING = re.compile(r"\.twinset-.*|\.?_manifest\.json(\.[0-9a-f]{8})?")
 #: What desktops, notebooks and file systems leave in any folder.
 STRAY = re.compile(
@@ -44,6 +46,9 @@ if sys.platform == "win32":
         except OSError:
             return False
         return True
+
+    def unlock(file: IO[bytes]) -> None:
+        """Closing the file does it."""
 
 else:
     import fcntl
@@ -65,6 +70,10 @@ else:
                 ) from error
         return True
 
+    def unlock(file: IO[bytes]) -> None:
+        """Closing the file is not enough if another thread has forked since."""
+        fcntl.flock(file, fcntl.LOCK_UN)
+
 
 class Lease:
     """A shared lock on a generation's table of pages, for as long as this object lives."""
@@ -83,8 +92,6 @@ class Lease:
 
 
 def local_path(path: Any) -> Path:
-    if "://" in os.fspath(path):
-        raise StorageError("Datasets are written to local folders. Copy the folder afterwards.")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -94,11 +101,15 @@ def check_ours(folder: Path) -> dict[str, Any] | None:
         return None
     if not folder.is_dir():
         raise StorageError(f"{folder} is a file, and a dataset needs a folder.")
-    names = sorted(os.listdir(folder))
+    check_names(str(folder), names := os.listdir(folder))
+    return manifest.read(folder) if manifest.NAME in names else None
+
+
+def check_names(folder: str, names: list[str]) -> None:
     claimed = LOCK in names or manifest.NAME in names
     foreign = [
         n
-        for n in names
+        for n in sorted(names)
         if not (
             _BOOKKEEPING.fullmatch(n)
             or STRAY.fullmatch(n)
@@ -110,7 +121,6 @@ def check_ours(folder: Path) -> dict[str, Any] | None:
             f"{folder} holds {shown(foreign[0])}, which is not twinset's. "
             "Choose a new or empty folder."
         )
-    return manifest.read(folder) if manifest.NAME in names else None
 
 
 @contextlib.contextmanager
@@ -128,7 +138,7 @@ def writing(folder: Path) -> Iterator[None]:
         yield
 
 
-def cannot_write(folder: Path, error: OSError) -> StorageError:
+def cannot_write(folder: object, error: OSError) -> StorageError:
     cause = os.strerror(error.errno) if error.errno else error
     return StorageError(f"Cannot write to {folder}: {cause}. What it held before is unchanged.")
 

@@ -8,8 +8,10 @@ import mmap
 import os
 import weakref
 import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,56 +22,50 @@ from twinset.graph.partition import Partition
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import grid
+from twinset.store.page_table import PageTable
+from twinset.store.remote import pieces
+from twinset.store.remote_folder import RemoteFolder
+from twinset.store.requests import in_parallel
 
 _MOST_OPEN_FILES = 128
-#: The shards that were read last, of all generations, by a generation's token and their number.
-_open_files: dict[tuple[object, int], _OpenFile] = {}
+#: The shards that were read last, of all generations, by a generation's token and their name.
+_open_files: dict[tuple[object, str], _OpenFile] = {}
 #: An Arrow file is its magic number, a stream and a footer.
 _MAGIC_BYTES = 8
 
+Data: TypeAlias = "bytes | memoryview | pa.Buffer"
+#: Raises if the bytes are not the right ones.
+Verify: TypeAlias = Callable[[Data], None]
 
-class Generation:
-    def __init__(self, folder: Path, content: dict[str, Any]) -> None:
+
+class Generation(ABC):
+    def __init__(self, folder: object, content: dict[str, Any]) -> None:
         self.folder, self.content = folder, content
-        self._lease = folders.Lease(folder, content["pages"]["file"])
-        self._token = object()
-        weakref.finalize(self, _forget_files, self._token)
-        self._readers: dict[int, tuple[pa.Buffer, pa.ipc.RecordBatchFileReader]] = {}
+        #: By checksum, since the shards of a generation start alike.
         self._heads: dict[int, bytes] = {}
-        for entry in manifest.files(content):
-            self._check_size(entry)
-
-    @classmethod
-    def current(cls, folder: Path) -> Generation:
-        content = manifest.read(folder)
-        try:
-            return cls(folder, content)
-        except StorageError:
-            # A writer may have published another generation in between.
-            if manifest.read(folder)["generation"] == content["generation"]:
-                raise
-        return cls.current(folder)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Generation, (self.folder, self.content)
+        return type(self), (self.folder, self.content)
 
-    def _check_size(self, entry: dict[str, Any]) -> None:
-        with folders.open_file(self.folder, entry["file"]) as file:
-            size = os.fstat(file.fileno()).st_size
-        if size != entry["bytes"]:
-            raise self._damaged(entry, f"it has {size:,} bytes and not {entry['bytes']:,}")
+    @abstractmethod
+    def _read_into(
+        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
+    ) -> None:
+        """Fill `room` from one of the generation's files."""
+
+    @abstractmethod
+    def _read_file(self, entry: dict[str, Any]) -> bytes: ...
 
     def _damaged(self, entry: dict[str, Any], why: str) -> StorageError:
         advice = " Delete the folder to build the cache again." if "key" in self.content else ""
         return StorageError(
-            f"{self.folder / entry['file']} was truncated or altered: {why}.{advice}"
+            f"{self.folder}/{entry['file']} was truncated or altered: {why}.{advice}"
         )
 
     def array(self, name: str) -> Indices:
-        """The table of pages, or the source rows of a cache."""
+        """The table of pages, the sizes of rows, or the source rows of a cache."""
         entry = self.content[name]
-        with folders.open_file(self.folder, entry["file"]) as file:
-            data = file.read()
+        data = self._read_file(entry)
         if zlib.crc32(data) != entry["crc"]:
             raise self._damaged(entry, "it does not match its checksum")
         return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
@@ -83,90 +79,143 @@ class Generation:
         return grid(self.model)[1]
 
     @functools.cached_property
-    def _sections(self) -> tuple[Indices, Indices, Indices]:
-        """A section is a shard's head, one of its pages or its foot.
+    def _table(self) -> PageTable:
+        # A circle of references would keep this generation's files until the next collection.
+        own = weakref.proxy(self)
+        return PageTable(
+            self.content["shards"], lambda: own.array("pages"), lambda *a: own._table_part(*a)
+        )
 
-        Gives (rows, bytes, CRC-32) of each, its offset in its file, and each shard's first section.
-        """
-        table = self.array("pages")
-        counts = [shard["pages"] + 2 for shard in self.content["shards"]]
-        firsts = Partition(counts).edges
-        starts = Partition(table[:, 1]).edges[:-1]
-        return table, starts - np.repeat(starts[firsts[:-1]], counts), firsts
+    def _table_part(self, first: int, count: int, is_right: Callable[[Indices], bool]) -> Indices:
+        entry, found = self.content["pages"], np.empty((count, 3), "<i8")
+        total = sum(shard["pages"] + 2 for shard in self.content["shards"])
 
-    @functools.cached_property
-    def _page_sections(self) -> Indices:
-        return np.flatnonzero(self._sections[0][:, 0])
+        def verify(data: Data) -> None:
+            if not is_right(np.frombuffer(data, "<i8").reshape(-1, 3)):
+                raise self._damaged(entry, "it contradicts the manifest")
 
-    @functools.cached_property
+        start = entry["bytes"] - (total - first) * found[0].nbytes
+        self._read_into(entry, start, found.data.cast("B"), verify)
+        return found
+
+    @property
     def pages(self) -> Partition:
-        return Partition(self._sections[0][self._page_sections, 0])
+        return self._table.pages
 
-    @functools.cached_property
+    @property
     def page_bytes(self) -> Indices:
-        return self._sections[0][:, 1].take(self._page_sections)
+        return self._table.page_bytes
 
-    def _place(self, page: int) -> tuple[int, int]:
-        section = int(self._page_sections[page])
-        return int(self._sections[2].searchsorted(section, side="right")) - 1, section
-
-    def _byte_range(self, section: int) -> tuple[int, int]:
-        return int(self._sections[1][section]), int(self._sections[0][section, 1])
-
-    def _verify(self, shard: int, section: int, data: pa.Buffer | memoryview) -> None:
-        if zlib.crc32(data) != self._sections[0][section, 2]:
-            where = (
-                f"the bytes from {self._byte_range(section)[0]:,} on do not match their checksum"
-            )
+    def _verify(self, shard: int, section: int, data: Data) -> None:
+        start, _, crc = self._table.section(shard, section)
+        if zlib.crc32(data) != crc:
+            where = f"the bytes from {start:,} on do not match their checksum"
             raise self._damaged(self.content["shards"][shard], where)
-
-    def map_page(self, page: int, verify: bool) -> pa.RecordBatch:
-        shard, section = self._place(page)
-        head, foot = (int(at) for at in self._sections[2][shard : shard + 2])
-        if shard not in self._readers:
-            entry = self.content["shards"][shard]
-            self._check_size(entry)
-            with folders.open_file(self.folder, entry["file"]) as file:
-                memory = _map(file)
-            for edge in (head, foot - 1):
-                self._verify(shard, edge, memory.slice(*self._byte_range(edge)))
-            self._readers[shard] = (memory, pa.ipc.open_file(memory))
-        memory, reader = self._readers[shard]
-        if verify:
-            self._verify(shard, section, memory.slice(*self._byte_range(section)))
-        return reader.get_batch(section - head)
 
     def read_page(self, page: int) -> pa.RecordBatch:
         """A page in memory of its own: the head of its shard and the page make an Arrow stream."""
-        shard, section = self._place(page)
-        if shard not in self._heads:
-            self._heads[shard] = self._read(shard, int(self._sections[2][shard]), b"").tobytes()
-        stream = pa.ipc.open_stream(
-            pa.py_buffer(self._read(shard, section, self._heads[shard][_MAGIC_BYTES:]))
-        )
+        shard, section = self._table.place(page)
+        head = self._table.section(shard, 0)[2]
+        if head not in self._heads:
+            self._heads[head] = self._read(shard, 0, b"").tobytes()[_MAGIC_BYTES:]
+        stream = pa.ipc.open_stream(pa.py_buffer(self._read(shard, section, self._heads[head])))
         stream.read_next_batch()
         return stream.read_next_batch()
 
     def _read(self, shard: int, section: int, prefix: bytes) -> memoryview:
-        start, size = self._byte_range(section)
+        start, size, _ = self._table.section(shard, section)
         room = np.empty(len(prefix) + size + self._step, np.uint8)
         # Align the page as in its file, so that the padding of `alignment` still works.
         skipped = (start - len(prefix) - room.ctypes.data) % self._step
         data = room.data[skipped : skipped + len(prefix) + size]
         data[: len(prefix)] = prefix
-        opened = self._file(shard)
+        verify = functools.partial(self._verify, shard, section)
+        self._read_into(self.content["shards"][shard], start, data[len(prefix) :], verify)
+        return data
+
+
+class RemoteGeneration(Generation):
+    """Any thread may read its pages."""
+
+    folder: RemoteFolder
+
+    def _read_into(
+        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
+    ) -> None:
+        room[:] = self.folder.file(entry).read(start, len(room), verify)
+
+    def _read_file(self, entry: dict[str, Any]) -> bytes:
+        file, parts = self.folder.file(entry), pieces(0, entry["bytes"])
+        data = b"".join(in_parallel(lambda part: file.read(*part, lambda _: None), parts))
+        if zlib.crc32(data) == entry["crc"]:
+            return data
+        # The cache may hold pieces from before the file was repaired.
+        return file.store.read_whole(file.path, entry["bytes"])
+
+
+class LocalGeneration(Generation):
+    folder: Path
+
+    def __init__(self, folder: Path, content: dict[str, Any]) -> None:
+        super().__init__(folder, content)
+        self._lease = folders.Lease(folder, content["pages"]["file"])
+        self._token = object()
+        weakref.finalize(self, _forget_files, self._token)
+        self._readers: dict[int, tuple[pa.Buffer, pa.ipc.RecordBatchFileReader]] = {}
+        for entry in manifest.files(content):
+            self._check_size(entry)
+
+    @classmethod
+    def current(cls, folder: Path) -> LocalGeneration:
+        content = manifest.read(folder)
+        try:
+            return cls(folder, content)
+        except StorageError:
+            # A writer may have published another generation in between.
+            if manifest.read(folder)["generation"] == content["generation"]:
+                raise
+        return cls.current(folder)
+
+    def _check_size(self, entry: dict[str, Any]) -> None:
+        with folders.open_file(self.folder, entry["file"]) as file:
+            size = os.fstat(file.fileno()).st_size
+        if size != entry["bytes"]:
+            raise self._damaged(entry, f"it has {size:,} bytes and not {entry['bytes']:,}")
+
+    def _read_file(self, entry: dict[str, Any]) -> bytes:
+        with folders.open_file(self.folder, entry["file"]) as file:
+            return file.read()
+
+    def map_page(self, page: int, verify: bool) -> pa.RecordBatch:
+        shard, section = self._table.place(page)
+        if shard not in self._readers:
+            entry = self.content["shards"][shard]
+            self._check_size(entry)
+            with folders.open_file(self.folder, entry["file"]) as file:
+                memory = _map(file)
+            for edge in (0, -1):
+                self._verify(shard, edge, memory.slice(*self._table.section(shard, edge)[:2]))
+            self._readers[shard] = (memory, pa.ipc.open_file(memory))
+        memory, reader = self._readers[shard]
+        if verify:
+            self._verify(shard, section, memory.slice(*self._table.section(shard, section)[:2]))
+        return reader.get_batch(section)
+
+    def _read_into(
+        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
+    ) -> None:
+        opened = self._file(entry)
         file: Any = opened.file
         if hasattr(os, "preadv"):
             # A forked process shares the file's position.
-            os.preadv(file.fileno(), [data[len(prefix) :]], start)
+            os.preadv(file.fileno(), [room], start)
         else:
             file.seek(start)
-            file.readinto(data[len(prefix) :])
-        self._verify(shard, section, data[len(prefix) :])
-        return data
+            file.readinto(room)
+        verify(room)
 
-    def _file(self, shard: int) -> _OpenFile:
-        key, name = (self._token, shard), self.content["shards"][shard]["file"]
+    def _file(self, entry: dict[str, Any]) -> _OpenFile:
+        key = (self._token, name := entry["file"])
         opened = _open_files.pop(key, None) or _OpenFile(folders.open_file(self.folder, name))
         for oldest in list(_open_files)[: 1 - _MOST_OPEN_FILES]:
             _open_files.pop(oldest, None)
@@ -175,8 +224,9 @@ class Generation:
 
     def read_ahead(self, page: int) -> None:
         """Have the system start reading a page, without waiting for it."""
-        shard, section = self._place(page)
-        self._file(shard).advise(*self._byte_range(section), "POSIX_FADV_WILLNEED")
+        shard, section = self._table.place(page)
+        start, size, _ = self._table.section(shard, section)
+        self._file(self.content["shards"][shard]).advise(start, size, "POSIX_FADV_WILLNEED")
 
 
 class _OpenFile:

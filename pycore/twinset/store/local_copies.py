@@ -1,33 +1,18 @@
-"""A bounded folder of datasets that were converted or downloaded for random access."""
+"""A bounded folder of datasets that were converted for random access."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from twinset.errors import StorageError
+from twinset.store import cache_folder, manifest
 from twinset.store import folder as folders
-from twinset.store import manifest
-from twinset.store.page_cache import as_bytes, spell_bytes
+from twinset.store.cache_folder import place_for, spell_bytes
 from twinset.store.stored import StoredDataset
-
-#: Raise this when a file would be read differently, so that older copies are not used.
-_READERS_VERSION = 3
-
-
-def place_for(kind: str, identity: str) -> Path:
-    """Where to keep something that was derived from files."""
-    shared = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
-    home = folders.local_path(os.environ.get("TWINSET_CACHE_DIR") or Path(shared, "twinset"))
-    return home / kind / hashlib.sha256(f"{_READERS_VERSION} {identity}".encode()).hexdigest()[:32]
-
-
-def _capacity() -> int:
-    return as_bytes("TWINSET_CACHE_BYTES", os.environ.get("TWINSET_CACHE_BYTES", "50 GB"))
 
 
 def local_copy(
@@ -51,7 +36,7 @@ def local_copy(
 
 def _make_room(home: Path, own: Path, size: int) -> None:
     """Remove the least recently opened copies that are not in use, until `size` more bytes fit."""
-    capacity = _capacity()
+    capacity = cache_folder.capacity()
     others = []
     for folder in set(home.iterdir()) - {own}:
         with contextlib.suppress(OSError):

@@ -42,9 +42,13 @@ def sealed(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def read(folder: Path) -> dict[str, Any]:
-    file = folder / NAME
+    return parse((folder / NAME).read_bytes(), str(folder))
+
+
+def parse(data: bytes, folder: str) -> dict[str, Any]:
+    file = f"{folder}/{NAME}"
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(data)
     except ValueError as error:
         raise StorageError(f"{file} is damaged: {error}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
@@ -63,5 +67,5 @@ def read(folder: Path) -> dict[str, Any]:
 
 def files(content: dict[str, Any]) -> list[dict[str, Any]]:
     """The entry, with `file` and `bytes`, of everything that a manifest refers to."""
-    optional = filter(None, map(content.get, ("indices", "inputs")))
+    optional = filter(None, map(content.get, ("sizes", "indices", "inputs")))
     return [*content["shards"], content["pages"], *optional]

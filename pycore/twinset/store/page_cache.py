@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 
 from twinset import resources
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError, shown
+from twinset.errors import ArgumentError
 from twinset.graph.layout import Layout
-from twinset.graph.partition import Located
+from twinset.graph.partition import Located, Partition
 from twinset.sources.chunks import ChunkedColumn
-from twinset.store.generation import Generation
+from twinset.store.cache_folder import as_bytes, spell_bytes
+from twinset.store.generation import LocalGeneration
 from twinset.values.join import join_batches
 from twinset.values.lazy import gathered
 
 #: A mapped page costs only its description, but there can be millions.
 _MAPPED_PAGES = 2**16
 _FEW_PAGES = 16
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 # A loader may gather on a thread while its user indexes the dataset, or while the process forks.
 _lock = threading.RLock()
@@ -46,42 +46,42 @@ def limit_in_bytes(os_cache: bool, memory_limit: float | str | None) -> int | No
     return as_bytes("memory_limit", memory_limit)
 
 
-def as_bytes(name: str, amount: float | str) -> int:
-    match = re.fullmatch(
-        r"(\d+(?:\.\d*)?(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(amount).strip().lower()
-    )
-    if match is None or not float(match[1]):
-        raise ArgumentError(
-            f'`{name}` must be a number of bytes, or like "2 GB", not {shown(amount)}.'
-        )
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+class Pages(Protocol):
+    """Rows in pages, such as a generation."""
 
+    @property
+    def model(self) -> pa.RecordBatch: ...
 
-def spell_bytes(size: int) -> str:
-    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.2f} MB"
+    @property
+    def pages(self) -> Partition: ...
+
+    @property
+    def page_bytes(self) -> Indices: ...
+
+    def read_page(self, page: int) -> pa.RecordBatch: ...
 
 
 class PageCache:
     """With a `limit`, it reads pages and drops the least recently used. Otherwise it maps them."""
 
-    def __init__(self, generation: Generation, limit: int | None) -> None:
-        self.generation, self.limit = generation, limit
+    def __init__(self, source: Pages, limit: int | None) -> None:
+        self.source, self.limit, self.is_capped = source, limit, limit is not None
         self._capacity = _MAPPED_PAGES if limit is None else _FEW_PAGES
         self._batches: dict[int, pa.RecordBatch] = {}
         self._columns: dict[str, ChunkedColumn] = {}
         self._clock = 1
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PageCache, (self.generation, self.limit)
+        return PageCache, (self.source, self.limit)
 
     @functools.cached_property
     def _last_use(self) -> Indices:
         """When each page was last needed. 0 if never, and so not yet verified."""
-        return np.zeros(len(self.generation.pages), np.int64)
+        return np.zeros(len(self.source.pages), np.int64)
 
     @functools.cached_property
     def _held(self) -> NDArray[np.bool_]:
-        return np.zeros(len(self.generation.pages), bool)
+        return np.zeros(len(self.source.pages), bool)
 
     def reserve(self, layout: Layout, pages: int, order: str) -> None:
         """Keep as many pages as an order needs, or say that they do not fit."""
@@ -102,15 +102,15 @@ class PageCache:
 
     def read_ahead(self, rows: Indices) -> None:
         """Have the system fetch the pages of `rows`, which takes none of this process's memory."""
-        due = np.flatnonzero(np.bincount(self.generation.pages.of(rows)))
+        due = np.unique(self.source.pages.of(rows))
         with _lock:
             for page in due[: max(self._capacity, 256)].tolist():
                 if page not in self._batches:
-                    self.generation.read_ahead(page)
+                    cast(LocalGeneration, self.source).read_ahead(page)
 
     def take(self, names: Sequence[str], rows: Indices) -> dict[str, object]:
         """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
-        pages = self.generation.pages
+        pages = self.source.pages
         located = Located(pages, rows)
         with _lock:
             if self.limit is None and len(pages) <= self._capacity:
@@ -126,7 +126,7 @@ class PageCache:
 
     def page_with(self, row: int) -> tuple[pa.RecordBatch, int] | None:
         """A row's page and its position there, if that page is mapped and will stay so."""
-        pages = self.generation.pages
+        pages = self.source.pages
         page = int(pages.edges.searchsorted(row, "right")) - 1
         stays = self.limit is None and len(pages) <= self._capacity
         batch = self._batches.get(page) if stays else None
@@ -151,7 +151,7 @@ class PageCache:
 
     def _fitting(self, pages: Indices) -> int:
         """How many of the first pages can be held at once."""
-        sizes = np.cumsum(self.generation.page_bytes[pages[: self._capacity]])
+        sizes = np.cumsum(self.source.page_bytes[pages[: self._capacity]])
         return len(sizes) if self.limit is None else int(sizes.searchsorted(self.limit, "right"))
 
     def _make_room(self, due: Indices) -> None:
@@ -166,23 +166,27 @@ class PageCache:
 
     def _admit(self, pages: Indices) -> None:
         lacking = pages[~self._held.take(pages)]
-        for page in np.unique(lacking).tolist() if len(lacking) else ():
-            batch = self.load(page)
+        due = np.unique(lacking).tolist() if len(lacking) else []
+        for page, batch in zip(due, self._load(due), strict=True):
             for name, column in self._columns.items():
                 column.admit(page, batch.column(name))
             self._batches[page], self._held[page] = batch, True
 
-    def load(self, page: int) -> pa.RecordBatch:
-        if self.limit is None:
-            return self.generation.map_page(
-                page, verify=not (self._held[page] or self._last_use[page])
-            )
-        return self.generation.read_page(page)
+    def _load(self, pages: Sequence[int]) -> Iterable[pa.RecordBatch]:
+        if self.limit is not None:
+            return map(self.source.read_page, pages)
+        mapped = cast(LocalGeneration, self.source).map_page
+        return (mapped(n, verify=not (self._held[n] or self._last_use[n])) for n in pages)
+
+    def each_page(self) -> Iterator[pa.RecordBatch]:
+        """All pages in turn, none of which is kept."""
+        for page in range(len(self.source.pages)):
+            yield from self._load([page])
 
     def _column(self, name: str) -> ChunkedColumn:
         if name not in self._columns:
-            model = self.generation.model
-            column = ChunkedColumn(model.field(name), model.column(name), self.generation.pages)
+            model = self.source.model
+            column = ChunkedColumn(model.field(name), model.column(name), self.source.pages)
             for page, batch in self._batches.items():
                 column.admit(page, batch.column(name))
             self._columns[name] = column

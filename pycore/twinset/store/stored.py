@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from twinset.graph.node import FieldKey, Traits
 from twinset.sources.cells import Presenter, presenter
 from twinset.sources.in_turn import InTurn
 from twinset.store.forms import Classes, from_json
-from twinset.store.generation import Generation
+from twinset.store.generation import Generation, LocalGeneration
 from twinset.store.page_cache import PageCache
 from twinset.store.path_columns import paths_in
+from twinset.store.remote_pages import RemotePages
 from twinset.store.restoring import RestoredRows, Restorer
 from twinset.store.shape import column_names, nest
 from twinset.values.arrow import is_ragged
@@ -34,17 +36,22 @@ class StoredDataset(Source):
 
     def __init__(self, cache: PageCache, shape: Any, classes: Classes | None = None) -> None:
         self._cache, self._shape, self._classes = cache, shape, classes or {}
-        self._content = cache.generation.content
+        self._generation = cast(Generation, cache.source)
+        self._content = self._generation.content
         self._names = column_names(shape, with_flags=True)
         self.label = "cache" if "key" in self._content else "file"
-        self.traits = Traits(constant=True, limited=cache.limit is not None)
+        self.traits = Traits(constant=True, limited=cache.limit is not None, capped=cache.is_capped)
 
     @classmethod
-    def open(
-        cls, folder: Path, limit: int | None = None, classes: Classes | None = None
+    def of(
+        cls, generation: Generation, limit: int | None = None, classes: Classes | None = None
     ) -> StoredDataset:
-        generation = Generation.current(folder)
-        return cls(PageCache(generation, limit), generation.content["shape"], classes)
+        cache = PageCache if isinstance(generation, LocalGeneration) else RemotePages
+        return cls(cache(generation, limit), generation.content["shape"], classes)
+
+    @classmethod
+    def open(cls, folder: Path, limit: int | None = None) -> StoredDataset:
+        return cls.of(LocalGeneration.current(folder), limit)
 
     def __len__(self) -> int:
         return int(self._content["rows"])
@@ -55,7 +62,7 @@ class StoredDataset(Source):
     @functools.cached_property
     def indices(self) -> Indices:
         """The source rows that a cache kept. For a saved dataset, its own."""
-        generation = self._cache.generation
+        generation = self._generation
         rows = generation.array("indices") if self._content["indices"] else np.arange(len(self))
         if len(rows) != len(self):
             raise StorageError(
@@ -67,7 +74,7 @@ class StoredDataset(Source):
     @functools.cached_property
     def _restorer(self) -> Restorer:
         forms = {name: from_json(form) for name, form in self._content["forms"].items()}
-        return Restorer(self._shape, forms, self._cache.generation.model.schema, self._classes)
+        return Restorer(self._shape, forms, self._generation.model.schema, self._classes)
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         if self._content.get("forms"):
@@ -85,7 +92,7 @@ class StoredDataset(Source):
     @functools.cached_property
     def _presenters(self) -> dict[str, Presenter]:
         """One for each field if the rows are those of a plain table, and otherwise none."""
-        model, names = self._cache.generation.model, self._names
+        model, names = self._generation.model, self._names
         if self._content.get("forms") or self._shape != {"keys": names, "parts": names}:
             return {}
         found = {name: presenter(model.field(name), model.column(name)) for name in names}
@@ -93,13 +100,16 @@ class StoredDataset(Source):
         return known if len(known) == len(found) else {}
 
     def sizes(self) -> Indices:
-        model = self._cache.generation.model
+        model = self._generation.model
         ragged = [name for name in self._names if is_ragged(model.field(name).type)]
         if not ragged:
             longest([model.column(name) for name in self._names])
             widths = [getattr(model.field(name).type, "list_size", 0) for name in self._names]
             return np.full(len(self), max(widths))
-        pages = map(self._cache.load, range(len(self._cache.generation.pages)))
+        if stored := self._content.get("sizes"):
+            lengths = self._generation.array("sizes")[list(map(stored["columns"].index, ragged))]
+            return np.asarray(lengths.max(axis=0), np.int64)
+        pages = self._cache.each_page()
         parts = [longest([page.column(name) for name in ragged]) for page in pages]
         return np.concatenate([np.empty(0, np.int64), *parts])
 
@@ -108,7 +118,7 @@ class StoredDataset(Source):
             self._cache.read_ahead(rows)
 
     def layout(self) -> Layout:
-        generation = self._cache.generation
+        generation = self._generation
         caches = [self._cache] if self.traits.limited else []
         return Layout(generation.pages, generation.page_bytes, None, caches)
 
@@ -138,7 +148,8 @@ class StoredDataset(Source):
     def sample(self, rows: Indices) -> Tree:
         # A loader's state asks for the same few rows each time, and their pages are not at hand.
         if not np.array_equal(vars(self).get("_sampled", [None])[0], rows):
-            apart = PageCache(self._cache.generation, self._cache.limit)
+            # A copy starts empty.
+            apart = copy.copy(self._cache)
             self._sampled = (rows, StoredDataset(apart, self._shape).fetch(rows).batch())
         return self._sampled[1]
 

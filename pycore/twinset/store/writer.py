@@ -23,6 +23,7 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
 from twinset.store.atomic import write_json
+from twinset.store.destination import Destination
 from twinset.store.flatten import Flat, is_reordering, with_own_forms
 from twinset.store.shape import (
     R_FORMS,
@@ -34,7 +35,8 @@ from twinset.store.shape import (
     with_flags,
 )
 from twinset.store.widening import conform, same, widen
-from twinset.values.arrow import kind_of, logical_bytes
+from twinset.values.arrow import is_ragged, kind_of, logical_bytes
+from twinset.values.sizes import ragged_lengths
 from twinset.values.strides import Array
 
 SHARD_BYTES = 2**28
@@ -54,6 +56,9 @@ class _Shard(io.FileIO):
         self.sections: list[tuple[int, int, int]] = []
         self._parts: list[bytes] = []
         self._padder = Padder(model)
+        #: For each page, the length of each row in each column of lists.
+        self.lengths: list[Array] = []
+        self._ragged = _ragged(model)
         self._writer = pa.ipc.new_file(self, model.schema)
         # The head ends with an empty batch, so that it has the levels of the categories too.
         self.add(model)
@@ -65,6 +70,8 @@ class _Shard(io.FileIO):
     def add(self, page: pa.RecordBatch) -> None:
         self._writer.write_batch(page, self._padder.metadata(page, self.tell()))
         self._end_section(len(page))
+        if self._ragged:
+            self.lengths.append(np.array([ragged_lengths(page[name]) for name in self._ragged]))
 
     def _end_section(self, rows: int) -> None:
         data = memoryview(b"".join(self._parts))
@@ -83,8 +90,8 @@ class _Shard(io.FileIO):
 class Draft:
     """A dataset in the making, in a hidden folder of the place where it will be published."""
 
-    def __init__(self, folder: Path, name: str, loose: bool = False) -> None:
-        self._folder, self.path = folder, folder / f"{folders.DRAFT}{name}"
+    def __init__(self, place: Destination, name: str, loose: bool = False) -> None:
+        self._place, self.path = place, place.folder / f"{folders.DRAFT}{name}"
         self._loose = loose
         self._shard: _Shard | None = None
         self._waiting: list[pa.RecordBatch] = []
@@ -130,6 +137,8 @@ class Draft:
         return None
 
     def _is_whole(self, shard: dict[str, Any]) -> bool:
+        if not (self.path / shard["file"]).exists():
+            return self._place.holds(shard)
         with (self.path / shard["file"]).open("rb") as file:
             sections = np.load(self.path / f"{shard['file']}.npy").tolist()
             return all(zlib.crc32(file.read(size)) == crc for _, size, crc in sections)
@@ -140,7 +149,7 @@ class Draft:
             self.path.mkdir(exist_ok=True)
             yield
         except OSError as error:
-            raise folders.cannot_write(self._folder, error) from error
+            raise folders.cannot_write(self._place, error) from error
 
     def add_flat(self, flat: Flat, kept: Indices | None = None) -> None:
         """Append items. `kept` has their rows in the source."""
@@ -211,6 +220,9 @@ class Draft:
             rows, size, _ = sections.sum(axis=0).tolist()
             entry = {"file": Path(shard.name).name, "rows": rows, "bytes": size}
             self._state["shards"].append(entry | {"pages": len(sections) - 2})
+            if shard.lengths:
+                _save_lengths(Path(f"{shard.name}.sizes.npy"), shard.lengths)
+            self._place.send(Path(shard.name))
 
     def _finish_shard(self) -> None:
         self._write_pages(whole_only=False)
@@ -237,6 +249,7 @@ class Draft:
 
     def discard(self) -> None:
         self.close()
+        self._place.discard([shard["file"] for shard in self._state["shards"]])
         shutil.rmtree(self.path, ignore_errors=True)
 
     def publish(self, about: dict[str, Any], inputs: bytes = b"") -> None:
@@ -254,16 +267,19 @@ class Draft:
             if inputs:
                 file = final.path / f"_inputs-{content['generation']}.npy"
                 content["inputs"] = _save(file, np.frombuffer(inputs, np.uint8), "u1")
-            folders.publish(self._folder, final.path, content | about)
+            self._place.publish(final.path, content | about)
+            if final is not self:
+                self.discard()
 
     def _rewritten(self) -> Draft:
         """The same rows, all with the types that the last of them needed."""
         shutil.rmtree(f"{self.path}-uniform", ignore_errors=True)
-        final = Draft(self._folder, f"{self.path.name.removeprefix(folders.DRAFT)}-uniform")
+        final = Draft(self._place, f"{self.path.name.removeprefix(folders.DRAFT)}-uniform")
         assert self._model is not None
         final.add(self._model, self._state["shape"])
         for shard in self._state["shards"]:
-            with pa.OSFile(str(self.path / shard["file"])) as file:
+            path = self.path / shard["file"]
+            with self._place.borrowed(path), pa.OSFile(str(path)) as file:
                 reader = pa.ipc.open_file(file)
                 for page in range(1, reader.num_record_batches):
                     batch = with_flags(reader.get_batch(page), self._state["shape"])
@@ -284,7 +300,7 @@ class Draft:
         if kept is not None and len(kept) != rows:
             raise DataError(f"{len(kept)} rows were kept, but {rows} were written.")
         pages = np.concatenate([np.load(self.path / f"{shard['file']}.npy") for shard in shards])
-        return {
+        return self._sizes() | {
             "generation": generation,
             "rows": rows,
             "shape": state["shape"] or table_shape(self._model.schema.names),
@@ -296,6 +312,24 @@ class Draft:
             else _save(self.path / f"_indices-{generation}.npy", kept),
         }
 
+    def _sizes(self) -> dict[str, Any]:
+        """The manifest's entry, unless there is no list or an earlier twinset began this draft."""
+        files = [self.path / f"{shard['file']}.sizes.npy" for shard in self._state["shards"]]
+        if not all(map(Path.exists, files)):
+            return {}
+        path = self.path / f"_sizes-{self._state['generation']}.npy"
+        entry = _save_lengths(path, list(map(np.load, files)))
+        return {"sizes": entry | {"columns": _ragged(self._model)}}
+
+
+def _ragged(model: pa.RecordBatch) -> list[str]:
+    return [field.name for field in model.schema if is_ragged(field.type)]
+
+
+def _save_lengths(path: Path, parts: list[Array]) -> dict[str, Any]:
+    lengths = np.concatenate(parts, axis=1)
+    return _save(path, lengths, np.min_scalar_type(lengths.max(initial=0)).newbyteorder("<").str)
+
 
 def _blank(batch: pa.RecordBatch) -> set[str]:
     return {field.name for field in batch.schema if pa.types.is_null(field.type)}
@@ -303,7 +337,7 @@ def _blank(batch: pa.RecordBatch) -> set[str]:
 
 def _save(path: Path, array: Array, dtype: str = "<i8") -> dict[str, Any]:
     stream = io.BytesIO()
-    np.save(stream, array.astype(dtype))
+    np.save(stream, array.astype(dtype, copy=False))
     with path.open("wb") as file:
         file.write(stream.getbuffer())
         file.flush()

@@ -1,0 +1,43 @@
+"""Where twinset keeps what it has downloaded or derived from files, and how much of it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+
+from twinset.errors import ArgumentError, shown
+from twinset.resources import variable
+from twinset.store.folder import local_path
+
+#: Raise this when a file would be read differently, so that older copies are not used.
+_READERS_VERSION = 3
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def home(kind: str) -> Path:
+    shared = variable("XDG_CACHE_HOME") or variable("LOCALAPPDATA") or "~/.cache"
+    return local_path(variable("TWINSET_CACHE_DIR") or Path(shared, "twinset")) / kind
+
+
+def place_for(kind: str, identity: str) -> Path:
+    return home(kind) / hashlib.sha256(f"{_READERS_VERSION} {identity}".encode()).hexdigest()[:32]
+
+
+def capacity() -> int:
+    return as_bytes("TWINSET_CACHE_BYTES", variable("TWINSET_CACHE_BYTES") or "50 GB")
+
+
+def as_bytes(name: str, amount: float | str) -> int:
+    match = re.fullmatch(
+        r"(\d+(?:\.\d*)?(?:e\+?\d+)?) *([kmgt]?)(i?)b?", str(amount).strip().lower()
+    )
+    if match is None or not float(match[1]):
+        raise ArgumentError(
+            f'`{name}` must be a number of bytes, or like "2 GB", not {shown(amount)}.'
+        )
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+
+
+def spell_bytes(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.2f} MB"

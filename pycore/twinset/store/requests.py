@@ -1,0 +1,185 @@
+"""Requests to a remote store: made again when they fail or stall, and many at a time.
+
+The threads are daemons, so that a request that never returns cannot keep the process alive.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import queue
+import random
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from twinset.errors import ArgumentError, RemoteError, TwinsetError, shown
+from twinset.resources import variable
+
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
+THREADS, THREAD_NAME = 32, "twinset-remote"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 20.0
+#: A request has the time to stall once more for each so many bytes.
+_BYTES_PER_STALL = 2**24
+_SECONDS_AT_EXIT = 5
+#: Asking again would not help.
+_FINAL = (
+    TwinsetError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+    NotImplementedError,
+    ImportError,
+    TypeError,
+)
+#: Arrow has one class for all of a server's answers.
+_REFUSED = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|NO_SUCH_BUCKET")
+#: Leaves the global generator alone.
+_jitter = random.SystemRandom()
+
+
+class _Threads:
+    def __init__(self) -> None:
+        self.lock, self.exiting = threading.Lock(), threading.Event()
+        self.waiting: deque[Callable[[], None]] = deque()
+        self.serving = 0
+        self.attempts: set[threading.Thread] = set()
+
+    def add(self, run: Callable[[], None], first: bool) -> None:
+        with self.lock:
+            (self.waiting.appendleft if first else self.waiting.append)(run)
+            if self.serving == THREADS:
+                return
+            self.serving += 1
+        threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            with self.lock:
+                if not self.waiting or self.exiting.is_set():
+                    self.serving -= 1
+                    return
+                run = self.waiting.popleft()
+            run()
+
+
+_threads = _Threads()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_threads=_Threads()))
+
+
+@atexit.register
+def finish() -> None:
+    """A thread that comes back from Arrow while Python shuts down would abort the process."""
+    _threads.exiting.set()
+    deadline = time.monotonic() + _SECONDS_AT_EXIT
+    while (_threads.serving or _threads.attempts) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+class Request(Generic[Made]):
+    """Starts when a thread is free. Whoever needs it before then runs it, so requests may nest."""
+
+    def __init__(self, action: Callable[[], Made]) -> None:
+        self._action, self._threads = action, _threads
+        self._taken, self._done = threading.Lock(), threading.Event()
+        self._error: BaseException | None = None
+        _threads.add(self._run, first=False)
+
+    def _run(self) -> None:
+        if self._taken.acquire(blocking=False):
+            try:
+                self._value = self._action()
+            except BaseException as error:
+                self._error = error
+            self._done.set()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._error is not None
+
+    def hurry(self) -> None:
+        if not self._taken.locked():
+            _threads.add(self._run, first=True)
+
+    def cancel(self) -> None:
+        """Its result must not be asked for afterwards."""
+        self._taken.acquire(blocking=False)
+
+    def result(self) -> Made:
+        if self._threads is not _threads:
+            # This is a forked process, which lacks the thread.
+            return self._action()
+        self._run()
+        self._done.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+def in_parallel(function: Callable[[Given], Made], values: Iterable[Given]) -> list[Made]:
+    def start(value: Given) -> Request[Made]:
+        return Request(lambda: function(value))
+
+    requests = list(map(start, values))
+    try:
+        return [request.result() for request in requests]
+    finally:
+        for request in requests:
+            request.cancel()
+
+
+def _setting(name: str, default: float) -> float:
+    text = variable(name) or str(default)
+    if not re.fullmatch(r"\d+\.?\d*", text) or not float(text):
+        raise ArgumentError(f"{name} must be a positive number, not {shown(text)}.")
+    return float(text)
+
+
+def stall_seconds() -> float:
+    return _setting("TWINSET_REMOTE_TIMEOUT", 10)
+
+
+def retried(what: str, action: Callable[[], Made], size: int, most: int) -> Made:
+    """`action`, which moves about `size` bytes, in at most `most` attempts.
+
+    A stalled attempt cannot be ended, so it is left running, and counts if it answers first.
+    """
+    attempts = max(1, min(most, int(_setting("TWINSET_REMOTE_ATTEMPTS", 10))))
+    seconds, threads = stall_seconds() * (1 + size / _BYTES_PER_STALL), _threads
+    answers: queue.SimpleQueue[tuple[Made] | Exception] = queue.SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            answers.put((action(),))
+        except Exception as error:
+            answers.put(error)
+        finally:
+            threads.attempts.discard(threading.current_thread())
+
+    for number in range(attempts):
+        pause = min(_FIRST_PAUSE * 2 ** min(number, 20), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
+        if number and threads.exiting.wait(pause):
+            break
+        threads.attempts.add(
+            thread := threading.Thread(target=attempt, name=THREAD_NAME, daemon=True)
+        )
+        thread.start()
+        answer: tuple[Made] | Exception = TimeoutError(f"no answer came in {seconds:.3g} seconds")
+        with contextlib.suppress(queue.Empty):
+            answer = answers.get(timeout=seconds)
+        if isinstance(answer, tuple):
+            return answer[0]
+        if isinstance(answer, _FINAL):
+            raise answer
+        if _REFUSED.search(str(answer)):
+            raise RemoteError(f"Cannot {what}: {answer}") from None
+    cause = str(answer).rstrip(".") or type(answer).__name__
+    raise RemoteError(f"Cannot {what}, after {number + 1} attempts: {cause}.") from None
