@@ -16,7 +16,7 @@ import pyarrow.fs as arrow_fs
 from twinset.errors import RemoteError
 from twinset.store import range_cache
 from twinset.store.credentials import conceal, reveal
-from twinset.store.requests import retried
+from twinset.store.requests import alone, retried
 from twinset.store.systems import Stat, System, as_system, from_uri
 
 Made = TypeVar("Made")
@@ -45,14 +45,16 @@ class Store:
 
     def open(self) -> tuple[System, str]:
         """The file system, and the path that the URI names."""
-        if (found := self._opened.get(os.getpid())) is None:
-            given = self._given
-            if isinstance(given, str):
-                found = from_uri(reveal(given), given)
-            else:
-                found = as_system(pickle.loads(pickle.dumps(given)) if self._opened else given), ""
-            found = self._opened.setdefault(os.getpid(), found)
-        return found
+        if (process := os.getpid()) not in self._opened:
+            with alone():
+                self._opened[process] = self._opened.get(process) or self._connect()
+        return self._opened[process]
+
+    def _connect(self) -> tuple[System, str]:
+        given = self._given
+        if isinstance(given, str):
+            return from_uri(reveal(given), given)
+        return as_system(pickle.loads(pickle.dumps(given)) if self._opened else given), ""
 
     def name(self, path: str) -> str:
         """Never the URI, which may hold a password."""

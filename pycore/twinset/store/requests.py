@@ -6,7 +6,6 @@ The threads are daemons, so that a request that never returns cannot keep the pr
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import queue
 import random
@@ -15,6 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 from twinset.errors import ArgumentError, RemoteError, TwinsetError, shown
@@ -27,7 +27,7 @@ THREADS, THREAD_NAME = 32, "twinset-remote"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 20.0
 #: A request has the time to stall once more for each so many bytes.
 _BYTES_PER_STALL = 2**24
-_SECONDS_AT_EXIT = 5
+_SECONDS_TO_SETTLE = 5
 #: Asking again would not help.
 _FINAL = (
     TwinsetError,
@@ -50,6 +50,8 @@ class _Threads:
         self.lock, self.exiting = threading.Lock(), threading.Event()
         self.waiting: deque[Callable[[], None]] = deque()
         self.serving = 0
+        self.gate = threading.RLock()
+        #: Those under way, unless they have stalled.
         self.attempts: set[threading.Thread] = set()
 
     def add(self, run: Callable[[], None], first: bool) -> None:
@@ -71,17 +73,40 @@ class _Threads:
 
 
 _threads = _Threads()
+
+
+def _settle() -> None:
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE
+    while (_threads.attempts or (_threads.exiting.is_set() and _threads.serving)) and (
+        time.monotonic() < deadline
+    ):
+        time.sleep(0.005)
+
+
+def _before_fork() -> None:
+    """A child would inherit the locks that a client holds in the midst of a request."""
+    _threads.gate.acquire()
+    _settle()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_threads=_Threads()))
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _threads.gate.release(),
+        after_in_child=lambda: globals().update(_threads=_Threads()),
+    )
 
 
 @atexit.register
 def finish() -> None:
     """A thread that comes back from Arrow while Python shuts down would abort the process."""
     _threads.exiting.set()
-    deadline = time.monotonic() + _SECONDS_AT_EXIT
-    while (_threads.serving or _threads.attempts) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    _settle()
+
+
+def alone() -> AbstractContextManager[object]:
+    """Within the block, no attempt begins and the process does not fork."""
+    return _threads.gate
 
 
 class Request(Generic[Made]):
@@ -168,13 +193,15 @@ def retried(what: str, action: Callable[[], Made], size: int, most: int) -> Made
         pause = min(_FIRST_PAUSE * 2 ** min(number, 20), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
         if number and threads.exiting.wait(pause):
             break
-        threads.attempts.add(
-            thread := threading.Thread(target=attempt, name=THREAD_NAME, daemon=True)
-        )
+        thread = threading.Thread(target=attempt, name=THREAD_NAME, daemon=True)
+        with threads.gate:
+            threads.attempts.add(thread)
         thread.start()
         answer: tuple[Made] | Exception = TimeoutError(f"no answer came in {seconds:.3g} seconds")
-        with contextlib.suppress(queue.Empty):
+        try:
             answer = answers.get(timeout=seconds)
+        except queue.Empty:
+            threads.attempts.discard(thread)
         if isinstance(answer, tuple):
             return answer[0]
         if isinstance(answer, _FINAL):
