@@ -78,7 +78,8 @@ stream_features <- function(paths, subset = NULL, ...) {
 #'
 #' @inheritParams read_dataset
 #' @param dataset A dataset.
-#' @param path A local folder that is new, empty, or holds what this wrote.
+#' @param path A folder that is new, empty, or holds what this wrote. It may be
+#'   a URI, such as `s3://bucket/data`.
 #' @param overwrite Whether to replace a dataset that is already there.
 #' @param filter A function of an item that returns `TRUE` or `FALSE`.
 #' @param num_workers How many processes compute the items.
@@ -113,18 +114,18 @@ as_paths <- function(paths) {
   if (!is.character(paths) || !length(paths)) {
     abort_argument("Paths must be text, not {.obj_type_friendly {paths}}.")
   }
-  paths <- vapply(paths, absolute_path, "", USE.NAMES = FALSE)
-  # A dataset keeps its paths, and may be serialised.
-  remote <- grepl("://", paths, fixed = TRUE)
-  paths[remote] <- vapply(paths[remote], \(uri) core_call("conceal", uri), "")
-  paths
+  vapply(paths, absolute_path, "", USE.NAMES = FALSE)
 }
 
 absolute_path <- function(path) {
   if (!rlang::is_string(path)) {
     abort_argument("A path must be a string, not {.obj_type_friendly {path}}.")
   }
+  if (grepl("^([a-z]+::)*[a-z][a-z0-9+]+://", path)) {
+    # A dataset keeps its paths, and may be serialised.
+    return(core_call("conceal", path))
+  }
   path <- path.expand(path)
-  relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
+  relative <- !grepl("^(/|\\\\|[A-Za-z]:)", path)
   if (relative) file.path(getwd(), path) else path
 }

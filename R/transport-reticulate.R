@@ -24,6 +24,8 @@ start_python <- function() {
   the$python <- hosted$HostedSession(serve)
   the$shares_memory <- TRUE
   the$exchange <- the$python$serve
+  # R exits without shutting Python down.
+  reg.finalizer(the, \(e) try(hosted$finish(), silent = TRUE), onexit = TRUE)
 }
 
 python_problem <- function() {

@@ -21,7 +21,8 @@ dataset_cache(
 \arguments{
 \item{dataset}{A dataset.}
 
-\item{path}{A local folder that is new, empty, or holds what this wrote.}
+\item{path}{A folder that is new, empty, or holds what this wrote. It may be
+a URI, such as \verb{s3://bucket/data}.}
 
 \item{overwrite}{Whether to replace a dataset that is already there.}
 

@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -91,6 +92,14 @@ def seaweed(folder):
             yield ports["s3.port"]
         finally:
             server.kill()
+
+
+def run_with_ray(script, folder, *arguments):
+    """Without a cluster's file in its home, Ray asks the clouds' metadata servers where it is."""
+    (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    env = os.environ | {"HOME": str(folder), "RAY_USAGE_STATS_ENABLED": "0"}
+    command = [sys.executable, "-c", script, folder, *arguments]
+    subprocess.run(command, env=env, check=True, timeout=400)
 
 
 class Proxy(http.server.ThreadingHTTPServer):

@@ -15,6 +15,7 @@ import pytest
 import kinds
 import twinset as ts
 from contract import check_map_style, load, numbers, rows_in
+from stores import run_with_ray
 
 SCRIPT = """
 import json, os, resource, signal, sys, time
@@ -216,11 +217,10 @@ noisy = ts.TensorDataset(np.arange(900)).map(lambda item: (item[0], np.random.ra
 for engine in ("ray", "processes"):
     noisy.cache(f"{sys.argv[1]}/{engine}", lambda item: item[0] % 3 > 0, engine=engine)
 """
-    command = ["env", "RAY_USAGE_STATS_ENABLED=0", sys.executable, "-c", script, tmp_path]
-    subprocess.run(command, check=True, timeout=240)
+    run_with_ray(script, tmp_path)
     shards = [
-        [file.read_bytes() for file in sorted(folder.glob("*.arrow"))]
-        for folder in tmp_path.iterdir()
+        [file.read_bytes() for file in sorted(tmp_path.glob(f"{engine}/*.arrow"))]
+        for engine in ("ray", "processes")
     ]
     assert len(shards[0]) > 1
     assert shards[0] == shards[1]
@@ -238,8 +238,7 @@ for text in ("one", "two"):
     pathlib.Path(stem + "50").write_text(text)
     assert rows.cache(sys.argv[1] + "/cache", engine="ray")[50] == text
 """
-    command = ["env", "RAY_USAGE_STATS_ENABLED=0", sys.executable, "-c", script, tmp_path]
-    subprocess.run(command, check=True, timeout=240)
+    run_with_ray(script, tmp_path)
 
 
 @pytest.mark.parametrize(

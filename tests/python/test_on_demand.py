@@ -14,6 +14,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
@@ -384,3 +385,38 @@ def test_tar_shards(tmp_path, monkeypatch, size):
     monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path / "elsewhere"))
     with pytest.raises(ts.RemoteError, match=r"0\.tar has changed"):
         epoch(load(remote.skip_errors(0.9)))
+
+
+@pytest.mark.parametrize("room", ["1", "1 GB"])
+def test_parquet_has_the_values_of_local_files(tmp_path, monkeypatch, room):
+    for year, kind in ((2023, pa.int8()), (2024, pa.float64())):
+        rows = {
+            "n": pa.array([1, None, 3] * 20, kind),
+            "level": pa.array([str(year), None, "a"] * 20).dictionary_encode(),
+            "point": [{"x": 1, "tags": ["a"]}, None, {"x": None, "tags": []}] * 20,
+            "pair": pa.array([[1, 2], None, [3, 4]] * 20, pa.list_(pa.int32(), 2)),
+            **{f"text {n}": ["a", "", None] * 20 for n in range(30)},
+        }
+        (folder := tmp_path / f"t/year={year}").mkdir(parents=True)
+        pyarrow.parquet.write_table(pa.table(rows), folder / "a.parquet", row_group_size=25)
+    monkeypatch.setenv("TWINSET_CACHE_BYTES", room)
+    remote, local = ts.read(uri(tmp_path / "t")), ts.read(tmp_path / "t")
+    Counted.reads.clear()
+    rows = [119, 0, 61, 1, 26]
+    assert remote.subset(rows).to_arrow() == local.subset(rows).to_arrow()
+    assert len(Counted.reads) <= 4
+    assert remote.to_arrow() == local.to_arrow()
+    assert ts.stream(uri(tmp_path / "t")).to_arrow() == ts.stream(tmp_path / "t").to_arrow()
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.csv", "a.npy"])
+def test_other_formats(tmp_path, name):
+    values = np.arange(400_000)
+    with pa.ipc.new_file(tmp_path / "a.arrow", pa.schema({"n": pa.int64()})) as file:
+        file.write_table(pa.table({"n": values}), 2**16)
+    pyarrow.csv.write_csv(pa.table({"n": values}), tmp_path / "a.csv")
+    np.save(tmp_path / "a.npy", values)
+    for source in (ts.read, ts.stream):
+        remote, local = (load(source(p), 10**5) for p in (uri(tmp_path / name), tmp_path / name))
+        assert epoch(remote) == epoch(local)
+    assert Counted.bytes_read() < 1.2 * (tmp_path / name).stat().st_size

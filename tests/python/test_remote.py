@@ -14,7 +14,7 @@ import pytest
 
 import twinset as ts
 from contract import check_iterable, load, numbers, plain, rows_in
-from stores import Proxy, s3_uri, seaweed
+from stores import Proxy, run_with_ray, s3_uri, seaweed
 
 pytestmark = pytest.mark.slow
 
@@ -131,3 +131,35 @@ import os; os.environ["TWINSET_CACHE_DIR"] += "/other"
 next(iter(ts.DataLoader(ts.read(sys.argv[1]), 1)))
 """
     subprocess.run([sys.executable, "-c", script, proxy.uri("my tokens")], check=True, timeout=120)
+
+
+ON_RAY = """
+import json, pathlib, sys, numpy as np, ray, twinset as ts
+from twinset.store import writer
+ray.init(num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+folder, address = sys.argv[1:]
+here, add = [], writer.Draft.add_flat
+writer.Draft.add_flat = lambda self, flat, *a: here.append(len(flat.batch)) or add(self, flat, *a)
+for name, last in (("even", 1), ("widening", 0.5)):
+    rows = ts.as_dataset(range(4000)).map(
+        lambda n, last=last: {"ids": np.full(n % 500, n if n < 3000 else last), "n": n}
+    )
+    keep = lambda row: row["n"] % 7 != 0
+    usual = rows.cache(f"{folder}/{name}", keep)
+    others = [f"{folder}/on-ray", "memory://cache"] if last == 1 else []
+    for place in (address.replace("NAME", name), *others):
+        here.clear()
+        built = rows.cache(place, keep, 5, engine="ray")
+        if last == 1:
+            assert sum(here) == (len(usual) if "memory" in place else 438), (place, sum(here))
+        assert np.array_equal(built.indices, usual.indices)
+        assert np.array_equal(built.sizes(), usual.sizes())
+        options = {"order": "quasi_random", "seed": 1, "output": "numpy"}
+        loaders = [ts.DataLoader(each, 64, **options) for each in (built, usual)]
+        assert all(np.array_equal(a["ids"], b["ids"]) for a, b in zip(*loaders, strict=True))
+"""
+
+
+def test_ray_tasks_write_the_shards_where_they_can(port, tmp_path):
+    pytest.importorskip("ray")
+    run_with_ray(ON_RAY, tmp_path, s3_uri(port, "ray-NAME"))

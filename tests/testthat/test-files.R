@@ -55,6 +55,18 @@ test_that("the secrets of an address are not serialised", {
   expect_identical(coro::collect(copy), list(list(a = 1L)))
 })
 
+test_that("datasets are saved to, cached on and read from a remote store", {
+  place <- paste0("memory://", basename(tempfile()), "/my ")
+  saved <- save_dataset(table_dataset(iris), paste0(place, "iris"))
+  expect_identical(saved[], table_dataset(iris)[])
+  widths <- dataset_map(saved, \(row) row$Petal.Width)
+  expect_identical(dataset_cache(widths, paste0(place, "widths"))[150], 1.8)
+  expect_error(
+    save_dataset(saved, paste0(place, "iris")), "memory://.*already holds",
+    class = "twinset_storage_error"
+  )
+})
+
 test_that("a saved dataset is identical, in both cache modes", {
   frame$f <- ordered(c("b", NA, "a", "b"), c("b", "a", "z"))
   frame$m <- matrix(1:8 / 2, 4)

@@ -55,12 +55,14 @@ class Contents:
                 )
                 self.generators += [value] if own else []
                 continue
+            if isinstance(value, Store):
+                self.forks = False
+                continue
             home = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
             remote = str(home).startswith("pyarrow._") and getattr(value, "type_name", "") not in (
                 "",
                 "local",
             )
-            remote |= isinstance(value, Store)
             self.forks &= not (remote or str(home).partition(".")[0] in _THREADED)
             parts = _parts(value)
             if len(parts) > _LARGE and isinstance(value, list | tuple | dict):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,16 +13,18 @@ import pyarrow as pa
 from twinset.errors import DataError
 from twinset.files.format import empty_batch
 from twinset.files.paths import File
-from twinset.files.ranged import RangedFile
+from twinset.files.ranged import Range, RangedFile
 from twinset.files.typed import BLOCK_BYTES, ShownColumns, Typed
 from twinset.values.layouts import has_levels, nested_types
 
 if TYPE_CHECKING:
-    from pyarrow.parquet import FileMetaData, ParquetFile
+    from pyarrow.parquet import FileMetaData, ParquetFile, RowGroupMetaData
 
 _PROBE_ROWS = 16
 #: A remote file is asked for so many row groups at once, as far as its read-ahead has room.
 _GROUPS_AHEAD = 16
+#: Some writers put a column's description after its values.
+_GAP_BYTES = 256
 
 
 class Parquet(Typed):
@@ -113,6 +116,18 @@ class Footer(NamedTuple):
             yield group.num_rows, stored, sum(chunk.total_uncompressed_size for chunk in chunks)
 
 
+def _ranges(group: RowGroupMetaData, leaves: Sequence[int]) -> list[Range]:
+    """Where these columns lie. Small neighbours make one request."""
+    found: list[Range] = []
+    for chunk in map(group.column, leaves):
+        start = chunk.dictionary_page_offset or chunk.data_page_offset
+        end = start + chunk.total_compressed_size
+        if found and 0 <= start - sum(found[-1]) <= _GAP_BYTES and end - found[-1][0] <= 2**20:
+            start = found.pop()[0]
+        found.append((start, end - start))
+    return found
+
+
 def _leaves(metadata: FileMetaData, names: Sequence[str]) -> list[int]:
     """The stored columns that make up these fields."""
     starts = tuple(f"{name}." for name in names)
@@ -150,14 +165,8 @@ class _ParquetReader:
         """Have a remote file fetch just these columns of these row groups."""
         if isinstance(self._source, RangedFile):
             leaves = _leaves(self.metadata, names)
-            chunks = (self.metadata.row_group(n).column(leaf) for n in groups for leaf in leaves)
-            self._source.reader.announce(
-                (
-                    chunk.dictionary_page_offset or chunk.data_page_offset,
-                    chunk.total_compressed_size,
-                )
-                for chunk in chunks
-            )
+            each = (_ranges(self.metadata.row_group(n), leaves) for n in groups)
+            self._source.reader.announce(itertools.chain.from_iterable(each))
 
     def _may_be_missing(self, leaf: int) -> bool:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))

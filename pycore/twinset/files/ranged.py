@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from twinset.store.read_ahead import ReadAhead
-from twinset.store.remote import RemoteFile, pieces
+from twinset.store.remote import PIECE_BYTES, RemoteFile, pieces
 
 #: An offset and a size.
 Range = tuple[int, int]
@@ -39,7 +39,7 @@ class RangeReader(io.RawIOBase):
         self._ahead = ReadAhead[Range, bytes](lambda part: file.read(*part), lambda part: part[1])
         self._announced: list[Range] = []
         self._in_blocks = True
-        #: The ranges that have been read, but not to their end.
+        #: The announced ranges that have been read, less full pieces that were read to their end.
         self._begun: dict[Range, bytes] = {}
         self._block: tuple[int, bytes] = (0, b"")
         #: Where the last read ended, and where the reads in turn up to there began.
@@ -80,7 +80,7 @@ class RangeReader(io.RawIOBase):
         number = bisect.bisect(self._announced, (at, self._size + 1)) - 1
         if number >= 0 and at < sum(part := self._announced[number]):
             data = self._begun.pop(part, None) or self._ahead.take([part])[0]
-            if end < sum(part):
+            if end < sum(part) or part[1] < PIECE_BYTES:
                 self._begun[part] = data
             return part[0], data
         if not 0 <= at - self._block[0] < len(self._block[1]):

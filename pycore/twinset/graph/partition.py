@@ -18,6 +18,13 @@ class Partition:
         #: Where each part starts, and where the last one ends.
         self.edges: Indices = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
+    @classmethod
+    def from_edges(cls, edges: Indices) -> Partition:
+        """Without a copy, since there may be many millions."""
+        made = cls([])
+        made.edges = edges
+        return made
+
     def __len__(self) -> int:
         return len(self.edges) - 1
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from twinset.saving import watching
 from twinset.saving.chunking import Chunks, Predicate, no_rows
 from twinset.saving.fingerprint import Fingerprint, file_of, is_opaque
 from twinset.saving.inputs import Inputs
+from twinset.saving.on_ray import SpanWriter
 from twinset.saving.probes import Prober
 from twinset.store import folder as folders
 from twinset.store.destination import Destination, destination
@@ -206,21 +207,32 @@ class _Cache:
 
     def _compute(self, draft: Draft, inputs: Inputs, workers: int, engine: str) -> None:
         dataset, done = self._dataset, draft.done
-        computed = self._chunks.each(done, workers, engine)
-        with closing(computed), closing(notices.Bar("Caching", self._length, done)) as bar:
+        computed, saved, unsaved_bytes = self._chunks.each(done, workers, engine), done, 0
+        with ExitStack() as stack:
+            spans = stack.enter_context(closing(SpanWriter(draft))) if engine == "ray" else None
+            stack.enter_context(closing(computed))
+            bar = stack.enter_context(closing(notices.Bar("Caching", self._length, done)))
             for chunk in computed:
                 inputs.add(chunk.touched)
                 if chunk.digest:
                     draft.notes["digests"].append((done, chunk.digest))
+                rows = done + chunk.kept
+                in_source = dataset.indices[rows] if isinstance(dataset, Subset) else rows
                 if chunk.flat is not None:
-                    rows = done + chunk.kept
-                    in_source = dataset.indices[rows] if isinstance(dataset, Subset) else rows
                     draft.add_flat(chunk.flat, in_source)
+                    unsaved_bytes += chunk.flat.batch.nbytes
+                elif spans and chunk.held:
+                    spans.add_flat(chunk.held, in_source)
+                    unsaved_bytes += chunk.held.nbytes
                 done += chunk.covers
                 bar.show(done)
-                if done - draft.done >= self._stride or draft.unsaved_bytes >= SHARD_BYTES:
+                if done - saved >= self._stride or unsaved_bytes >= SHARD_BYTES:
                     draft.notes["inputs"] = inputs.encoded()
-                    draft.checkpoint(done)
+                    (spans or draft).checkpoint(done)
+                    saved, unsaved_bytes = done, 0
+            if spans and done > saved:
+                draft.notes["inputs"] = inputs.encoded()
+                spans.checkpoint(done)
         if isinstance(dataset, Indexed) and not done == self._length == len(dataset):
             raise DataError(
                 f"The dataset had {self._length} rows when caching began, and has {len(dataset)}."

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import hashlib
-import importlib
 import itertools
-import pickle
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from twinset import notices
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError, DataError
-from twinset.fetch import pickling, process
+from twinset.errors import DataError
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Output, Run
 from twinset.fetch.tally import Tally
@@ -35,6 +31,7 @@ from twinset.hashing import derive
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Task
+from twinset.saving import on_ray
 from twinset.saving.watching import Touch, Watch
 from twinset.store.flatten import Flat, flatten
 from twinset.store.forms import Classes
@@ -62,6 +59,8 @@ class Chunk:
     touched: set[Touch] = field(default_factory=set)
     digest: str | None = None
     skips: Skips | None = None
+    #: With Ray, the rows in place of `flat`.
+    held: on_ray.Held | None = None
 
 
 class _ChunkOutput(Output):
@@ -166,9 +165,8 @@ class Chunks:
         with contextlib.ExitStack() as stack:
             tasks = stack.enter_context(closing(self._tasks(start, self.size, probing=False)))
             if engine == "ray":
-                computed: Iterable[Chunk] = stack.enter_context(
-                    closing(_on_ray(self._job, tasks, workers))
-                )
+                pairs = stack.enter_context(closing(on_ray.computed(self._job, tasks, workers)))
+                computed: Iterable[Chunk] = (replace(chunk, held=held) for chunk, held in pairs)
             elif workers:
                 pools = stack.enter_context(closing(Workers(workers)))
                 runs = pools.runs(
@@ -226,37 +224,3 @@ def _pure_rows(dataset: Indexed) -> int:
     specimen = dataset.specimen()
     fields = 0 if specimen is None else sum(1 for _ in leaves(specimen.batch()))
     return max(1, _CHUNK_BYTES * min(1 + fields // 512, 16) // dataset.row_bytes())
-
-
-class _RayWorker:
-    def __init__(self, job: bytes) -> None:
-        process.mark_as_child()
-        self._job: Job = pickle.loads(job)
-
-    def run(self, task: bytes) -> Any:
-        return self._job.run(pickle.loads(task)).prepared
-
-
-def _on_ray(job: Job, tasks: Iterable[Task], workers: int) -> Generator[Chunk]:
-    """Actors compute the chunks and this process writes them, so no shared disk is needed."""
-    try:
-        ray = importlib.import_module("ray")
-    except ImportError as error:
-        raise ArgumentError('The engine "ray" needs Ray: run `pip install ray`.') from error
-    if not ray.is_initialized():
-        ray.init(include_dashboard=False)
-    count = workers or max(1, int(ray.available_resources().get("CPU", 1)))
-    actor = ray.remote(max_restarts=2, max_task_retries=2)(_RayWorker)
-    packed = ray.put(pickling.dumps_whole(job))
-    actors = [actor.remote(packed) for _ in range(count)]
-    waiting: collections.deque[Any] = collections.deque()
-    try:
-        for task, worker in zip(tasks, itertools.cycle(actors)):
-            waiting.append(worker.run.remote(pickling.dumps_whole(task)))
-            if len(waiting) == 2 * count:
-                yield ray.get(waiting.popleft())
-        while waiting:
-            yield ray.get(waiting.popleft())
-    finally:
-        for worker in actors:
-            ray.kill(worker)

@@ -12,8 +12,8 @@ import re
 
 from twinset.errors import ArgumentError
 
-_MASK = "***"
-_PASSWORD = re.compile(r"^([a-z][a-z0-9+]+://[^:/@]*:)[^@?]+(?=@)")
+_MASK, _PREFIX = "***", "TWINSET_URI_"
+_PASSWORD = re.compile(r"((?:^|::)[a-z][a-z0-9+]+://[^:/@]*:)(?!:)[^@?]+(?=@)")
 _PARAMETER = re.compile(r"(?i)([?&][^=&]*(?:sig|token|secret|password|key)[^=&]*=)[^&]+")
 
 
@@ -35,5 +35,10 @@ def reveal(uri: str) -> str:
     return os.environ[_variable(uri)]
 
 
+def known() -> dict[str, str]:
+    """The variables, for a worker that does not inherit them."""
+    return {name: value for name, value in os.environ.items() if name.startswith(_PREFIX)}
+
+
 def _variable(masked: str) -> str:
-    return f"TWINSET_URI_{hashlib.sha256(masked.encode()).hexdigest()[:16].upper()}"
+    return f"{_PREFIX}{hashlib.sha256(masked.encode()).hexdigest()[:16].upper()}"

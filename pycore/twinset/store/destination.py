@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,6 +44,14 @@ class Destination:
     def send(self, shard: Path) -> None:
         """A draft's shard is finished. It may leave the local disk."""
 
+    def deliver(self, shard: Path, draft: Path) -> None:
+        """Add a shard that another process wrote, if that can reach the draft."""
+        with contextlib.suppress(OSError):
+            # A half-copied file must not have the shard's name.
+            with open(part := shutil.move(shard, draft / f"{shard.name}.part"), "r+b") as file:
+                os.fsync(file.fileno())
+            os.replace(part, draft / shard.name)
+
     def holds(self, shard: dict[str, Any]) -> bool:
         """Whether a shard that has left the local disk has arrived."""
         return False
@@ -71,6 +80,9 @@ class RemoteDestination(Destination):
 
     def __str__(self) -> str:
         return str(self._remote)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RemoteDestination, (self._remote,)
 
     def check_ours(self) -> dict[str, Any] | None:
         self._replaced = self._remote.check_ours()
@@ -109,6 +121,10 @@ class RemoteDestination(Destination):
         self._claim()
         self._uploads.append(Request(move))
         self._wait(_UPLOADS)
+
+    def deliver(self, shard: Path, draft: Path) -> None:
+        with contextlib.suppress(OSError, RemoteError):
+            self._remote.upload(shard)
 
     def holds(self, shard: dict[str, Any]) -> bool:
         size = self._remote.store.info(self._remote.path_of(shard["file"])).size

@@ -43,16 +43,23 @@ class PageTable:
     def pages(self) -> Partition:
         if self._whole is not None:
             return Partition(self._whole[self._whole[:, 0] > 0, 0])
-        lengths, filled = np.full(self._firsts[-1], self._page_rows), self._counts > 0
-        lengths[self._firsts[1:][filled] - 1] = (self._rows[filled] - 1) % self._page_rows + 1
-        return Partition(lengths)
+        edges, filled = np.full(self._firsts[-1] + 1, self._page_rows, np.int64), self._counts > 0
+        edges[0], edges[self._firsts[1:][filled]] = (
+            0,
+            (self._rows[filled] - 1) % self._page_rows + 1,
+        )
+        return Partition.from_edges(edges.cumsum(out=edges))
 
     @functools.cached_property
     def page_bytes(self) -> Indices:
-        """Of a table that is read in parts, the mean of each page's shard."""
+        """Of a table that is read in parts, about the mean of each page's shard."""
         if self._whole is not None:
             return self._whole[:, 1].compress(self._whole[:, 0] > 0)
-        return np.repeat(self._bytes // self._counts.clip(1), self._counts)
+        means = self._bytes // self._counts.clip(1)
+        if means.max() <= 1.05 * self._bytes.sum() / self._firsts[-1]:
+            # Takes no memory.
+            return np.broadcast_to(means.max(), int(self._firsts[-1]))
+        return np.repeat(means, self._counts)
 
     def place(self, page: int) -> tuple[int, int]:
         """The page's shard, and its section there."""

@@ -8,10 +8,11 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -109,8 +110,6 @@ class Draft:
             "page_rows": None,
             "uniform": True,
         }
-        #: The bytes of the rows that were added since the last checkpoint.
-        self.unsaved_bytes = 0
 
     @property
     def done(self) -> int:
@@ -126,6 +125,41 @@ class Draft:
     @property
     def is_empty(self) -> bool:
         return self._model is None
+
+    @property
+    def next_shard(self) -> int:
+        """Its number. Those that other processes write may leave gaps."""
+        shards = self._state["shards"]
+        return int(shards[-1]["file"].split("-")[1]) + 1 if shards else self._state.get("first", 0)
+
+    @property
+    def can_extend(self) -> bool:
+        """Whether another process can write what follows a checkpoint."""
+        return bool(self._state["page_rows"] and self.done)
+
+    def _outline(self) -> str:
+        """All that the next shard depends on, besides its rows."""
+        names = ("generation", "shape", "forms", "reordered", "page_rows")
+        model = manifest.encode_model(self._model)
+        return json.dumps({name: self._state[name] for name in names} | {"model": model})
+
+    def extension(self, numbers: range) -> Extension:
+        return Extension(self._place, self.path, self._outline(), numbers)
+
+    def adopt(self, written: Written, kept: Indices) -> bool:
+        """Append an extension's shards, if they have arrived."""
+        for shard in written.shards:
+            if not ((self.path / shard["file"]).exists() or self._place.holds(shard)):
+                return False
+        with self._writing():
+            for name, content in written.tables.items():
+                _save(self.path / name, content, content.dtype.str)
+        self._state["shards"] += written.shards
+        self._kept.append(kept)
+        return True
+
+    def reject(self, extensions: Iterable[Written]) -> None:
+        self._place.discard([shard["file"] for each in extensions for shard in each.shards])
 
     def _resumed(self) -> dict[str, Any] | None:
         with contextlib.suppress(OSError, ValueError, KeyError):
@@ -187,7 +221,6 @@ class Draft:
             self._model = model
             self._waiting.append(conform(batch, model))
             self._waiting_rows += len(batch)
-            self.unsaved_bytes += batch.nbytes
             if self._waiting_rows >= (self._state["page_rows"] or PROBE_ROWS):
                 self._write_pages(whole_only=True)
 
@@ -207,7 +240,7 @@ class Draft:
 
     def _open_shard(self) -> _Shard:
         if self._shard is None:
-            name = f"part-{len(self._state['shards']):05}-{self._state['generation']}.arrow"
+            name = f"part-{self.next_shard:05}-{self._state['generation']}.arrow"
             self._shard = _Shard(self.path / name, self._model)
         return self._shard
 
@@ -235,7 +268,7 @@ class Draft:
             kept = np.concatenate([np.empty(0, np.int64), *self._kept])
             parts = [*self._state.get("kept", []), f"kept-{self.done}.npy"]
             _save(self.path / parts[-1], kept)
-            self._kept, self.unsaved_bytes = [], 0
+            self._kept = []
             model = self._model is not None and manifest.encode_model(self._model)
             self._state |= {"done": done, "kept": parts, "model": model or None}
             write_json(self._state | {"version": manifest.VERSION}, self.path / "journal.json")
@@ -320,6 +353,47 @@ class Draft:
         path = self.path / f"_sizes-{self._state['generation']}.npy"
         entry = _save_lengths(path, list(map(np.load, files)))
         return {"sizes": entry | {"columns": _ragged(self._model)}}
+
+
+class Written(NamedTuple):
+    #: The manifest's entries of some shards, and by name the arrays that a draft keeps of them.
+    shards: list[dict[str, Any]]
+    tables: dict[str, Array]
+
+
+class Extension(NamedTuple):
+    """Lets another process write shards of a draft, which take some of these `numbers`."""
+
+    place: Destination
+    draft: Path
+    outline: str
+    numbers: range
+
+    def write(self, flats: Iterable[Flat]) -> Written | None:
+        """None if these rows change the types, which only the draft itself can do."""
+        with tempfile.TemporaryDirectory() as scratch:
+            own = Draft(Destination(Path(scratch)), "extension")
+            own._state |= json.loads(self.outline) | {"first": self.numbers.start}
+            own._model = manifest.decode_model(own._state["model"])
+            before = own._outline()
+            with contextlib.closing(own):
+                try:
+                    for flat in flats:
+                        own.add_flat(flat)
+                    own._finish_shard()
+                except (DataError, OSError):
+                    return None
+            if own._outline() != before or own.next_shard > self.numbers.stop:
+                return None
+            for shard in own._state["shards"]:
+                self.place.deliver(own.path / shard["file"], self.draft)
+            tables = {file.name: np.load(file) for file in own.path.glob("*.npy")}
+            return Written(own._state["shards"], tables)
+
+
+def most_shards(size: int) -> int:
+    """How many rows of so many bytes are likely to need at most."""
+    return 1 + int(1.25 * size / SHARD_BYTES)
 
 
 def _ragged(model: pa.RecordBatch) -> list[str]:

@@ -6,10 +6,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import pyarrow.fs as arrow_fs
+
 from twinset import notices
 from twinset.errors import WorkerError
 from twinset.fetch import settings
 from twinset.randomness import on_main_thread
+from twinset.store import requests
 from twinset_r import transports
 from twinset_r.conditions import NeedsOwnProcess, spell_in_r
 from twinset_r.session import Session
@@ -49,3 +52,9 @@ class HostedSession(Session):
                 "This code imports PyTorch, which cannot share a process with R torch. "
                 "Pass `process = TRUE` to `py_dataset()`."
             )
+
+
+def finish() -> None:
+    """Requests that are under way while the process ends could crash it."""
+    requests.finish()
+    getattr(arrow_fs, "finalize_s3", lambda: None)()
