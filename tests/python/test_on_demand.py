@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 from pathlib import Path
 
 import fsspec
@@ -35,6 +36,10 @@ def _quick(monkeypatch):
     monkeypatch.setattr(Counted, "before", None)
     Counted.reads.clear()
     Counted.writes.clear()
+    yield
+    # What was being read ahead must not count in the next test.
+    while requests._threads.serving:
+        time.sleep(0.005)
 
 
 def table(rows=ROWS):

@@ -74,8 +74,7 @@ class RemoteDestination(Destination):
         super().__init__(cache_folder.place_for("uploads", remote.store.identity(remote.path)))
         self._remote, self._is_claimed = remote, False
         self._uploads: deque[Request[None]] = deque()
-        self._replaced: dict[str, Any] | None = None
-        #: The shards that a manifest may name, which must stay whatever fails afterwards.
+        #: The files that a manifest names or may name, which stay until another has replaced it.
         self._published: set[str] = set()
 
     def __str__(self) -> str:
@@ -85,8 +84,9 @@ class RemoteDestination(Destination):
         return RemoteDestination, (self._remote,)
 
     def check_ours(self) -> dict[str, Any] | None:
-        self._replaced = self._remote.check_ours()
-        return self._replaced
+        content = self._remote.check_ours()
+        self._published = {entry["file"] for entry in manifest.files(content)} if content else set()
+        return content
 
     def current(self) -> Generation:
         return RemoteGeneration(self._remote, self._remote.manifest())
@@ -153,11 +153,11 @@ class RemoteDestination(Destination):
         files = [draft / entry["file"] for entry in manifest.files(content)]
         in_parallel(self._remote.upload, filter(Path.exists, files))
         write_json(manifest.sealed(content), draft / manifest.NAME)
-        self._published = {file.name for file in files}
+        names = {file.name for file in files}
+        self._published |= names
         self._remote.upload(draft / manifest.NAME)
         folders.tidy(self.folder, None)
-        if self._replaced is not None:
-            self.discard([entry["file"] for entry in manifest.files(self._replaced)])
+        self._remote.remove(self._published - names)
 
 
 def destination(path: object, filesystem: object) -> Destination:
