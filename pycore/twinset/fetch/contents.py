@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.fetch.settings import is_users
+from twinset.store.remote import Store
 
 #: A larger collection is searched only if its first element has a generator.
 _LARGE = 256
@@ -53,6 +54,9 @@ class Contents:
                     value is not a for a in ambient
                 )
                 self.generators += [value] if own else []
+                continue
+            if isinstance(value, Store):
+                self.forks = False
                 continue
             home = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
             remote = str(home).startswith("pyarrow._") and getattr(value, "type_name", "") not in (
