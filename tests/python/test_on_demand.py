@@ -93,10 +93,14 @@ def test_the_contract(tmp_path):
 
 
 @pytest.mark.parametrize("os_cache", [True, False])
-@pytest.mark.parametrize("order", ["sequential", "random", "quasi_random"])
+@pytest.mark.parametrize("order", ["sequential", "random", "quasi_random", "sharded"])
 def test_data_ten_times_the_cache_are_read_once(saved, monkeypatch, order, os_cache):
     monkeypatch.setenv("TWINSET_CACHE_BYTES", str(room := size_of(saved) // 10))
-    options = {"order": order, "window": 500 if order == "quasi_random" else None, "seed": 1}
+    options = {
+        "order": order,
+        "window": None if order in ("sequential", "random") else 500,
+        "seed": 1,
+    }
     remote = epoch(load(ts.read(uri(saved), os_cache), 64, **options))
     assert remote == epoch(load(ts.read(saved), 64, **options))
     assert Counted.bytes_read() <= 1.01 * size_of(saved)
@@ -112,8 +116,9 @@ def test_data_ten_times_the_cache_are_read_once(saved, monkeypatch, order, os_ca
         lambda ds: ds.drop("ids"),
     ],
 )
-def test_views_have_the_order_of_a_local_copy(saved, view):
-    options = {"order": "quasi_random", "window": 500}
+@pytest.mark.parametrize("order", ["quasi_random", "sharded"])
+def test_views_have_the_order_of_a_local_copy(saved, view, order):
+    options = {"order": order, "window": 500}
     remote, local = view(ts.read(uri(saved))), view(ts.read(saved))
     assert order_of(remote, **options) == order_of(local, **options)
     assert (

@@ -7,7 +7,7 @@ import pytest
 
 import twinset as ts
 from contract import check_resume, load, plain
-from twinset.store.generation import Generation
+from twinset.store.generation import Generation, LocalGeneration
 
 
 def documents(n, longest=9, seed=0):
@@ -100,7 +100,7 @@ def test_a_rank_reads_its_share_of_the_documents(world_size, tmp_path, monkeypat
     pages, read_page = [], Generation.read_page
     monkeypatch.setattr(Generation, "read_page", lambda g, n: pages.append(n) or read_page(g, n))
     assert sum(len(batch["ids"]) for batch in loader) >= len(packed) // world_size
-    stored = len(Generation.current(tmp_path / "tokens").pages)
+    stored = len(LocalGeneration.current(tmp_path / "tokens").pages)
     assert len(pages) <= 1.3 * stored / world_size
 
 

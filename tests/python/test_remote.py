@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -163,3 +165,10 @@ for name, last in (("even", 1), ("widening", 0.5)):
 def test_ray_tasks_write_the_shards_where_they_can(port, tmp_path):
     pytest.importorskip("ray")
     run_with_ray(ON_RAY, tmp_path, s3_uri(port, "ray-NAME"))
+
+
+def test_the_pretraining_example_sees_each_token_once(port):
+    script = Path(__file__).parents[2] / "examples" / "pretrain" / "demo.py"
+    output = subprocess.check_output([sys.executable, script, s3_uri(port, "corpus")], text=True)
+    tokens = re.search(r"(\d+) tokens with eos", output)[1]
+    assert re.search(f"(?s)on 2 ranks.*was killed.*on 3 ranks.*Trained on {tokens} tokens", output)

@@ -48,7 +48,7 @@ def open_images(
             raise FileNotFoundError(
                 f"There is no image in {' or '.join(map(str, places))}."
             ) from None
-    elif format == FORMAT or all(map(_names_images, places)):
+    elif format == FORMAT or all(_names_images(path, filesystem) for path in given):
         parts = [of_files(find(given, filesystem, FORMAT, split))]
     else:
         return None
@@ -60,11 +60,12 @@ def open_images(
     return ImageFolder(Listing(folders, set().union(*(part.classes for part in parts))), columns)
 
 
-def _names_images(place: File) -> bool:
+def _names_images(path: Paths, filesystem: object) -> bool:
     """A glob such as `photos/*` shows that only by what it finds."""
+    place = locate(each_path(path)[0], filesystem)
     if place.suffix in FORMATS or "*" not in place.name or place.suffix in IMAGE_SUFFIXES:
         return place.suffix in IMAGE_SUFFIXES
-    return all(file.suffix in IMAGE_SUFFIXES for file in find(place.path, place.system, None))
+    return all(file.suffix in IMAGE_SUFFIXES for file in find(path, filesystem, None))
 
 
 class ImageFolder(FileSource):
