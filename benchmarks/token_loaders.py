@@ -32,7 +32,10 @@ def twinset():
 
 def litdata():
     from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
-    from litdata.streaming import Cache
+    from litdata.streaming import Cache, downloader
+
+    # The store on loopback has no certificate.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
     def write(tokens, folder):
         cache = Cache(folder, chunk_bytes=CHUNK_BYTES, item_loader=TokensLoader())

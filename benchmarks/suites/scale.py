@@ -98,6 +98,7 @@ def against_peers(title: str, address: Callable[[str], str], port: int) -> None:
         with tempfile.TemporaryDirectory() as cache:
             env = os.environ | {"TWINSET_CACHE_DIR": cache, "AWS_DEFAULT_REGION": "us-east-1"}
             env |= {"AWS_ACCESS_KEY_ID": "user", "AWS_SECRET_ACCESS_KEY": "hidden"}
+            env |= {"AWS_EC2_METADATA_DISABLED": "true"}
             env |= dict.fromkeys(
                 ["S3_ENDPOINT_URL", "AWS_ENDPOINT_URL"], f"http://127.0.0.1:{port}"
             )
