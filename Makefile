@@ -63,6 +63,8 @@ bench: env $(ENV)/.peers
 
 docs: $(ENV)/.created
 	$(IN_ENV) Rscript -e 'roxygen2::roxygenise()'
+	$(MAKE) env
+	$(IN_ENV) python tools/manual.py
 
 clean:
 	rm -rf "$(ENV)" "$(BOOTSTRAP)" build dist inst/python

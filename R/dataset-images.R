@@ -2,7 +2,7 @@
 #'
 #' Turns a field of encoded images, paths or pixel arrays into batches of
 #' N x C x H x W, on threads. It reads JPEG, PNG, WebP, BMP, TIFF, GIF and PNM,
-#' and applies a photo's EXIF orientation. See `vignette("images")`.
+#' and applies a photo's EXIF orientation.
 #'
 #' In a loader, a row's random choices follow from the seed, the epoch and its
 #' position, and are the same in Python.

@@ -62,7 +62,7 @@ A dataset.
 \description{
 Turns a field of encoded images, paths or pixel arrays into batches of
 N x C x H x W, on threads. It reads JPEG, PNG, WebP, BMP, TIFF, GIF and PNM,
-and applies a photo's EXIF orientation. See \code{vignette("images")}.
+and applies a photo's EXIF orientation.
 }
 \details{
 In a loader, a row's random choices follow from the seed, the epoch and its

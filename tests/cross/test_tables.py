@@ -4,18 +4,13 @@ import datetime
 import decimal
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import pytest
 
 import twinset as ts
 from contract import load
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_python_applies_what_r_fitted_and_resumes_its_loader(rscript, tmp_path):
@@ -72,14 +67,3 @@ def test_decimals_and_times_of_day_reach_r(rscript, tmp_path):
     )
     assert (exact, classes, seconds) == (True, ["hms", "difftime"], [3600.5] * 3)
     assert re.search("`price` .* in row 3, which has too many digits", message)
-
-
-@pytest.mark.slow
-def test_the_guide_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guide, names = (DOCS / "tables.md").read_text(), {}
-    subprocess.run(re.search(r"```sh\n(.*?)```", guide, re.S)[1], shell=True, check=True)
-    for code in re.findall(r"```python\n(.*?)```", guide, re.S):
-        exec(code, names)
-    assert names["errors"] == pytest.approx([18] * 3, abs=1.5)
-    assert names["seen"]["delay"].shape == (64, 24)

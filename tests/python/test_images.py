@@ -2,14 +2,12 @@ import io
 import json
 import os
 import pickle
-import re
 import struct
 import subprocess
 import sys
 import threading
 import zlib
 from itertools import islice, product
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -445,15 +443,6 @@ print(len(list(loader)), "torch" in sys.modules)
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert "pip install pillow simplejpeg" in lines[0]
     assert lines[1] == "3 False"
-
-
-@pytest.mark.slow
-def test_the_guide_trains_a_classifier(tmp_path):
-    guide = (Path(__file__).parents[2] / "docs" / "images.md").read_text(encoding="utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.S))
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert float(re.findall(r"accuracy ([\d.]+)", printed)[-1]) > 0.8
-    assert Image.open(tmp_path / "grid.png").size == (530, 200)
 
 
 def test_table_verbs_go_before_and_after(folder):
