@@ -8,10 +8,11 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
 from twinset.store.atomic import write_json
+from twinset.store.destination import Destination
 from twinset.store.flatten import Flat, is_reordering, with_own_forms
 from twinset.store.shape import (
     R_FORMS,
@@ -34,7 +36,8 @@ from twinset.store.shape import (
     with_flags,
 )
 from twinset.store.widening import conform, same, widen
-from twinset.values.arrow import kind_of, logical_bytes
+from twinset.values.arrow import is_ragged, kind_of, logical_bytes
+from twinset.values.sizes import ragged_lengths
 from twinset.values.strides import Array
 
 SHARD_BYTES = 2**28
@@ -54,6 +57,9 @@ class _Shard(io.FileIO):
         self.sections: list[tuple[int, int, int]] = []
         self._parts: list[bytes] = []
         self._padder = Padder(model)
+        #: For each page, the length of each row in each column of lists.
+        self.lengths: list[Array] = []
+        self._ragged = _ragged(model)
         self._writer = pa.ipc.new_file(self, model.schema)
         # The head ends with an empty batch, so that it has the levels of the categories too.
         self.add(model)
@@ -65,6 +71,8 @@ class _Shard(io.FileIO):
     def add(self, page: pa.RecordBatch) -> None:
         self._writer.write_batch(page, self._padder.metadata(page, self.tell()))
         self._end_section(len(page))
+        if self._ragged:
+            self.lengths.append(np.array([ragged_lengths(page[name]) for name in self._ragged]))
 
     def _end_section(self, rows: int) -> None:
         data = memoryview(b"".join(self._parts))
@@ -83,8 +91,8 @@ class _Shard(io.FileIO):
 class Draft:
     """A dataset in the making, in a hidden folder of the place where it will be published."""
 
-    def __init__(self, folder: Path, name: str, loose: bool = False) -> None:
-        self._folder, self.path = folder, folder / f"{folders.DRAFT}{name}"
+    def __init__(self, place: Destination, name: str, loose: bool = False) -> None:
+        self._place, self.path = place, place.folder / f"{folders.DRAFT}{name}"
         self._loose = loose
         self._shard: _Shard | None = None
         self._waiting: list[pa.RecordBatch] = []
@@ -102,8 +110,6 @@ class Draft:
             "page_rows": None,
             "uniform": True,
         }
-        #: The bytes of the rows that were added since the last checkpoint.
-        self.unsaved_bytes = 0
 
     @property
     def done(self) -> int:
@@ -120,6 +126,41 @@ class Draft:
     def is_empty(self) -> bool:
         return self._model is None
 
+    @property
+    def next_shard(self) -> int:
+        """Its number. Those that other processes write may leave gaps."""
+        shards = self._state["shards"]
+        return int(shards[-1]["file"].split("-")[1]) + 1 if shards else self._state.get("first", 0)
+
+    @property
+    def can_extend(self) -> bool:
+        """Whether another process can write what follows a checkpoint."""
+        return bool(self._state["page_rows"] and self.done)
+
+    def _outline(self) -> str:
+        """All that the next shard depends on, besides its rows."""
+        names = ("generation", "shape", "forms", "reordered", "page_rows")
+        model = manifest.encode_model(self._model)
+        return json.dumps({name: self._state[name] for name in names} | {"model": model})
+
+    def extension(self, numbers: range) -> Extension:
+        return Extension(self._place, self.path, self._outline(), numbers)
+
+    def adopt(self, written: Written, kept: Indices) -> bool:
+        """Append an extension's shards, if they have arrived."""
+        for shard in written.shards:
+            if not ((self.path / shard["file"]).exists() or self._place.holds(shard)):
+                return False
+        with self._writing():
+            for name, content in written.tables.items():
+                _save(self.path / name, content, content.dtype.str)
+        self._state["shards"] += written.shards
+        self._kept.append(kept)
+        return True
+
+    def reject(self, extensions: Iterable[Written]) -> None:
+        self._place.discard([shard["file"] for each in extensions for shard in each.shards])
+
     def _resumed(self) -> dict[str, Any] | None:
         with contextlib.suppress(OSError, ValueError, KeyError):
             state: dict[str, Any] = json.loads((self.path / "journal.json").read_bytes())
@@ -130,6 +171,8 @@ class Draft:
         return None
 
     def _is_whole(self, shard: dict[str, Any]) -> bool:
+        if not (self.path / shard["file"]).exists():
+            return self._place.holds(shard)
         with (self.path / shard["file"]).open("rb") as file:
             sections = np.load(self.path / f"{shard['file']}.npy").tolist()
             return all(zlib.crc32(file.read(size)) == crc for _, size, crc in sections)
@@ -140,7 +183,7 @@ class Draft:
             self.path.mkdir(exist_ok=True)
             yield
         except OSError as error:
-            raise folders.cannot_write(self._folder, error) from error
+            raise folders.cannot_write(self._place, error) from error
 
     def add_flat(self, flat: Flat, kept: Indices | None = None) -> None:
         """Append items. `kept` has their rows in the source."""
@@ -178,7 +221,6 @@ class Draft:
             self._model = model
             self._waiting.append(conform(batch, model))
             self._waiting_rows += len(batch)
-            self.unsaved_bytes += batch.nbytes
             if self._waiting_rows >= (self._state["page_rows"] or PROBE_ROWS):
                 self._write_pages(whole_only=True)
 
@@ -198,7 +240,7 @@ class Draft:
 
     def _open_shard(self) -> _Shard:
         if self._shard is None:
-            name = f"part-{len(self._state['shards']):05}-{self._state['generation']}.arrow"
+            name = f"part-{self.next_shard:05}-{self._state['generation']}.arrow"
             self._shard = _Shard(self.path / name, self._model)
         return self._shard
 
@@ -211,6 +253,9 @@ class Draft:
             rows, size, _ = sections.sum(axis=0).tolist()
             entry = {"file": Path(shard.name).name, "rows": rows, "bytes": size}
             self._state["shards"].append(entry | {"pages": len(sections) - 2})
+            if shard.lengths:
+                _save_lengths(Path(f"{shard.name}.sizes.npy"), shard.lengths)
+            self._place.send(Path(shard.name))
 
     def _finish_shard(self) -> None:
         self._write_pages(whole_only=False)
@@ -223,7 +268,7 @@ class Draft:
             kept = np.concatenate([np.empty(0, np.int64), *self._kept])
             parts = [*self._state.get("kept", []), f"kept-{self.done}.npy"]
             _save(self.path / parts[-1], kept)
-            self._kept, self.unsaved_bytes = [], 0
+            self._kept = []
             model = self._model is not None and manifest.encode_model(self._model)
             self._state |= {"done": done, "kept": parts, "model": model or None}
             write_json(self._state | {"version": manifest.VERSION}, self.path / "journal.json")
@@ -237,6 +282,7 @@ class Draft:
 
     def discard(self) -> None:
         self.close()
+        self._place.discard([shard["file"] for shard in self._state["shards"]])
         shutil.rmtree(self.path, ignore_errors=True)
 
     def publish(self, about: dict[str, Any], inputs: bytes = b"") -> None:
@@ -254,16 +300,19 @@ class Draft:
             if inputs:
                 file = final.path / f"_inputs-{content['generation']}.npy"
                 content["inputs"] = _save(file, np.frombuffer(inputs, np.uint8), "u1")
-            folders.publish(self._folder, final.path, content | about)
+            self._place.publish(final.path, content | about)
+            if final is not self:
+                self.discard()
 
     def _rewritten(self) -> Draft:
         """The same rows, all with the types that the last of them needed."""
         shutil.rmtree(f"{self.path}-uniform", ignore_errors=True)
-        final = Draft(self._folder, f"{self.path.name.removeprefix(folders.DRAFT)}-uniform")
+        final = Draft(self._place, f"{self.path.name.removeprefix(folders.DRAFT)}-uniform")
         assert self._model is not None
         final.add(self._model, self._state["shape"])
         for shard in self._state["shards"]:
-            with pa.OSFile(str(self.path / shard["file"])) as file:
+            path = self.path / shard["file"]
+            with self._place.borrowed(path), pa.OSFile(str(path)) as file:
                 reader = pa.ipc.open_file(file)
                 for page in range(1, reader.num_record_batches):
                     batch = with_flags(reader.get_batch(page), self._state["shape"])
@@ -284,7 +333,7 @@ class Draft:
         if kept is not None and len(kept) != rows:
             raise DataError(f"{len(kept)} rows were kept, but {rows} were written.")
         pages = np.concatenate([np.load(self.path / f"{shard['file']}.npy") for shard in shards])
-        return {
+        return self._sizes() | {
             "generation": generation,
             "rows": rows,
             "shape": state["shape"] or table_shape(self._model.schema.names),
@@ -296,6 +345,65 @@ class Draft:
             else _save(self.path / f"_indices-{generation}.npy", kept),
         }
 
+    def _sizes(self) -> dict[str, Any]:
+        """The manifest's entry, unless there is no list or an earlier twinset began this draft."""
+        files = [self.path / f"{shard['file']}.sizes.npy" for shard in self._state["shards"]]
+        if not all(map(Path.exists, files)):
+            return {}
+        path = self.path / f"_sizes-{self._state['generation']}.npy"
+        entry = _save_lengths(path, list(map(np.load, files)))
+        return {"sizes": entry | {"columns": _ragged(self._model)}}
+
+
+class Written(NamedTuple):
+    #: The manifest's entries of some shards, and by name the arrays that a draft keeps of them.
+    shards: list[dict[str, Any]]
+    tables: dict[str, Array]
+
+
+class Extension(NamedTuple):
+    """Lets another process write shards of a draft, which take some of these `numbers`."""
+
+    place: Destination
+    draft: Path
+    outline: str
+    numbers: range
+
+    def write(self, flats: Iterable[Flat]) -> Written | None:
+        """None if these rows change the types, which only the draft itself can do."""
+        with tempfile.TemporaryDirectory() as scratch:
+            own = Draft(Destination(Path(scratch)), "extension")
+            own._state |= json.loads(self.outline) | {"first": self.numbers.start}
+            own._model = manifest.decode_model(own._state["model"])
+            before = own._outline()
+            with contextlib.closing(own):
+                try:
+                    for flat in flats:
+                        own.add_flat(flat)
+                    own._finish_shard()
+                except (DataError, OSError):
+                    return None
+            if own._outline() != before or own.next_shard > self.numbers.stop:
+                return None
+            for shard in own._state["shards"]:
+                self.place.deliver(own.path / shard["file"], self.draft)
+            tables = {file.name: np.load(file) for file in own.path.glob("*.npy")}
+            return Written(own._state["shards"], tables)
+
+
+def most_shards(size: int) -> int:
+    """How many rows of so many bytes are likely to need at most."""
+    return 1 + int(1.25 * size / SHARD_BYTES)
+
+
+def _ragged(model: pa.RecordBatch) -> list[str]:
+    return [field.name for field in model.schema if is_ragged(field.type)]
+
+
+def _save_lengths(path: Path, parts: list[Array]) -> dict[str, Any]:
+    lengths = np.concatenate(parts, axis=1)
+    return _save(path, lengths, np.min_scalar_type(lengths.max(initial=0)).newbyteorder("<").str)
+
 
 def _blank(batch: pa.RecordBatch) -> set[str]:
     return {field.name for field in batch.schema if pa.types.is_null(field.type)}
@@ -303,7 +411,7 @@ def _blank(batch: pa.RecordBatch) -> set[str]:
 
 def _save(path: Path, array: Array, dtype: str = "<i8") -> dict[str, Any]:
     stream = io.BytesIO()
-    np.save(stream, array.astype(dtype))
+    np.save(stream, array.astype(dtype, copy=False))
     with path.open("wb") as file:
         file.write(stream.getbuffer())
         file.flush()
