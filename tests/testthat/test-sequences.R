@@ -145,3 +145,10 @@ test_that("an R dataset with sizes packs, and ranks share a sharded epoch", {
   })
   expect_equal(sort(unlist(tokens)), rep(1:30, own$sizes))
 })
+
+test_that("a cache that R built packs", {
+  cached <- tensor_dataset(n = 2:4) |>
+    dataset_map(\(row) list(ids = seq_len(row$n))) |>
+    dataset_cache(tempfile())
+  expect_equal(dataset_pack(cached, 4)[[2]]$ids, c(3, 1, 2, 3))
+})

@@ -154,7 +154,8 @@ def _lists(leaf: Tree, key: Name, is_list: bool) -> _Lists | None:
         if ragged := of_arrow(source, leaf.rows):
             return _Lists(ragged, ragged.kind, source.values.type.value_type)
     leaf = map_rows(gathered, leaf)
-    if is_list and isinstance(leaf, Column) and leaf.kind.untyped and np.ndim(leaf.values) == 1:
+    from_r = isinstance(leaf, Column) and leaf.kind.untyped and isinstance(leaf.values, np.ndarray)
+    if is_list and from_r and leaf.values.ndim == 1:
         # R has no scalars, so rows of one token each look like numbers.
         leaf = leaf[:, None]
     field, array = to_arrow(leaf, "", _path(key))
