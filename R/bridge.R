@@ -30,7 +30,7 @@ serve <- function(request) {
     withCallingHandlers(
       {
         message <- open_message(request)
-        result <- do.call(operations[[message[[1L]]]], message[[2L]], TRUE)
+        result <- run_operation(message[[1L]], message[[2L]])
         seal("value", lift(result), notices)
       },
       error = function(e) calls <<- sys.calls(),

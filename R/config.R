@@ -2,10 +2,15 @@
 #'
 #' Starts Python if it can, and says what is in use and what to fix.
 #'
-#' @return A list, which prints as a report. Its `problems` are empty if
-#'   twinset can run.
+#' `twinset_ready()` guards examples, vignettes and tests. During `R CMD check`
+#' it lets reticulate download nothing, so it is `FALSE` there unless Python is
+#' running or `RETICULATE_PYTHON` names one.
+#'
+#' @return `twinset_config()` returns a list, which prints as a report. Its
+#'   `problems` are empty if twinset can run. `twinset_ready()` returns whether
+#'   it can.
 #' @examples
-#' twinset_config()
+#' if (twinset_ready()) twinset_config()
 #' @export
 twinset_config <- function() {
   packages <- c("twinset", "reticulate", "nanoarrow", "torch")
@@ -19,6 +24,21 @@ twinset_config <- function() {
   config <- if (is.list(python)) c(config, python) else config
   config$problems <- if (is.list(python)) character() else python
   structure(config, class = "twinset_config")
+}
+
+#' @rdname twinset_config
+#' @export
+twinset_ready <- function() {
+  if (!is.null(the$exchange)) {
+    return(TRUE)
+  }
+  may_start <- !is_being_checked() || nzchar(Sys.getenv("RETICULATE_PYTHON")) ||
+    reticulate::py_available()
+  may_start && !length(twinset_config()$problems)
+}
+
+is_being_checked <- function() {
+  nzchar(Sys.getenv("_R_CHECK_PACKAGE_NAME_"))
 }
 
 #' @export

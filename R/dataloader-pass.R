@@ -8,7 +8,7 @@
 #' @param completed What to return when the epoch is over.
 #' @param x Any object.
 #' @return An iterator, a batch, or whether `x` is a loader.
-#' @examples
+#' @examplesIf twinset_ready()
 #' dl <- dataloader(tensor_dataset(x = 1:3), batch_size = 2, output = "array")
 #' iter <- dataloader_make_iter(dl)
 #' while (!is.null(batch <- dataloader_next(iter))) print(batch$x)

@@ -57,7 +57,7 @@
 #' @param output `"torch"`, `"array"` or `"arrow"` (nanoarrow arrays). The
 #'   default is `"torch"` where R torch is installed.
 #' @return A loader.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- tensor_dataset(x = 1:5)
 #' dl <- dataloader(ds, 2, shuffle = TRUE, seed = 1, output = "array")
 #' coro::loop(for (batch in dl) print(batch$x))

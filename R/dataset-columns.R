@@ -24,7 +24,7 @@
 #' @param field A field's name or position.
 #' @param base The first code, as the field is stored: 0 or 1.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- table_dataset(airquality) |>
 #'   dataset_fill_missing(list(Ozone = 0)) |>
 #'   dataset_select(x = c("Ozone", "Wind"), y = "Day") |>

@@ -15,7 +15,7 @@
 #' @param stop With `"all"`, an epoch ends once every row has come, and members
 #'   that run out start again. With `"first"`, it ends when one runs out.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' a <- tensor_dataset(x = 1:4)
 #' b <- tensor_dataset(x = 11:12)
 #' dataset_concat(a, b)[]

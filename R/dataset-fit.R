@@ -22,7 +22,7 @@
 #' @return `dataset_statistics()` gives a list with an entry for each field. An
 #'   entry has `count` and `missing`, and then `mean`, `sd`, `min` and `max`, or
 #'   `levels` and `frequencies`. The others give a dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' parts <- dataset_split(table_dataset(iris), c(0.8, 0.2), seed = 1)
 #' statistics <- dataset_statistics(parts[[1]])
 #' str(statistics$Sepal.Length)

@@ -31,7 +31,7 @@
 #' @param max_pixels A larger image is refused from its header.
 #' @param threads By default, one for each processor, up to 16.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' pixels <- array(0:255, c(4, 60, 80, 3))
 #' crops <- tensor_dataset(image = pixels) |>
 #'   dataset_prepare_images(size = 32, crop = "random_resized", flip = 0.5)

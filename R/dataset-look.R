@@ -14,7 +14,7 @@
 #' @param row.names,optional,... Not used.
 #' @return `summary()` gives a data frame with a row for each field, from one
 #'   pass in bounded memory.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- table_dataset(airquality)
 #' dataset_fields(ds)
 #' head(ds, 3)

@@ -6,7 +6,7 @@
 #' @param dataset A dataset.
 #' @param f A function, or a formula such as `~ .x$a`.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- tensor_dataset(x = 1:5)
 #' dataset_map(ds, function(item) item$x * 10)[[2]]
 #' dataset_map_batches(ds, function(batch) batch$x + 1L)[1:3]

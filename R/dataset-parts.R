@@ -17,7 +17,7 @@
 #'   in time order needs. With `stratify`, the first rows of each class do.
 #' @return A list of datasets. For folds, a list of lists of `train` and
 #'   `held_out`.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- table_dataset(airquality)
 #' lengths(dataset_split(ds, c(train = 0.8, test = 0.2), stratify = "Month"))
 #' dataset_split(ds, c(150, 3), shuffle = FALSE)[[2]]$indices
@@ -88,7 +88,7 @@ as_grouping <- function(by) {
 #' @param group Names of fields, or a label for each row. A window has rows of
 #'   one group only.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' windows <- table_dataset(airquality) |>
 #'   dataset_select(x = c("Wind", "Temp")) |>
 #'   dataset_windows(3, horizon = 1, group = airquality$Month)

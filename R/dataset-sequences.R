@@ -8,7 +8,7 @@
 #' @param limit The largest size to keep. For a zip, it may be one by member.
 #' @return The sizes, or a dataset. After filtering, its field `dropped` has
 #'   the source rows that were too long.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- table_dataset(data.frame(ids = I(list(1:3, 4L, 5:6))))
 #' dataset_sizes(ds)
 #' dataset_sort_by_size(ds)$indices
@@ -41,7 +41,7 @@ dataset_filter_by_size <- function(dataset, limit) {
 #' @param dataset An iterable dataset.
 #' @param buffer How many rows to shuffle at a time.
 #' @return An iterable dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' file <- tempfile(fileext = ".jsonl")
 #' writeLines(c('{"ids": [1, 2, 3]}', '{"ids": [4, 5]}'), file)
 #' stream_dataset(file) |>
@@ -66,7 +66,7 @@ dataset_shuffle <- function(dataset, buffer) {
 #' @param positions Whether to add `position_ids`, which count from 1 in each
 #'   document and each row.
 #' @return A dataset of the same kind.
-#' @examples
+#' @examplesIf twinset_ready()
 #' documents <- table_dataset(data.frame(ids = I(list(1:3, 4:5))))
 #' dataset_pack(documents, 4, eos = 9, positions = TRUE)[[2]]
 #' @export

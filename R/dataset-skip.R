@@ -8,7 +8,7 @@
 #' @param limit How many rows may fail in an epoch, or what fraction of all
 #'   rows. One more is an error.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' roots <- tensor_dataset(x = c(4, -1, 9)) |>
 #'   dataset_map(\(item) if (item$x < 0) stop("negative") else sqrt(item$x)) |>
 #'   dataset_skip_errors(1)

@@ -14,7 +14,7 @@
 #' @param ... Names or positions of the fields in which to look for `NA` and
 #'   `NaN`. By default, all.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- table_dataset(airquality)
 #' dataset_subset(ds, -(1:150))$indices
 #' length(dataset_drop_missing(ds, "Ozone"))

@@ -19,7 +19,7 @@
 #'   [R6::R6Class()].
 #' @param parent_env Where the methods look for other names.
 #' @return A function that makes datasets.
-#' @examples
+#' @examplesIf twinset_ready()
 #' squares <- dataset(
 #'   "squares",
 #'   initialize = function(n) self$n <- n,

@@ -27,7 +27,7 @@
 #' @param subset With `"train"`, items also have `is_selected`,
 #'   `start_position`, `end_position` and `is_impossible`.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' file <- tempfile(fileext = ".csv")
 #' write.csv2(iris, file)
 #' read_dataset(file, columns = c("Species", "Sepal.Width"))[1:2]
@@ -86,7 +86,7 @@ stream_features <- function(paths, subset = NULL, ...) {
 #'   Change it when that changes.
 #' @param engine `"processes"`, or `"ray"` to compute the items on Ray.
 #' @return The dataset, as read from the folder.
-#' @examples
+#' @examplesIf twinset_ready()
 #' save_dataset(table_dataset(iris), tempfile())
 #' even <- dataset_cache(tensor_dataset(1:6), tempfile(), \(x) x[[1]] %% 2 == 0)
 #' even$indices
@@ -102,6 +102,7 @@ save_dataset <- function(dataset, path, overwrite = FALSE) {
 dataset_cache <- function(dataset, path, filter = NULL, num_workers = 0,
                           key = NULL, engine = "processes", os_cache = TRUE,
                           memory_limit = NULL) {
+  on.exit(forget_masks())
   apply_verb(
     dataset, "cache", absolute_path(path),
     if (!is.null(filter)) as_function(filter), num_workers,

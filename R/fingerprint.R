@@ -2,6 +2,8 @@
 # value that it reaches, and the texts among them, which may name files.
 
 fingerprint <- function(x) {
+  # Each build starts here, and the code may have changed since the last.
+  forget_masks()
   found <- find_dependencies(x, lenient = TRUE)
   packages <- unique(c(character(), found$packages, found$namespaces))
   versions <- lapply(rlang::set_names(sort(packages)), function(name) {

@@ -10,7 +10,7 @@
 #'
 #' @inheritParams dataset
 #' @return A function that makes datasets.
-#' @examples
+#' @examplesIf twinset_ready()
 #' counter <- iterable_dataset(
 #'   "counter",
 #'   initialize = function(n) self$n <- n,

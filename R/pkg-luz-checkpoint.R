@@ -18,7 +18,7 @@
 #' @param every How many training batches lie between two saves. With `Inf`, it
 #'   saves only after each epoch.
 #' @return A luz callback.
-#' @examplesIf nzchar(system.file(package = "luz"))
+#' @examplesIf twinset_ready() && nzchar(system.file(package = "luz"))
 #' ds <- tensor_dataset(matrix(runif(300), 100), matrix(runif(100)))
 #' torch::nn_linear |>
 #'   luz::setup(torch::nn_mse_loss(), torch::optim_adam) |>

@@ -14,7 +14,7 @@
 #' @param process Whether the Python code runs in a process of its own. By
 #'   default it does if it imports PyTorch, which cannot share one with R torch.
 #' @return A generator.
-#' @examples
+#' @examplesIf twinset_ready()
 #' file <- tempfile(fileext = ".py")
 #' writeLines(c(
 #'   "class Squares:",

@@ -22,7 +22,7 @@
 #'   are weights.
 #' @param labels A class for each row.
 #' @return `sampler()` returns a generator, and the others a sampler.
-#' @examples
+#' @examplesIf twinset_ready()
 #' backwards <- sampler(
 #'   "backwards",
 #'   initialize = function(n) self$n <- n,

@@ -8,7 +8,7 @@
 #' @param data A data frame, or anything that
 #'   [nanoarrow::as_nanoarrow_array_stream()] accepts.
 #' @return A dataset. `table_dataset` is a generator, so it can be inherited.
-#' @examples
+#' @examplesIf twinset_ready()
 #' table_dataset(iris)[c(1, 51)]
 #' @include view.R dataset.R generator.R state.R
 #' @export

@@ -8,7 +8,7 @@
 #'   many rows. They are the field `tensors` of the dataset. A sparse matrix
 #'   stays sparse, and its batches are dense.
 #' @return A dataset. `tensor_dataset` is a generator, so it can be inherited.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- tensor_dataset(x = matrix(1:6, 3), y = c(0.5, 1.5, 2.5))
 #' ds[2:3]
 #' @include dataset.R generator.R state.R

@@ -1,11 +1,15 @@
 # R is the host, and starts Python inside itself.
 
+# The lowest versions, as in pyproject.toml. Only workers need cloudpickle.
+python_packages <- c(numpy = "1.26", pyarrow = "18.1", cloudpickle = "3")
+
+requirements <- function(names = base::names(python_packages)) {
+  paste0(names, ">=", python_packages[names])
+}
+
 declare_python <- function() {
   if (the$host == "r" && !reticulate::py_available()) {
-    reticulate::py_require(
-      c("numpy>=1.26", "pyarrow>=17", "cloudpickle>=3"),
-      python_version = ">=3.11"
-    )
+    reticulate::py_require(requirements(), python_version = ">=3.11")
   }
 }
 
@@ -13,6 +17,7 @@ start_python <- function() {
   # Starting Python draws random numbers in R.
   seed <- globalenv()$.Random.seed
   on.exit(restore_random_seed(seed))
+  limit_threads_in_checks()
   problem <- python_problem()
   if (!is.null(problem)) {
     cli::cli_abort("{problem}", class = errors("setup"), call = NULL)
@@ -26,6 +31,13 @@ start_python <- function() {
   the$exchange <- the$python$serve
 }
 
+# CRAN allows two. The core and Arrow read the first variable, numpy the second.
+limit_threads_in_checks <- function() {
+  if (!tolower(Sys.getenv("_R_CHECK_LIMIT_CORES_")) %in% c("", "false")) {
+    Sys.setenv(OMP_THREAD_LIMIT = "2", OPENBLAS_NUM_THREADS = "2")
+  }
+}
+
 python_problem <- function() {
   found <- tryCatch(reticulate::py_config(), error = conditionMessage)
   if (is.character(found)) {
@@ -34,18 +46,59 @@ python_problem <- function() {
       "later that has numpy and pyarrow. reticulate said:", found
     ))
   }
+  # reticulate made this Python before it knew what twinset needs.
+  managed <- isTRUE(found$ephemeral)
+  restart <- "Restart R, and call library(twinset) before Python starts."
   if (numeric_version(found$version) < "3.11") {
-    return(sprintf(
-      "twinset needs Python 3.11 or later, but %s is %s. Set %s to another.",
-      found$python, found$version, "RETICULATE_PYTHON"
+    return(paste(
+      sprintf("twinset needs Python 3.11 or later, but %s is", found$python),
+      paste0(found$version, "."),
+      if (managed) restart else "Restart R with RETICULATE_PYTHON set to one."
     ))
   }
-  find_spec <- reticulate::import("importlib.util")$find_spec
-  lacking <- Filter(function(x) is.null(find_spec(x)), c("numpy", "pyarrow"))
-  if (length(lacking)) {
-    sprintf(
-      "Python lacks %s. Run: %s -m pip install %s",
-      toString(lacking), shQuote(found$python), paste(lacking, collapse = " ")
+  if (managed && length(unmet <- unmet_packages())) {
+    try(suppressWarnings(reticulate::py_require(requirements(unmet))), TRUE)
+  }
+  if (length(unmet <- setdiff(unmet_packages(), "cloudpickle"))) {
+    install <- sprintf(
+      "Run %s -m pip install %s and restart R.",
+      shQuote(found$python), paste(shQuote(requirements(unmet)), collapse = " ")
     )
+    return(sprintf(
+      "Python lacks %s. %s",
+      toString(requirements(unmet)), if (managed) restart else install
+    ))
+  }
+  other_core()
+}
+
+unmet_packages <- function() {
+  reticulate::import("importlib")$invalidate_caches()
+  is_met <- function(name, lowest) {
+    version <- tryCatch(python_version_of(name), error = function(e) "0")
+    utils::compareVersion(sub("[.]?[^0-9.].*", "", version), lowest) >= 0
+  }
+  names(which(!mapply(is_met, names(python_packages), python_packages)))
+}
+
+python_version_of <- function(module) {
+  reticulate::import(module)$`__version__`
+}
+
+# A core that Python has imported already hides the one in this package.
+other_core <- function() {
+  modules <- reticulate::import("sys", convert = FALSE)$modules
+  ours <- format(packageVersion("twinset"))
+  if (reticulate::py_to_r(modules$`__contains__`("twinset"))) {
+    theirs <- python_version_of("twinset")
+    if (theirs != ours) {
+      sprintf(
+        paste(
+          "Python has imported twinset %s, but the R package is %s. Install",
+          "the same version of both, and restart R."
+        ),
+        theirs, ours
+      )
+    }
   }
 }

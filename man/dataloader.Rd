@@ -116,8 +116,10 @@ each further look shows a later epoch. Their \code{set_epoch()} is the loader's.
 }
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- tensor_dataset(x = 1:5)
 dl <- dataloader(ds, 2, shuffle = TRUE, seed = 1, output = "array")
 coro::loop(for (batch in dl) print(batch$x))
 dl$epoch
+\dontshow{\}) # examplesIf}
 }

@@ -29,7 +29,9 @@ After an error or an interrupt, an iterator goes on with the batch that was
 due.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 dl <- dataloader(tensor_dataset(x = 1:3), batch_size = 2, output = "array")
 iter <- dataloader_make_iter(dl)
 while (!is.null(batch <- dataloader_next(iter))) print(batch$x)
+\dontshow{\}) # examplesIf}
 }

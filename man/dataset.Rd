@@ -43,6 +43,7 @@ is a data frame: see \code{\link[=dataset_fields]{dataset_fields()}}.
 tensors, and \code{ds$load_state_dict(x, .refer_to_state_dict = FALSE)} sets them.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 squares <- dataset(
   "squares",
   initialize = function(n) self$n <- n,
@@ -50,4 +51,5 @@ squares <- dataset(
   .length = function() self$n
 )
 squares(5)[c(2, 5)]
+\dontshow{\}) # examplesIf}
 }

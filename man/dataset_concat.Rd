@@ -38,9 +38,11 @@ members repeat, up to the longest, and in a shuffled loader each has an order
 of its own in each epoch. A member's \code{collater} method collates its items.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 a <- tensor_dataset(x = 1:4)
 b <- tensor_dataset(x = 11:12)
 dataset_concat(a, b)[]
 dataset_mix(a = a, b = b, weights = c(2, 1))[]
 dataset_round_robin_zip(a = a, b = b)[3]
+\dontshow{\}) # examplesIf}
 }

@@ -48,10 +48,12 @@ rows \code{i} and the fields \code{j}, and reads no others. \code{nrow()} is the
 \code{ncol()} counts the fields, and is \code{NA} if only your own code could tell.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- table_dataset(airquality)
 dataset_fields(ds)
 head(ds, 3)
 ds[5:6, c("Ozone", "Wind")]
 summary(ds)
 mean(dataset_column(ds, "Wind"))
+\dontshow{\}) # examplesIf}
 }

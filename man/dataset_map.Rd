@@ -22,7 +22,9 @@ A dataset.
 What one R function returns reaches the next untouched.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- tensor_dataset(x = 1:5)
 dataset_map(ds, function(item) item$x * 10)[[2]]
 dataset_map_batches(ds, function(batch) batch$x + 1L)[1:3]
+\dontshow{\}) # examplesIf}
 }

@@ -28,6 +28,8 @@ are left out. A map-style dataset needs \link[=dataset_sizes]{sizes}, and each
 shuffled epoch joins its documents in a new order.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 documents <- table_dataset(data.frame(ids = I(list(1:3, 4:5))))
 dataset_pack(documents, 4, eos = 9, positions = TRUE)[[2]]
+\dontshow{\}) # examplesIf}
 }

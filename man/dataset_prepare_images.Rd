@@ -72,8 +72,10 @@ It needs the Python packages pillow, simplejpeg and cykooz.resizer, which
 reticulate installs at first need if it manages the environment.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 pixels <- array(0:255, c(4, 60, 80, 3))
 crops <- tensor_dataset(image = pixels) |>
   dataset_prepare_images(size = 32, crop = "random_resized", flip = 0.5)
 dim(crops[1:4]$image)
+\dontshow{\}) # examplesIf}
 }

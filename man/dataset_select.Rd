@@ -54,6 +54,7 @@ matrix with column names. \code{dataset_drop()} leaves fields out, and
 which R then sees from 1 and Python from 0.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- table_dataset(airquality) |>
   dataset_fill_missing(list(Ozone = 0)) |>
   dataset_select(x = c("Ozone", "Wind"), y = "Day") |>
@@ -64,4 +65,5 @@ table_dataset(airquality) |>
   dataset_with_columns(celsius = function(rows) (rows$Temp - 32) / 1.8) |>
   dataset_drop("Temp") |>
   head(2)
+\dontshow{\}) # examplesIf}
 }

@@ -19,9 +19,11 @@ Reads \code{buffer} rows at a time, and yields them in an order that the loader'
 seed and epoch set.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 file <- tempfile(fileext = ".jsonl")
 writeLines(c('{"ids": [1, 2, 3]}', '{"ids": [4, 5]}'), file)
 stream_dataset(file) |>
   dataset_shuffle(100) |>
   coro::collect()
+\dontshow{\}) # examplesIf}
 }

@@ -27,8 +27,10 @@ its sizes in a field or a method called \code{sizes}. No item is fetched. On a
 \code{\link[=dataset_round_robin_zip]{dataset_round_robin_zip()}}, these act on each member.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- table_dataset(data.frame(ids = I(list(1:3, 4L, 5:6))))
 dataset_sizes(ds)
 dataset_sort_by_size(ds)$indices
 dataset_filter_by_size(ds, 2)$dropped
+\dontshow{\}) # examplesIf}
 }

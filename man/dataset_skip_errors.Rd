@@ -21,10 +21,12 @@ The loader's \code{skipped} is a data frame with the \code{row} and the \code{ca
 in the latest pass. Saving and caching leave them out too.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 roots <- tensor_dataset(x = c(4, -1, 9)) |>
   dataset_map(\(item) if (item$x < 0) stop("negative") else sqrt(item$x)) |>
   dataset_skip_errors(1)
 loader <- dataloader(roots, batch_size = 3, output = "array")
 coro::collect(loader)
 loader$skipped
+\dontshow{\}) # examplesIf}
 }

@@ -44,10 +44,12 @@ cross-validation, in which each row is held out once. A zip or a mix is split
 member by member.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- table_dataset(airquality)
 lengths(dataset_split(ds, c(train = 0.8, test = 0.2), stratify = "Month"))
 dataset_split(ds, c(150, 3), shuffle = FALSE)[[2]]$indices
 
 folds <- dataset_folds(ds, 5, group = "Month")
 unique(dataset_column(folds[[1]]$held_out, "Month"))
+\dontshow{\}) # examplesIf}
 }

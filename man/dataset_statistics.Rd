@@ -45,6 +45,7 @@ The statistics are plain values, which Python takes too. Write them with
 by default, jsonlite rounds to four digits.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 parts <- dataset_split(table_dataset(iris), c(0.8, 0.2), seed = 1)
 statistics <- dataset_statistics(parts[[1]])
 str(statistics$Sepal.Length)
@@ -54,4 +55,5 @@ parts[[2]] |>
   dataset_encode("Species", statistics = statistics, one_hot = TRUE) |>
   dataset_select(x = c("Sepal.Length", "Species")) |>
   head(3)
+\dontshow{\}) # examplesIf}
 }

@@ -36,9 +36,11 @@ fields can be set.
 once, and an iterable as it is read.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- table_dataset(airquality)
 dataset_subset(ds, -(1:150))$indices
 length(dataset_drop_missing(ds, "Ozone"))
 length(dataset_filter(ds, function(row) row$Month == 5))
 length(dataset_filter(ds, function(rows) rows$Wind > 10, batched = TRUE))
+\dontshow{\}) # examplesIf}
 }

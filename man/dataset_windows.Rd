@@ -28,8 +28,10 @@ time dimension. Nothing is copied until a batch is read. Split the series
 first: random parts of overlapping windows would share rows.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 windows <- table_dataset(airquality) |>
   dataset_select(x = c("Wind", "Temp")) |>
   dataset_windows(3, horizon = 1, group = airquality$Month)
 windows[[1]]
+\dontshow{\}) # examplesIf}
 }

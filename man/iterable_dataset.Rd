@@ -40,10 +40,12 @@ methods, or give the iterator two functions as attributes of those names. A
 \code{set_epoch} method is called before each pass.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 counter <- iterable_dataset(
   "counter",
   initialize = function(n) self$n <- n,
   .iter = function() coro::as_iterator(seq_len(self$n))
 )
 coro::collect(counter(3))
+\dontshow{\}) # examplesIf}
 }

@@ -32,7 +32,7 @@ The file is replaced atomically. It is deleted when the fit ends, unless
 Ctrl-C ended it. The training data must be a dataset or a loader of twinset.
 }
 \examples{
-\dontshow{if (nzchar(system.file(package = "luz"))) withAutoprint(\{ # examplesIf}
+\dontshow{if (twinset_ready() && nzchar(system.file(package = "luz"))) withAutoprint(\{ # examplesIf}
 ds <- tensor_dataset(matrix(runif(300), 100), matrix(runif(100)))
 torch::nn_linear |>
   luz::setup(torch::nn_mse_loss(), torch::optim_adam) |>

@@ -29,6 +29,7 @@ again from its arguments, unless R has set a field or called a method on it,
 in which case reading it back is an error.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 file <- tempfile(fileext = ".py")
 writeLines(c(
   "class Squares:",
@@ -37,4 +38,5 @@ writeLines(c(
   "    def __getitem__(self, i): return i * i"
 ), file)
 py_dataset(file, "Squares")(5)[3:5]
+\dontshow{\}) # examplesIf}
 }

@@ -62,8 +62,10 @@ base64-encoded pickles. Nothing that the file names is imported or called.
 Items have \code{input_ids}, \code{input_mask}, \code{segment_ids} and the record's \code{index}.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 file <- tempfile(fileext = ".csv")
 write.csv2(iris, file)
 read_dataset(file, columns = c("Species", "Sepal.Width"))[1:2]
 coro::collect(stream_dataset(file), 1)
+\dontshow{\}) # examplesIf}
 }

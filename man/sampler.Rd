@@ -61,6 +61,7 @@ visits each row once, with the classes in their overall proportions in each
 batch.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 backwards <- sampler(
   "backwards",
   initialize = function(n) self$n <- n,
@@ -70,4 +71,5 @@ backwards <- sampler(
 ds <- tensor_dataset(x = 1:3)
 dataloader(ds, 3, sampler = backwards(3), output = "array")$peek()
 dataloader(ds, 3, sampler = weighted_sampler(c(0, 0, 1)))$peek()
+\dontshow{\}) # examplesIf}
 }

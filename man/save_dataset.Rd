@@ -55,7 +55,9 @@ and says what changed. The field \code{indices} has the source rows that it kept
 A load computes up to 8 items again, to check that they are the same.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 save_dataset(table_dataset(iris), tempfile())
 even <- dataset_cache(tensor_dataset(1:6), tempfile(), \(x) x[[1]] \%\% 2 == 0)
 even$indices
+\dontshow{\}) # examplesIf}
 }

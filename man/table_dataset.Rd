@@ -20,5 +20,7 @@ Items and batches are named lists. Columns keep their types: doubles stay
 core does not know is an error only when it is read.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 table_dataset(iris)[c(1, 51)]
+\dontshow{\}) # examplesIf}
 }

@@ -20,6 +20,8 @@ change to one takes effect from the next epoch. R arrays are copied once into
 row order, when they are first loaded.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 ds <- tensor_dataset(x = matrix(1:6, 3), y = c(0.5, 1.5, 2.5))
 ds[2:3]
+\dontshow{\}) # examplesIf}
 }

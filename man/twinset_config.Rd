@@ -2,17 +2,26 @@
 % Please edit documentation in R/config.R
 \name{twinset_config}
 \alias{twinset_config}
+\alias{twinset_ready}
 \title{Report the set-up}
 \usage{
 twinset_config()
+
+twinset_ready()
 }
 \value{
-A list, which prints as a report. Its \code{problems} are empty if
-twinset can run.
+\code{twinset_config()} returns a list, which prints as a report. Its
+\code{problems} are empty if twinset can run. \code{twinset_ready()} returns whether
+it can.
 }
 \description{
 Starts Python if it can, and says what is in use and what to fix.
 }
+\details{
+\code{twinset_ready()} guards examples, vignettes and tests. During \verb{R CMD check}
+it lets reticulate download nothing, so it is \code{FALSE} there unless Python is
+running or \code{RETICULATE_PYTHON} names one.
+}
 \examples{
-twinset_config()
+if (twinset_ready()) twinset_config()
 }

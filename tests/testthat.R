@@ -1,4 +1,6 @@
 library(testthat)
 library(twinset)
 
-test_check("twinset")
+if (twinset_ready()) {
+  test_check("twinset")
+}

@@ -17,7 +17,7 @@ from twinset.orders.samplers import StratifiedSampler, WeightedSampler
 from twinset.reading import read, read_features, stream, stream_features
 from twinset.tables import TableDataset, TensorDataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",

@@ -18,6 +18,8 @@ def processors() -> int:
     counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     for quota, period in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
         counts.append(math.ceil(quota / period))
+    if (limit := os.environ.get("OMP_THREAD_LIMIT", "")).isdecimal() and int(limit):
+        counts.append(int(limit))
     return min(counts)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import twinset
 import twinset_r
 
-BASICS = "errors arguments hashing seeds generators randomness resources notices"
+BASICS = "errors arguments hashing seeds generators randomness resources notices versions"
 NODES = f"{BASICS} values graph sources store orders views files images"
 LOADING = "plan fetch saving output passes pipeline ranks"
 DATASETS = "recipe overrides view verbs dataset iterable tables combining reading"

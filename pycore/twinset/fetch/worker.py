@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from twinset import resources
+from twinset.errors import WorkerError
 from twinset.fetch import pickling, process
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
@@ -118,6 +119,8 @@ class Worker:
         )
         info = worker.WorkerInfo(id=number, num_workers=count, seed=key >> 1, dataset=self._dataset)
         worker._worker_info = info
+        if torch.utils.data.get_worker_info() is not info:
+            raise WorkerError(f"twinset's workers do not work with torch {torch.__version__}.")
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from twinset.errors import ArgumentError
 from twinset.fetch.contents import Contents
 from twinset.fetch.job import Job
 from twinset.fetch.tally import Tally
-from twinset.frameworks.callers import caller_in, frames_in, is_counting_passes
+from twinset.frameworks.callers import caller_in, check_callers, frames_in, is_counting_passes
 from twinset.frameworks.torch_parts import Collator, known
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
@@ -64,6 +64,7 @@ class Rebuilt:
     @classmethod
     def for_caller(cls, epochs: Epochs, batching: Batching, last: Rebuilt | None) -> Rebuilt | None:
         """None unless Accelerate is asking for a member."""
+        check_callers()
         if not any(frames_in("accelerate.data_loader", depth=1)):
             return None
         names = {frame.f_code.co_name for frame in frames_in("accelerate.data_loader", depth=3)}

@@ -11,6 +11,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from twinset.versions import require_supported
+
+_FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
+
 
 def frames_in(*modules: str, depth: int = 30) -> Iterator[FrameType]:
     """The callers whose module's name ends in one of `modules`, from the nearest outwards."""
@@ -20,6 +24,16 @@ def frames_in(*modules: str, depth: int = 30) -> Iterator[FrameType]:
         if name.endswith(modules):
             yield frame
         depth -= not name.startswith("twinset.")
+        frame = frame.f_back
+
+
+def check_callers() -> None:
+    """Refuse a calling framework whose insides may differ, even in the names of its modules."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        library = (frame.f_globals.get("__name__") or "").partition(".")[0]
+        if library in _FRAMEWORKS:
+            require_supported(library)
         frame = frame.f_back
 
 

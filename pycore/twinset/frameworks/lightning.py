@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from twinset.epochs import Epochs
-from twinset.frameworks.callers import caller_in, frames_in, is_counting_passes
+from twinset.frameworks.callers import caller_in, check_callers, frames_in, is_counting_passes
 from twinset.plan.progress import FORMAT, Progress
 from twinset.plan.task import Cursor
 from twinset.values.tree import Tree
@@ -50,7 +50,8 @@ _places: weakref.WeakKeyDictionary[Any, dict[int, _Place]] = weakref.WeakKeyDict
 def _training(epochs: Epochs) -> tuple[Any, int] | None:
     """The calling fit loop, and this loader's number among its training loaders with a state."""
     loop = caller_in("loops.fit_loop")
-    loaders = getattr(getattr(loop, "_combined_loader", None), "flattened", ())
+    combined = None if loop is None else loop._combined_loader
+    loaders = () if combined is None else combined.flattened
     parts = [getattr(each, "_epochs", None) for each in loaders if hasattr(each, "state_dict")]
     return (loop, parts.index(epochs)) if epochs in parts else None
 
@@ -112,6 +113,7 @@ def state(epochs: Epochs) -> dict[str, Any]:
 
 def followed(loader: Any, batches: Iterator[Tree]) -> Iterator[Tree]:
     """`batches`, which have not begun. For a fit, they go on from its last pass."""
+    check_callers()
     if is_counting_passes():
         _correct_samplers(loader)
     found = _fetching(loader._epochs)

@@ -6,6 +6,7 @@ import os
 import random
 from typing import Any
 
+from twinset.versions import require_supported
 from twinset_r import installation, wire
 from twinset_r.conditions import SetupError
 from twinset_r.interrupts import Interrupts
@@ -20,9 +21,10 @@ class EmbeddedSession(Session):
             from rpy2 import rinterface
         except ImportError as error:
             raise SetupError(
-                'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6"`. '
+                'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6,<4"`. '
                 "With `process=True`, R runs in a process of its own and does not need it."
             ) from error
+        require_supported("rpy2")
         from rpy2.rinterface_lib import openrlib
 
         rinterface.initr()
