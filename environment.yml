@@ -24,6 +24,7 @@ dependencies:
   - transformers
   - datasets
   - seaweedfs
+  - qpdf
   - pytest
   - pytest-xdist
   - ruff

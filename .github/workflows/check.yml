@@ -16,6 +16,29 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
+  # conda-forge has no R torch, so `make test` skips the tests of it and of luz.
+  r-torch:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        id: python
+        with:
+          python-version: "3.12"
+      - uses: r-lib/actions/setup-r@v2
+        with:
+          use-public-rspm: true
+      - uses: r-lib/actions/setup-r-dependencies@v2
+        with:
+          extra-packages: any::torch, any::luz, any::torchvision, local::.
+      - run: Rscript -e 'torch::install_torch()'
+      # Without this, a failed install would only skip the tests.
+      - run: Rscript -e 'library(luz); torch::torch_ones(1)'
+      - run: pip install ".[torch,images,dev]"
+      - run: Rscript tools/test.R
+        env:
+          RETICULATE_PYTHON: ${{ steps.python.outputs.python-path }}
+
   # The full suite reads /proc, so the other systems run the parts that do not.
   portable:
     strategy:
@@ -37,10 +60,10 @@ jobs:
       - uses: r-lib/actions/setup-r-dependencies@v2
         with:
           extra-packages: any::rcmdcheck
-      - run: pip install ".[torch,dev]"
+      - run: pip install ".[torch,images,dev]"
       - run: pytest tests/python -m "not slow and not linux"
       - uses: r-lib/actions/check-r-package@v2
         env:
           RETICULATE_PYTHON: ${{ steps.python.outputs.python-path }}
         with:
-          args: '"--no-manual"'
+          args: 'c("--no-manual", "--as-cran")'

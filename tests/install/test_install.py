@@ -148,16 +148,39 @@ def test_the_r_package_declares_what_the_core_needs(tmp_path):
     assert set(PROJECT["dependencies"]) <= set(run("Rscript", "-e", code, cwd=tmp_path).split())
 
 
-def test_r_cmd_check(tarball, tmp_path):
-    # `make test` runs the tests. With no repository, the check does not look for one online.
+def test_r_names_a_python_package_that_is_too_old(tmp_path):
+    (tmp_path / "pyarrow.py").write_text("__version__ = '17.0.0'")
+    code = "invisible(reticulate::py_config()); cat(twinset::twinset_config()$problems)"
+    said = run("Rscript", "-e", code, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    assert "pip install 'pyarrow>=18.1'" in " ".join(said.split())
+
+
+@pytest.mark.parametrize("has_python", [True, False])
+def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
+    # With an empty repository, the check does not look for one online.
     (tmp_path / "src" / "contrib").mkdir(parents=True)
     (tmp_path / "src" / "contrib" / "PACKAGES").touch()
-    (tmp_path / "profile").write_text(
-        'options(repos = c(CRAN = paste0("file://", Sys.getenv("HERE"))))'
+    (tmp_path / "profile").write_text(f'options(repos = c(CRAN = "file://{tmp_path}"))')
+    (home := tmp_path / "home").mkdir()
+    env = {
+        "R_PROFILE_USER": str(tmp_path / "profile"),
+        "_R_CHECK_CRAN_INCOMING_REMOTE_": "false",
+        "_R_CHECK_SYSTEM_CLOCK_": "false",
+        # The time that an example takes says more about the machine's load.
+        "_R_CHECK_EXAMPLE_TIMING_THRESHOLD_": "60",
+        "RETICULATE_PYTHON": sys.executable if has_python else "",
+        "HOME": str(home),
+    }
+    # `make test` runs the tests. Without Python, as on CRAN, they must skip themselves.
+    skipped = ["--no-tests"] if has_python else ["--no-vignettes"]
+    log = run(
+        "R", "CMD", "check", "--as-cran", "--no-manual", *skipped, tarball, cwd=tmp_path, **env
     )
-    env = {"R_PROFILE_USER": str(tmp_path / "profile"), "HERE": str(tmp_path)}
-    log = run("R", "CMD", "check", "--no-manual", "--no-tests", tarball, cwd=tmp_path, **env)
-    assert re.search(r"Status: (OK|\d+ NOTEs?)\n", log), log
+    findings = re.findall(r"^\* checking (.*) \.\.\..* (?:NOTE|WARNING)$", log, re.M)
+    allowed = {"CRAN incoming feasibility", "package dependencies"}
+    assert set(findings) <= allowed, log
+    assert re.search(r"Status: (OK|[12] NOTEs?)\n", log), log
+    assert not list(home.iterdir())
 
 
 def test_the_readme_example_gives_the_same_batches(tmp_path):

@@ -25,7 +25,6 @@ test_that("a cache sees the files, folders and variables that its build used", {
     list(\(x) file.exists(paste0(x, "/d")), \() file.create("in77/d")),
     list(\(x) Sys.getenv(x), \() Sys.setenv(in77 = "two"))
   )
-  unwatched <- base::file
   for (case in cases) {
     ds <- only_odd(case[[1]])
     path <- local_folder()
@@ -36,7 +35,51 @@ test_that("a cache sees the files, folders and variables that its build used", {
     expect_identical(after, ds[[77]])
     expect_false(identical(after, before))
   }
-  expect_identical(base::file, unwatched)
+})
+
+test_that("a cache sees what a script's helpers read, and leaves no mask", {
+  withr::local_dir(withr::local_tempdir())
+  writeLines(con = "script.R", c(
+    "library(twinset)",
+    "name <- function(i) sub('#', i, 'in#')",
+    "steps <- list(\\(i) utils::read.csv(name(i))$a, \\(i) scan(name(i + 1)))",
+    "row <- function(i) if (i == 77) steps[[1]](i) + steps[[2]](i) else 0",
+    "ds <- dataset_map(tensor_dataset(i = 1:100), \\(x) row(x$i))",
+    "attached <- search()",
+    "sums <- vapply(list(c(1, 10), c(2, 10), c(2, 20)), function(x) {",
+    "  writeLines(c('a', x[[1]]), name(77))",
+    "  writeLines(format(x[[2]]), name(78))",
+    "  dataset_cache(ds, 'cache')[[77]]",
+    "}, 0)",
+    "stopifnot(identical(search(), attached))"
+  ))
+  sums <- in_new_r(function() {
+    source("script.R")
+    globalenv()$sums
+  })
+  expect_identical(sums, c(11, 12, 22))
+})
+
+test_that("a build changes neither base nor, after an error, a scope", {
+  ds <- items_from(\(i) rlang::obj_address(baseenv()$file))
+  cached <- dataset_cache(ds, local_folder())
+  expect_identical(cached[[1]], rlang::obj_address(base::file))
+  scopes <- rlang::env_parents()
+  failing <- items_from(\(i) stop(paste("no row", i)))
+  expect_error(dataset_cache(failing, local_folder()), "no row")
+  expect_identical(rlang::env_parents(), scopes)
+})
+
+test_that("files that a build writes cause no rebuild", {
+  withr::local_dir(withr::local_tempdir())
+  ds <- items_from(function(i) {
+    cat(i, file = paste0("log", 1), append = TRUE)
+    utils::write.csv(Sys.time(), paste0("table", 1))
+    i
+  })
+  dataset_cache(ds, "cache")
+  cat("more", file = "table1")
+  expect_no_message(dataset_cache(ds, "cache"))
 })
 
 test_that("a cache sees the files that its workers read", {
