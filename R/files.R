@@ -125,6 +125,7 @@ absolute_path <- function(path) {
   if (!rlang::is_string(path)) {
     abort_argument("A path must be a string, not {.obj_type_friendly {path}}.")
   }
+  announce_cache_folder()
   path <- path.expand(path)
   relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
   if (relative) file.path(getwd(), path) else path

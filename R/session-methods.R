@@ -62,7 +62,7 @@ visit_session_methods <- function(found) {
 
 install_methods <- function(methods) {
   if (length(methods$s3$.GlobalEnv) && is.null(s3_table(".GlobalEnv"))) {
-    assign(s3_table_name, new.env(), globalenv())
+    list2env(rlang::set_names(list(new.env()), s3_table_name), globalenv())
   }
   for (home in names(methods$s3)) {
     list2env(methods$s3[[home]], s3_table(home))

@@ -18,6 +18,7 @@ start_python <- function() {
   seed <- globalenv()$.Random.seed
   on.exit(restore_random_seed(seed))
   limit_threads_in_checks()
+  announce_cache_folder()
   problem <- python_problem()
   if (!is.null(problem)) {
     cli::cli_abort("{problem}", class = errors("setup"), call = NULL)
@@ -29,6 +30,15 @@ start_python <- function() {
   the$python <- hosted$HostedSession(serve)
   the$shares_memory <- TRUE
   the$exchange <- the$python$serve
+}
+
+# Where the core and its workers keep local copies, unless TWINSET_CACHE_DIR
+# says. Each function that takes a path announces it anew.
+announce_cache_folder <- function() {
+  if (the$host == "r") {
+    folder <- file.path(tools::R_user_dir("twinset", "cache"), "data")
+    Sys.setenv(TWINSET_HOST_CACHE_DIR = path.expand(folder))
+  }
 }
 
 # CRAN allows two. The core and Arrow read the first variable, numpy the second.

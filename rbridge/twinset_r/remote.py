@@ -21,7 +21,7 @@ import numpy as np
 
 from twinset.arguments import Indices
 from twinset.combining import as_dataset
-from twinset.fetch import pickling, process, worker
+from twinset.fetch import pickling, process, settings, worker
 from twinset.fetch.process import POLL_SECONDS, is_child
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed, Source
@@ -185,7 +185,7 @@ class _Connection:
     """
 
     def __init__(self) -> None:
-        self.child = process.python_child(__name__, {})
+        self.child = process.python_child(__name__, dict(settings.environments[-1]()))
         self.released: deque[int] = deque()
         self._requests: SimpleQueue[tuple[bytes, _Answers]] = SimpleQueue()
         #: The request whose answer is still wanted.

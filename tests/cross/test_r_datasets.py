@@ -199,7 +199,9 @@ def test_the_bridge_lists_the_packages_imports():
 
     code = "cat(packageDescription('twinset')$Imports)"
     imports = subprocess.check_output(["Rscript", "-e", code], text=True).split(",")
-    assert {name.split()[0] for name in imports} - {"methods", "utils"} == set(R_DEPENDENCIES)
+    assert {name.split()[0] for name in imports} - {"methods", "tools", "utils"} == set(
+        R_DEPENDENCIES
+    )
 
 
 UNEVEN_BATCHES = """

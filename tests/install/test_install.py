@@ -168,6 +168,7 @@ def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
         "_R_CHECK_SYSTEM_CLOCK_": "false",
         # The time that an example takes says more about the machine's load.
         "_R_CHECK_EXAMPLE_TIMING_THRESHOLD_": "60",
+        "_R_CHECK_BASHISMS_": str(bool(shutil.which("checkbashisms"))),
         "RETICULATE_PYTHON": sys.executable if has_python else "",
         "HOME": str(home),
     }
@@ -177,9 +178,12 @@ def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
         "R", "CMD", "check", "--as-cran", "--no-manual", *skipped, tarball, cwd=tmp_path, **env
     )
     findings = re.findall(r"^\* checking (.*) \.\.\..* (?:NOTE|WARNING)$", log, re.M)
+    # The maintainer's name, and that torch and luz are not here. Bytecode adds to the size.
     allowed = {"CRAN incoming feasibility", "package dependencies"}
+    allowed |= {"installed package size"} if has_python else set()
     assert set(findings) <= allowed, log
-    assert re.search(r"Status: (OK|[12] NOTEs?)\n", log), log
+    assert re.search(rf"Status: (OK|{len(findings)} NOTEs?)\n", log), log
+    assert re.search(r"Maintainer: .*\n\* checking", log), log
     assert not list(home.iterdir())
 
 

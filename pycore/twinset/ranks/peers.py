@@ -80,9 +80,14 @@ def in_group(group: Any = None) -> Peers | None:
     if not (module and module.is_available() and module.is_initialized()):
         return None
     group = module.group.WORLD if group is None else group
-    if not hasattr(group, "get_group_store"):
-        raise WorkerError("In a process group, twinset needs torch 2.6 or later.")
-    return Peers(group.get_group_store(), module.get_rank(group), module.get_world_size(group))
+    # Only a torch that lacks the public method, as 2.6 does, is asked through the private one.
+    public = hasattr(group, "get_group_store")
+    store = (
+        group.get_group_store()
+        if public
+        else module.distributed_c10d._get_process_group_store(group)
+    )
+    return Peers(store, module.get_rank(group), module.get_world_size(group))
 
 
 def next_name(stem: str) -> str:

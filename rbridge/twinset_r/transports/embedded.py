@@ -24,6 +24,10 @@ class EmbeddedSession(Session):
                 'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6,<4"`. '
                 "With `process=True`, R runs in a process of its own and does not need it."
             ) from error
+        except OSError as error:
+            raise SetupError(
+                f"rpy2 could not load R: {error}. With `process=True`, R runs in its own process."
+            ) from error
         require_supported("rpy2")
         from rpy2.rinterface_lib import openrlib
 
