@@ -24,9 +24,10 @@ class EmbeddedSession(Session):
                 'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6,<4"`. '
                 "With `process=True`, R runs in a process of its own and does not need it."
             ) from error
-        except OSError as error:
+        except Exception as error:
             raise SetupError(
-                f"rpy2 could not load R: {error}. With `process=True`, R runs in its own process."
+                f"rpy2 could not load R: {error}. Pass `process=True`, which does not need rpy2. "
+                'With R before 4.5, `pip install "rpy2-rinterface<3.6.6"` may help too.'
             ) from error
         require_supported("rpy2")
         from rpy2.rinterface_lib import openrlib
