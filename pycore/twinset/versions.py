@@ -20,7 +20,7 @@ _SUPPORTED: dict[str, tuple[tuple[int, int], tuple[int, int] | None]] = {
     "lightning": ((2, 5), (2, 6)),
     "pytorch_lightning": ((2, 5), (2, 6)),
     "lightning_fabric": ((2, 5), (2, 6)),
-    "accelerate": ((1, 6), (1, 16)),
+    "accelerate": ((1, 10), (1, 16)),
 }
 
 

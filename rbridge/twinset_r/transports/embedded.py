@@ -27,7 +27,7 @@ class EmbeddedSession(Session):
         except Exception as error:
             raise SetupError(
                 f"rpy2 could not load R: {error}. Pass `process=True`, which does not need rpy2. "
-                'With R before 4.5, `pip install "rpy2-rinterface<3.6.6"` may help too.'
+                'With R before 4.5, `pip install rpy2 "rpy2-rinterface<3.6.6"` may help too.'
             ) from error
         require_supported("rpy2")
         from rpy2.rinterface_lib import openrlib
