@@ -30,6 +30,8 @@ start_python <- function() {
   the$python <- hosted$HostedSession(serve)
   the$shares_memory <- TRUE
   the$exchange <- the$python$serve
+  # R exits without shutting Python down.
+  reg.finalizer(the, \(e) try(hosted$finish(), silent = TRUE), onexit = TRUE)
 }
 
 # Where the core and its workers keep local copies, unless TWINSET_CACHE_DIR

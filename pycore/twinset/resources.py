@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _sharers = 1
+
+
+def variable(name: str) -> str | None:
+    """An environment variable. `os.environ` misses what an R host sets."""
+    if sys.platform == "win32":
+        return os.environ.get(name)
+    value: bytes | None = _getenv()(os.fsencode(name))
+    return None if value is None else os.fsdecode(value)
+
+
+@functools.cache
+def _getenv() -> Callable[[bytes], bytes | None]:
+    getenv = ctypes.PyDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    return getenv
 
 
 def processors() -> int:
@@ -18,7 +35,7 @@ def processors() -> int:
     counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     for quota, period in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
         counts.append(math.ceil(quota / period))
-    if (limit := os.environ.get("OMP_THREAD_LIMIT", "")).isdecimal() and int(limit):
+    if (limit := variable("OMP_THREAD_LIMIT") or "").isdecimal() and int(limit):
         counts.append(int(limit))
     return min(counts)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -37,6 +37,7 @@ from twinset.views.drop import Drop
 from twinset.views.encode import Encode
 from twinset.views.filter import FilterStream, Test, filter_test, passing_rows
 from twinset.views.fitted import statistics
+from twinset.views.flat_map import flat_mapped
 from twinset.views.look import collect, field_names
 from twinset.views.map import MapBatches, MapItems
 from twinset.views.missing import FillMissing, complete_rows
@@ -102,13 +103,17 @@ class Verbs(Generic[Same]):
         for name, value in state.items():
             setattr(self, name, value if refer_to_state_dict else duplicate(value))
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Any:
+    def save(
+        self, path: str | os.PathLike[str], overwrite: bool = False, *, filesystem: object = None
+    ) -> Any:
         """Write the rows to a folder of Arrow files, atomically, and return them from there.
+
+        `path` may be a URI such as `s3://...`, or a path in `filesystem`.
 
         >>> ts.TensorDataset(x=np.eye(2)).save(tmp / "eye")[1]
         {'x': array([0., 1.])}
         """
-        return dataset_of(save(current_node(self), path, overwrite))
+        return dataset_of(save(current_node(self), path, overwrite, filesystem))
 
     def cache(
         self,
@@ -120,19 +125,20 @@ class Verbs(Generic[Same]):
         engine: str = "processes",
         os_cache: bool = True,
         memory_limit: int | str | None = None,
+        filesystem: object = None,
     ) -> Any:
         """Load the items that pass `filter` from the folder `path`, computing them first if needed.
 
         The cache is built again when the data, the code or anything that the build read has
         changed. To check that, a load computes up to 8 rows. `key` stands for whatever cannot be
-        fingerprinted, such as a database. `engine="ray"` computes the items on Ray. `os_cache` and
-        `memory_limit` are as in `read`.
+        fingerprinted, such as a database. `engine="ray"` computes the items on Ray. `os_cache`,
+        `memory_limit` and `filesystem` are as in `read`.
 
         >>> numbers = ts.TensorDataset(x=np.arange(5))
         >>> numbers.cache(tmp / "odd", lambda item: item["x"] % 2 == 1).indices
         array([1, 3])
         """
-        options = (num_workers, key, engine, os_cache, memory_limit)
+        options = (num_workers, key, engine, os_cache, memory_limit, filesystem)
         return dataset_of(cache(current_node(self), path, filter, *options))
 
     def map(self, function: Callable[[Any], Any]) -> Same:
@@ -150,6 +156,17 @@ class Verbs(Generic[Same]):
         array([1, 2, 3])
         """
         return _then(self, MapBatches(function))
+
+    def flat_map(self, function: Callable[[Any], Iterable[Any]]) -> Any:
+        """Replace each item with those that `function` returns or yields, which may be none.
+
+        The result is an iterable, since its length is unknown. `save` or `cache` it for random
+        access.
+
+        >>> list(ts.as_dataset(["to be", "", "or"]).flat_map(str.split))
+        ['to', 'be', 'or']
+        """
+        return view(flat_mapped, self, function=function)
 
     def filter(self, function: Callable[[Any], Any], batched: bool = False) -> Same:
         """Keep the items for which `function` is true. A map-style dataset is scanned at once.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import chain_model as model
 import chain_sources
 import twinset as ts
-from chain_sources import add_one, not_multiple_of, record, size_of
+from chain_sources import add_one, not_multiple_of, record, repeated, size_of
 
 MOST_ROWS = 60
 WORLD_SIZES = (1, 2, 3)
@@ -459,6 +459,16 @@ def map_items(chain, want):
     return Line(f"{d}.map(draw_and_add_one)", meaning, [d])
 
 
+@verb(lambda want: want.stream and want.has("id"), weight=2)
+def flat_map(chain, want):
+    d = chain.grow(want, stream=chain.random.random() < 0.7)
+
+    def meaning(data):
+        return replace(model.flat_map(data, repeated), uneven=want.has("t"))
+
+    return Line(f"{d}.flat_map(repeated)", meaning, [d])
+
+
 @verb(lambda want: True)
 def map_batches(chain, want):
     return batch_wise(chain.grow(want), "map_batches(draw_and_add_one)", add_one)
@@ -479,7 +489,10 @@ def filter_by_size(chain, want):
 @verb(lambda want: want.stream, weight=3)
 def shuffle(chain, want):
     d, buffer = chain.grow(want), chain.random.choice([1, 3, 5, 100])
-    return Line(f"{d}.shuffle({buffer})", lambda data: model.shuffle(data, buffer), [d])
+    interleave = chain.random.choice([0, 1, 2, 16]) if buffer > 1 else 0
+    return Line(
+        f"{d}.shuffle({buffer}, {interleave})", lambda data: model.shuffle(data, buffer), [d]
+    )
 
 
 @verb(lambda want: want.stream and want.fields == "t", makes=lambda want: True, weight=3)
