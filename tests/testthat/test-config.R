@@ -1,14 +1,14 @@
 test_that("the cache folder follows variables that are set after the start", {
   expect_true(twinset_ready())
-  streamed_in <- function(folder) {
+  copies_to <- function(folder) {
     file <- withr::local_tempfile(lines = c("a", "1", "2"), fileext = ".csv")
-    coro::collect(arrays(stream_dataset(file)))
+    read_dataset(file, os_cache = FALSE)
     length(list.files(folder, recursive = TRUE)) > 0L
   }
   withr::local_envvar(R_USER_CACHE_DIR = local_folder(), TWINSET_CACHE_DIR = NA)
-  expect_true(streamed_in(tools::R_user_dir("twinset", "cache")))
+  expect_true(copies_to(tools::R_user_dir("twinset", "cache")))
   withr::local_envvar(TWINSET_CACHE_DIR = chosen <- local_folder())
-  expect_true(streamed_in(chosen))
+  expect_true(copies_to(chosen))
 })
 
 test_that("a child Python gets variables that are set after the start", {
