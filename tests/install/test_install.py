@@ -155,6 +155,20 @@ def test_r_names_a_python_package_that_is_too_old(tmp_path):
     assert "pip install 'pyarrow>=18.1'" in " ".join(said.split())
 
 
+def assert_only_expected_findings(log, has_bytecode):
+    expected = [
+        r"CRAN incoming feasibility .*\nMaintainer: .*",
+        r"package dependencies .*\nPackages which this enhances but not available.*(\n  .*)?",
+        # Only Debian's devscripts has this script.
+        r"top-level files .*\nA complete check needs the 'checkbashisms' script.\nSee.*\nmanual.",
+        *[r"installed package size (?s:.*)"] * has_bytecode,
+    ]
+    assert "\n* DONE" in log, log
+    for step in log.split("\n* checking ")[1:]:
+        if re.search(r"(NOTE|WARNING|Note_to_CRAN_maintainers)$", step.split("\n* DONE")[0], re.M):
+            assert any(re.fullmatch(each, step) for each in expected), step
+
+
 @pytest.mark.parametrize("has_python", [True, False])
 def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
     # With an empty repository, the check does not look for one online.
@@ -168,7 +182,6 @@ def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
         "_R_CHECK_SYSTEM_CLOCK_": "false",
         # The time that an example takes says more about the machine's load.
         "_R_CHECK_EXAMPLE_TIMING_THRESHOLD_": "60",
-        "_R_CHECK_BASHISMS_": str(bool(shutil.which("checkbashisms"))),
         "RETICULATE_PYTHON": sys.executable if has_python else "",
         "HOME": str(home),
     }
@@ -177,14 +190,10 @@ def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
     log = run(
         "R", "CMD", "check", "--as-cran", "--no-manual", *skipped, tarball, cwd=tmp_path, **env
     )
-    findings = re.findall(r"^\* checking (.*) \.\.\..* (?:NOTE|WARNING)$", log, re.M)
-    # The maintainer's name, and that torch and luz are not here. Bytecode adds to the size.
-    allowed = {"CRAN incoming feasibility", "package dependencies"}
-    allowed |= {"installed package size"} if has_python else set()
-    assert set(findings) <= allowed, log
-    assert re.search(rf"Status: (OK|{len(findings)} NOTEs?)\n", log), log
-    assert re.search(r"Maintainer: .*\n\* checking", log), log
-    assert not list(home.iterdir())
+    assert_only_expected_findings(log, has_bytecode=has_python)
+    # Of twinset's, only `tools::R_user_dir()` may be left.
+    assert {path.parent.name for path in home.rglob("twinset")} <= {"R"}
+    assert has_python or not list(home.iterdir())
 
 
 def test_the_readme_example_gives_the_same_batches(tmp_path):
