@@ -35,6 +35,8 @@ def processors() -> int:
     counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     for quota, period in (*_limits("cpu.max"), *_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")):
         counts.append(math.ceil(quota / period))
+    if (limit := variable("OMP_THREAD_LIMIT") or "").isdecimal() and int(limit):
+        counts.append(int(limit))
     return min(counts)
 
 

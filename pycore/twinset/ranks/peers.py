@@ -80,7 +80,7 @@ def in_group(group: Any = None) -> Peers | None:
     if not (module and module.is_available() and module.is_initialized()):
         return None
     group = module.group.WORLD if group is None else group
-    # The public method came with torch 2.6.
+    # Only a torch that lacks the public method, as 2.6 does, is asked through the private one.
     public = hasattr(group, "get_group_store")
     store = (
         group.get_group_store()
