@@ -47,7 +47,6 @@ dependencies:
   - r-rmarkdown
   - r-remotes
   - r-nycflights13
-  - r-janeaustenr
   - h5py
   - r-data.table
   - r-tibble

@@ -81,7 +81,9 @@ class Fingerprint:
         self._seen.clear()
 
     def _add(self, where: tuple[str, ...], *parts: Any) -> None:
-        name = where[0] if where[0].startswith("the ") else f"`{'.'.join(where[:_NAMED_DEPTH])}`"
+        # Users know a value by its name in their function, and not by the way to that.
+        path = ".".join(where[:_NAMED_DEPTH]).removeprefix("dataset.stage.transform.")
+        name = where[0] if where[0].startswith("the ") else f"`{path}`"
         digest = self._digests.setdefault(name, hashlib.sha256())
         for part in parts:
             data = memoryview(
