@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +33,23 @@ def is_plain_table(source: Any) -> bool:
     types = [source.data.schema.field(name).type for name in form["columns"]]
     decodes = any(hasattr(source.features[name], "decode_example") for name in form["columns"])
     return not (decodes or form["output_all_columns"]) and bool(types) and all(map(_plain, types))
+
+
+def is_stream(source: object) -> bool:
+    return isinstance(source, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+
+
+def resumed(stream: Any, state: object) -> Iterator[Tree]:
+    """One pass from `state`. The stream itself would start all later passes there too."""
+    before = getattr(stream, "_starting_state_dict", None)
+    stream.load_state_dict(state)
+    try:
+        items = iter(stream)
+        first = list(itertools.islice(items, 1))
+    finally:
+        stream.load_state_dict(before)
+    yield from first
+    yield from items
 
 
 def has_shuffle_buffer(stream: object) -> bool:

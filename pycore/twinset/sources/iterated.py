@@ -18,7 +18,7 @@ from twinset.graph.node import Hooks, Traits
 from twinset.graph.stream import Digest, Reader, State, Stream
 from twinset.randomness import seed_globals
 from twinset.sources.hooks import is_derived
-from twinset.sources.hugging_face import has_shuffle_buffer
+from twinset.sources.hugging_face import has_shuffle_buffer, is_stream, resumed
 from twinset.values import jsonable
 from twinset.values.column import duplicate
 from twinset.values.digest import items_checksum
@@ -121,19 +121,26 @@ class IteratorReader(Reader):
     def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
         seed_globals()
         self._stream, self._first = stream, stream.history.first
-        self._unfinished = [] if epoch is None else _rewind(iterable, stream.history)
+        # Each pass over Hugging Face's starts afresh, whatever its state says until then.
+        afresh = is_stream(iterable)
+        self._unfinished = [] if epoch is None or afresh else _rewind(iterable, stream.history)
         # A loader's next pass rewinds by itself. Any other pass does so only if it is put back.
         self._way_back: list[Callable[[], object]] = []
         if epoch is not None:
             offer_epoch(iterable, epoch)
-        elif _has_own_state(iterable):
+        elif _has_own_state(iterable) and not afresh:
             found = copy.deepcopy(iterable.state_dict())
             self._way_back.append(lambda: iterable.load_state_dict(found))
         where, count, saved = state or (None, 0, None)
         self.count: int = count
-        if where == "dataset":
-            iterable.load_state_dict(jsonable.decode(saved))
-        self.iterator = iter(iterable)
+        #: The state until the first read, since a generator loads its own no sooner.
+        self._opened_at: State = state or (["start", 0, None] if afresh else None)
+        if where == "dataset" and afresh:
+            self.iterator: Any = resumed(iterable, jsonable.decode(saved))
+        else:
+            if where == "dataset":
+                iterable.load_state_dict(jsonable.decode(saved))
+            self.iterator = iter(iterable)
         stream.note_iterator(self.iterator)
         if where == "iterator":
             self.iterator.load_state_dict(jsonable.decode(saved))
@@ -146,7 +153,7 @@ class IteratorReader(Reader):
         self.checksum = 0
 
     def read(self, n: int) -> Rows:
-        rows = self.take(n)
+        rows, self._opened_at = self.take(n), None
         self.count += len(rows)
         if len(rows) < n:
             self._unfinished.clear()
@@ -172,7 +179,7 @@ class IteratorReader(Reader):
         if self._holder is None:
             return None
         where, holder = self._holder
-        return [where, self.count, jsonable.encode(holder.state_dict())]
+        return self._opened_at or [where, self.count, jsonable.encode(holder.state_dict())]
 
     def digest(self) -> Digest:
         return {self.language: self.checksum + self.count} if self.checks else {}
