@@ -123,7 +123,7 @@ def test_what_cannot_be_packed_exactly_is_refused():
             small.pack(4, eos=eos)[0]
     with pytest.raises(ts.DataError, match="has 1 tokens, but its size is 2"):
         small.map(lambda item: {"ids": item["ids"][:1]}).pack(4)[0]
-    with pytest.raises(ts.ArgumentError, match="no sizes"):
+    with pytest.raises(ts.ArgumentError, match=r"no sizes.*cache\(\)` its result first"):
         ts.TableDataset({"text": ["a"]}).pack(4)
     with pytest.raises(ts.DataError, match="missing"):
         ts.TableDataset({"ids": [[1], None, [2]]}).pack(4, eos=0)[0]
@@ -134,3 +134,31 @@ def test_what_cannot_be_packed_exactly_is_refused():
 def test_the_order_of_documents_is_a_stored_format():
     packed = ts.TableDataset({"ids": [[n] for n in range(8)]}).pack(8)
     assert load(packed, shuffle=True, seed=1).peek()["ids"].tolist() == [[6, 0, 1, 3, 4, 5, 2, 7]]
+
+
+class ResetsLate(ts.IterableDataset):
+    """Between two passes, its state is still at the end."""
+
+    start = at = 0
+
+    def __iter__(self):
+        self.at, self.start = self.start, 0
+        while self.at < 100:
+            self.at += 1
+            yield {"ids": [self.at]}
+
+    def state_dict(self):
+        return {"at": self.at}
+
+    def load_state_dict(self, state):
+        self.start = state["at"]
+
+
+@pytest.mark.parametrize("view", [lambda ds: ds.pack(2), lambda ds: ds.shuffle(50)])
+def test_a_resume_that_finds_too_few_rows_is_an_error(view):
+    saved, resumed = (ts.DataLoader(view(ResetsLate()), 4, seed=1) for _ in range(2))
+    list(saved)
+    next(iter(saved))
+    resumed.load_state_dict(saved.state_dict())
+    with pytest.raises(ts.StateError, match="ends before the place that was saved"):
+        list(resumed)

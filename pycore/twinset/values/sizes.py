@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.arguments import Indices
-from twinset.errors import ArgumentError
+from twinset.errors import ArgumentError, Verb
 from twinset.values.arrow import is_ragged
 from twinset.values.column import Leaf, as_column
 
@@ -45,7 +45,11 @@ def longest(columns: list[pa.Array | pa.ChunkedArray]) -> Indices:
 
 
 def no_sizes() -> ArgumentError:
-    return ArgumentError("This dataset has no sizes: it needs a list column, or its own `sizes`.")
+    return ArgumentError(
+        "This dataset has no sizes: it needs a list column, or its own `sizes`. If a function "
+        "makes the lists, {cache} its result first.",
+        cache=Verb("cache"),
+    )
 
 
 def checked_sizes(given: Leaf, rows: int) -> Indices:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from twinset.errors import StateError
 from twinset.graph.node import Node
 from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import derive
@@ -51,6 +52,14 @@ class ChunkedReader(Reader):
             self.ended = len(rows) < self._size
             self._number += 1
             return rows.evaluated() if len(rows) else rows
+
+    def check_reached(self, available: int) -> None:
+        if available < self.used:
+            raise StateError(
+                "The iterable now ends before the place that was saved. Its data have changed, or "
+                "its own state was still that of the last pass when this one began: have it reset "
+                "its position at the end of a pass."
+            )
 
     def state_from(self, start: ChunkStart) -> State:
         return None if start[1] is None else [*start, self.used]

@@ -62,6 +62,7 @@ class _PackReader(ChunkedReader):
         length = self._packing.length
         while self._waiting < n * length and not self.ended:
             self._add_chunk()
+        self.check_reached(self.used + self._waiting)
         count = min(self._waiting, n * length)
         count -= count % length if self._packing.drop_last else 0
         if count <= 0 or self._newest is None:

@@ -31,7 +31,7 @@ class Shuffle(Chunked):
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         reader = _ShuffleReader(self.inputs[0], self.buffer, epoch, key, state)
-        reader.refill()
+        reader.check_reached(reader.refill())
         return reader
 
     def length(self) -> int | None:
@@ -39,13 +39,14 @@ class Shuffle(Chunked):
 
 
 class _ShuffleReader(ChunkedReader):
-    def refill(self) -> None:
+    def refill(self) -> int:
         self._start = self.next_start()
         # The old buffer goes first, so that two are never held.
         self._buffer: Rows = no_rows()
         self._buffer = self.next_chunk()
         size = len(self._buffer)
         self._order = permutation(size, derive(self.key, self._start[0], 1))(np.arange(size))
+        return size
 
     def read(self, n: int) -> Rows:
         parts = []
