@@ -145,3 +145,16 @@ test_that("an R dataset with sizes packs, and ranks share a sharded epoch", {
   })
   expect_equal(sort(unlist(tokens)), rep(1:30, own$sizes))
 })
+
+test_that("documents of one token pack beside other fields", {
+  documents <- list(1:3, 4L, integer(), 5:9)
+  own <- dataset(
+    initialize = function() self$sizes <- lengths(documents),
+    .getitem = function(i) list(ids = documents[[i]], number = i),
+    .length = function() 4
+  )()
+  for (size in 1:2) {
+    rows <- coro::collect(arrays(dataset_pack(own, size, eos = 0), 1))
+    expect_equal(unname(unlist(rows)), c(1:3, 0, 4, 0, 0, 5:9, 0))
+  }
+})

@@ -121,7 +121,14 @@ class PackIndexed(View):
         return self._packed(self.inputs[0].fetch(parts.documents), parts, rows)
 
     def _packed(self, documents: Rows, parts: _Parts, rows: Indices) -> Rows:
-        tokens = Tokens(documents, self.packing)
+        try:
+            tokens = Tokens(documents, self.packing)
+        except DataError:
+            if not len(documents):
+                raise
+            # In R one token looks like a number, so the longest document shows which are lists.
+            longest = self.inputs[0].fetch(self._sizes.argmax(keepdims=True))
+            tokens = Tokens(documents, self.packing, Tokens(longest, self.packing).fields)
         said = self._sizes.take(parts.documents) - (self.packing.eos is not None)
         for at in np.flatnonzero(tokens.lengths != said)[:1]:
             raise DataError(
