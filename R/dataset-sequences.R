@@ -76,6 +76,9 @@ dataset_shuffle <- function(dataset, buffer, interleave = 16) {
 dataset_pack <- function(dataset, length, drop_last = FALSE, eos = NULL,
                          positions = FALSE) {
   check_dataset(dataset)
+  if (anyNA(eos, recursive = TRUE)) {
+    abort_argument("{.arg eos} must be a token, not `NA`.")
+  }
   if (!is.null(names(eos))) {
     eos <- as.list(eos)
   }

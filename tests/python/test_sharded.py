@@ -89,14 +89,14 @@ def views(read):
 @pytest.mark.parametrize("world_size", [1, 3, 8, 64])
 def test_a_rank_reads_its_share_of_the_pages_once(folder, pages_read, view, world_size):
     dataset = views(lambda: ts.read(folder, os_cache=False, memory_limit="40 MB"))[view]
-    loader = sharded(dataset, 16, world_size // 2, world_size)
+    loader = sharded(dataset, 16, world_size // 2, world_size, window=4096)
     pages_read.clear()
     assert len(rows_in(loader)) >= len(dataset) // world_size
     assert len(pages_read) <= (1.3 if world_size > 1 else 1.05) * 1500 / world_size
 
 
 def test_more_ranks_need_less_memory(folder):
-    needed = [sharded(ts.read(folder), 16, 0, size).memory_needed() for size in (1, 8)]
+    needed = [sharded(ts.read(folder), 16, 0, size, window=4096).memory_needed() for size in (1, 8)]
     assert needed[0] == pytest.approx(8 * needed[1], rel=0.01)
 
 
@@ -123,5 +123,5 @@ def test_a_rows_augmentation_does_not_depend_on_the_world_size():
 
 def test_a_state_needs_the_same_lanes(folder):
     state = sharded(ts.read(folder)).state_dict()
-    with pytest.raises(ts.StateError, match=r"256 lanes.*4 lanes"):
+    with pytest.raises(ts.StateError, match=r"1024 lanes.*4 lanes"):
         sharded(ts.read(folder), window=64).load_state_dict(state)

@@ -126,6 +126,8 @@ test_that("a map-style dataset packs, with eos and positions", {
   expect_equal(batch$ids, rbind(c(1, 2, 3, 9), c(4, 9, 5, 6)))
   expect_equal(batch$position_ids, rbind(1:4, c(1, 2, 1, 2)))
 
+  expect_error(dataset_pack(documents, 4, eos = NA), "must be a token")
+
   codes <- dataset_pack(dataset_as_index(documents, "ids", 1), 9, eos = 7)
   expect_equal(codes[[1]]$ids, c(1, 2, 3, 7, 4, 7, 5, 6, 7))
 })
@@ -151,4 +153,17 @@ test_that("a cache that R built packs", {
     dataset_map(\(row) list(ids = seq_len(row$n))) |>
     dataset_cache(tempfile())
   expect_equal(dataset_pack(cached, 4)[[2]]$ids, c(3, 1, 2, 3))
+})
+
+test_that("documents of one token pack beside other fields", {
+  documents <- list(1:3, 4L, integer(), 5:9)
+  own <- dataset(
+    initialize = function() self$sizes <- lengths(documents),
+    .getitem = function(i) list(ids = documents[[i]], number = i),
+    .length = function() 4
+  )()
+  for (size in 1:2) {
+    rows <- coro::collect(arrays(dataset_pack(own, size, eos = 0), 1))
+    expect_equal(unname(unlist(rows)), c(1:3, 0, 4, 0, 0, 5:9, 0))
+  }
 })

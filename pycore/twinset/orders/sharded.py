@@ -19,7 +19,7 @@ from twinset.hashing import checksum, derive, hash_each
 from twinset.orders.order import Order, RowsAt
 
 #: By default there is a lane for so many pages, within these bounds.
-_PAGES_A_LANE, _FEWEST_LANES, _USUAL_LANES = 16, 256, 4096
+_PAGES_A_LANE, _FEWEST_LANES, _USUAL_LANES = 16, 1024, 4096
 _MOST_LANES = 2**20
 #: A window or a packed row may reach into the next page, which then costs nothing within a run.
 _LONGEST_RUN, _FEWEST_RUNS = 32, 64
