@@ -1,10 +1,50 @@
+import os
+import sys
+from pathlib import Path
+
 import numpy
 import pytest
 
 import twinset
+
+ABSENT = str(Path(__file__).with_name("tests") / "absent")
+sys.path.append(ABSENT)
+
+import stand_ins  # noqa: E402
+
+if stand_ins.MISSING:
+    stand_ins.install()
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ABSENT, os.getenv("PYTHONPATH")]))
 
 
 @pytest.fixture(autouse=True)
 def _docstring_names(doctest_namespace, tmp_path, monkeypatch):
     doctest_namespace.update(np=numpy, ts=twinset, tmp=tmp_path)
     monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path.parent / f"{tmp_path.name}-cache"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
+    if stand_ins.MISSING and hasattr(item, "callspec"):
+        stand_ins.use_any_in(item.callspec.params)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test that fails for lack of an optional package is skipped."""
+    report = yield
+    if report.failed and (package := _missing_package(call.excinfo and call.excinfo.value)):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 1, f"needs {package}")
+    return report
+
+
+def _missing_package(error):
+    while error is not None:
+        for package in stand_ins.MISSING:
+            if isinstance(error, ModuleNotFoundError) and f"named '{package}'" in str(error):
+                return package
+        # A doctest keeps its exception in `exc_info`.
+        inner = getattr(error, "exc_info", (None, None))[1]
+        error = inner or error.__cause__ or error.__context__
+    return None

@@ -8,6 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Row numbers and offsets would overflow, and checksums differ from those of other machines.
+if np.dtype(int).itemsize < 8:
+    raise ImportError(
+        f"twinset needs 64-bit integers, and numpy {np.__version__} here defaults to 32 bits. "
+        'Use a 64-bit Python, and on Windows run `pip install "numpy>=2"`.'
+    )
+
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,9 +40,13 @@ def _processors(process: int) -> int:
 
 
 def memory() -> int:
-    """In bytes. Where the system does not say, 8 GiB."""
-    known = hasattr(os, "sysconf")
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**33
+    """In bytes."""
+    if sys.platform == "win32":
+        # A MEMORYSTATUSEX starts with its own size, and the total follows.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(
         [total, *(n for (n,) in (*_limits("memory.max"), *_limits("memory.limit_in_bytes")))]
     )

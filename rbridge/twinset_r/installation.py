@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -15,13 +16,16 @@ from twinset_r.conditions import SetupError
 
 BOOT = Path(__file__).with_name("boot.R")
 _CARRIED = Path(__file__).with_name("rpackage")
+_REGISTRY_KEY = r"Software\R-core\R"
 #: The Imports of the R package.
 R_DEPENDENCIES = ("cli", "codetools", "coro", "jsonlite", "nanoarrow", "R6", "reticulate", "rlang")
 
 
 def rscript() -> str:
-    """R's front end: under R_HOME, beside this Python, or on the PATH."""
-    places = [os.path.dirname(sys.executable), os.environ.get("PATH", "")]
+    """R's front end: under R_HOME, beside this Python, on the PATH, or in Windows' registry."""
+    beside = os.path.dirname(sys.executable)
+    places = [beside, os.path.join(beside, "Scripts"), os.environ.get("PATH", "")]
+    places += [os.path.join(home, "bin") for home in _registered_homes()]
     if home := os.environ.get("R_HOME"):
         places.insert(0, os.path.join(home, "bin"))
     found = shutil.which("Rscript", path=os.pathsep.join(places))
@@ -33,11 +37,23 @@ def rscript() -> str:
     return found
 
 
+def _registered_homes() -> list[str]:
+    """R's installer for Windows records its folder there, and leaves the PATH alone."""
+    homes: list[str] = []
+    if sys.platform == "win32":
+        import winreg
+
+        for root in (winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE):
+            with contextlib.suppress(OSError), winreg.OpenKey(root, _REGISTRY_KEY) as key:
+                homes.append(winreg.QueryValueEx(key, "InstallPath")[0])
+    return homes
+
+
 def r_home() -> str:
     if home := os.environ.get("R_HOME"):
         return home
     command = [rscript(), "--vanilla", "--default-packages=NULL", "-e", "cat(R.home())"]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return os.fsdecode(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
 @functools.cache

@@ -8,6 +8,16 @@ from pathlib import Path
 
 
 def alive(pid):
+    if sys.platform == "win32":
+        import _winapi
+
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        except OSError:
+            return False
+        running = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+        _winapi.CloseHandle(handle)
+        return running
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1] not in ("", "Z")
 

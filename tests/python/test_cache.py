@@ -2,6 +2,7 @@ import dataclasses
 import decimal
 import gc
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -17,7 +18,7 @@ import twinset as ts
 from contract import check_map_style, load, numbers, rows_in
 
 SCRIPT = """
-import json, os, resource, signal, sys, time
+import json, os, signal, sys, time
 import twinset as ts
 import helpers
 
@@ -31,7 +32,7 @@ class Lines(ts.Dataset):
         time.sleep(float(os.getenv("PAUSE", 0)))
         if index == 50 and os.access(f"die-at-{index}", os.F_OK):
             os.remove(f"die-at-{index}")
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         return index, open(self.path).read()
 
 def make_filter(step):
@@ -41,14 +42,12 @@ def make_filter(step):
     return keep
 
 if os.getenv("FULL"):
+    import resource
     resource.setrlimit(resource.RLIMIT_FSIZE, (600, 600))
 keep = None if os.getenv("ALL") else make_filter(2)
 cached = Lines("source.txt").cache(sys.argv[1], keep, int(os.getenv("WORKERS", 0)))
 print(json.dumps([cached.indices.tolist(), cached[:][0].tolist(), cached[0][1]]))
 """
-
-
-pytestmark = pytest.mark.linux
 
 
 @pytest.fixture
@@ -60,8 +59,13 @@ def job(tmp_path, monkeypatch):
     (tmp_path / "source.txt").write_text("one")
 
     def start(folder="cache", **env):
-        command = ["env", *(f"{k}={v}" for k, v in env.items()), sys.executable, "job.py", folder]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            [sys.executable, "job.py", folder],
+            env=os.environ | {name: str(value) for name, value in env.items()},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
 
     return start
 
@@ -129,6 +133,7 @@ def test_a_failed_build_is_not_resumed_after_a_change(tmp_path, monkeypatch):
         assert list(dataset.cache(tmp_path)) == [6] * 16
 
 
+@pytest.mark.linux
 def test_a_disk_that_takes_no_more_is_a_clear_error(job):
     assert "StorageError: Cannot write to" in finish(job(FULL=1))[1]
     assert finish(job())[0][0] == [0, 2, 4, 6, 8]

@@ -31,7 +31,7 @@ class SplitsByWorker(torch.utils.data.IterableDataset):
 def die_once(marker):
     if not marker.exists():
         marker.touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -58,7 +58,6 @@ def test_random_numbers_are_the_same_with_workers_and_after_a_resume():
         assert epoch(loader) == expected[4:]
 
 
-@pytest.mark.linux
 def test_workers_persist_through_breaks_and_end_on_closing():
     loader = load(kinds.Pids(100), num_workers=2, persistent_workers=True)
     pids = {int(pid) for _ in range(10) for _, ids in islice(loader, 2) for pid in ids}
@@ -126,7 +125,6 @@ def test_errors_and_warnings_arrive():
     assert "in check" in str(caught.value.__cause__)
 
 
-@pytest.mark.linux
 def test_a_killed_worker_is_replaced(tmp_path):
     def fragile(item):
         if item[0] == 7:
@@ -180,7 +178,7 @@ for pids, _ in ts.DataLoader(dataset, num_workers=2, output="numpy"):
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
 @pytest.mark.linux
 def test_nothing_outlives_the_parent(how, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED)
@@ -190,7 +188,7 @@ def test_nothing_outlives_the_parent(how, tmp_path):
         pids = [int(parent.stdout.readline()) for _ in range(2)]
         with open(f"/proc/{pids[0]}/maps") as maps:
             shared = [line for line in maps if " rw-s " in line]
-        parent.send_signal(how)
+        parent.send_signal(signal.Signals[how])
     assert any("(deleted)" in line for line in shared)
     assert all_gone(pids)
     assert not any(os.path.exists(line.split()[5]) for line in shared)

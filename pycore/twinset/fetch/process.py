@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from twinset.errors import WorkerError
+from twinset.fetch.process_group import ProcessGroup, popen_options
 
 _HEADER = 8
 _GRACE_SECONDS = 2
@@ -42,7 +43,7 @@ _is_child = False
 #: How often this process has forked.
 forks = 0
 #: In a child, the process that it works for.
-parent_id = os.getppid()
+_parent_id = os.getppid()
 
 
 class ProcessLostError(WorkerError):
@@ -124,16 +125,14 @@ class Child:
         self._channel: Channel | None = None
         self._owner = os.getpid()
         parent = ":".join([str(self._listener.getsockname()[1]), *self._tokens])
-        # A session of its own keeps the terminal's Ctrl-C away. Grandchildren stay in it, so that
-        # one signal ends them all.
-        self._leads = not _is_child
         self.process: subprocess.Popen[bytes] | _Fork = subprocess.Popen(
             command,
             env={**os.environ, **env, "TWINSET_PARENT": parent},
             stdin=subprocess.DEVNULL,
             pass_fds=pass_fds,
-            start_new_session=self._leads,
+            **popen_options(leads=not _is_child),
         )
+        self._group = ProcessGroup(self.process.pid, leads=not _is_child)
         _children.add(self)
 
     @property
@@ -166,6 +165,15 @@ class Child:
             return f"was killed by {signal.Signals(-code).name}"
         return "ended" if code is None else f"exited with status {code}"
 
+    def interrupt(self) -> None:
+        """As Ctrl-C would. Windows has no such signal for one process, so there it works on."""
+        if sys.platform != "win32":
+            self.process.send_signal(signal.SIGINT)
+
+    def kill(self) -> None:
+        self._group.kill()
+        self.process.kill()
+
     def hang_up(self) -> None:
         """Ask the child to exit, without waiting for it."""
         self._listener.close()
@@ -179,10 +187,7 @@ class Child:
         deadline = time.monotonic() + (grace if self._channel else 0)
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.0005)
-        if self._leads and hasattr(os, "killpg"):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
+        self.kill()
         self.process.wait()
         _remove_openmp_file(self.process.pid)
         _children.discard(self)
@@ -218,12 +223,12 @@ class _Fork:
 class ForkedChild(Child):
     def __init__(self, main: Callable[[Channel], object]) -> None:
         self._listener, theirs = socket.socketpair()
-        self._owner, self._leads = os.getpid(), not _is_child
+        self._owner, leads = os.getpid(), not _is_child
         _flush()
         if not (pid := os.fork()):
             try:
                 self._listener.close()
-                _detach(self._owner, self._leads)
+                _detach(self._owner, leads)
                 main(Channel(theirs))
             except BaseException:
                 traceback.print_exc()
@@ -231,14 +236,15 @@ class ForkedChild(Child):
                 os._exit(1)
         theirs.close()
         self._channel, self.process = Channel(self._listener.dup()), _Fork(pid)
+        self._group = ProcessGroup(pid, leads)
         self._listener.close()
         _children.add(self)
 
 
 def _detach(parent: int, leads: bool) -> None:
     """Leave the parent its objects, its terminal and its handlers of signals."""
-    global parent_id
-    parent_id = parent
+    global _parent_id
+    _parent_id = parent
     mark_as_child()
     gc.freeze()
     if leads:
@@ -307,6 +313,11 @@ def mark_as_child() -> None:
     """This process works for another, which is the user's."""
     global _is_child
     _is_child = True
+
+
+def parent_is_alive() -> bool:
+    """Windows keeps giving the id of a parent that has ended, and is slow to look it up."""
+    return sys.platform == "win32" or os.getppid() == _parent_id
 
 
 def is_child() -> bool:

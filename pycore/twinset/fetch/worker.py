@@ -152,7 +152,7 @@ def listen(channel: process.Channel) -> Generator[bytearray]:
     def read() -> None:
         try:
             # A fork of the parent may keep the socket open.
-            while os.getppid() == process.parent_id:
+            while process.parent_is_alive():
                 if channel.wait(0.5):
                     messages.put(channel.receive())
         finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 from typing import Any
 
 from twinset.errors import WorkerError
@@ -61,7 +60,7 @@ class ChildSession(Session):
             while not channel.wait(POLL_SECONDS):
                 # More than once, since R may not have begun the work yet.
                 if interrupts.count:
-                    self._child.process.send_signal(signal.SIGINT)
+                    self._child.interrupt()
             received = channel.receive()
             kind, body = received[:1], memoryview(received)[1:]
             if kind == _PROBLEM:
@@ -71,6 +70,6 @@ class ChildSession(Session):
             channel.send(_REPLY, self.serve(body))
 
     def _give_up_if_repeated(self, count: int) -> None:
-        """R may be in compiled code that ignores interrupts."""
+        """R may be in compiled code that ignores interrupts, or on Windows not get them."""
         if count > 1:
-            self._child.process.kill()
+            self._child.kill()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 from typing import Any
 
 from twinset_r import installation, wire
 from twinset_r.conditions import SetupError
 from twinset_r.interrupts import Interrupts
 from twinset_r.session import Session
+
+#: The C variable in which R's own handler of Ctrl-C leaves word.
+_INTERRUPT_FLAG = "UserBreak" if sys.platform == "win32" else "R_interrupts_pending"
 
 
 class EmbeddedSession(Session):
@@ -53,11 +57,11 @@ class EmbeddedSession(Session):
             with Interrupts(self._interrupt):
                 return self._evaluate(message)
         except KeyboardInterrupt:
-            self._r.R_interrupts_pending = 0
+            setattr(self._r, _INTERRUPT_FLAG, 0)
             raise
 
     def _interrupt(self, count: int) -> None:
-        self._r.R_interrupts_pending = 1
+        setattr(self._r, _INTERRUPT_FLAG, 1)
 
     def _evaluate(self, message: bytearray) -> bytes:
         # R's C interface, as rpy2 exposes it. Its Python wrappers cost more than a batch does.
