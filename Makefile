@@ -1,4 +1,6 @@
 ENV := $(CURDIR)/.conda
+WINDOWS := $(CURDIR)/.windows
+WINDOWS_SECONDS := 1200
 BOOTSTRAP := $(CURDIR)/.bootstrap
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 ifeq ($(CONDA),)
@@ -12,7 +14,7 @@ IN_ENV := env -u R_HOME -u PYTHONPATH PATH="$(ENV)/bin:$$PATH" CONDA_PREFIX="$(E
 SOURCES := DESCRIPTION NAMESPACE pyproject.toml $(wildcard R/*.R man/*.Rd) \
 	$(shell find pycore rbridge -name '*.py' -o -name '*.R')
 
-.PHONY: env demo test test-python test-r lint test-slow bench docs clean
+.PHONY: env demo test test-python test-r lint test-slow env-windows test-windows bench docs clean
 
 env: $(ENV)/.installed
 
@@ -53,6 +55,33 @@ test-slow: env
 	$(IN_ENV) pip install --quiet --root-user-action ignore "ray>=2.40"
 	$(IN_ENV) pytest -n 2 -m slow
 
+# The core under wine, with Windows' own builds of Python and the packages: see docs/platforms.md.
+env-windows: $(WINDOWS)/.created
+
+# Wine 8 cannot run Python 3.12. It also lacks the library from which Rust code, such as polars,
+# takes random bytes, so `ld` makes one that forwards to the older function for that.
+$(WINDOWS)/.created: tests/windows/requirements.txt tests/windows/random.def | $(ENV)/.created
+	@command -v wine >/dev/null || { echo "This needs wine: apt-get install wine wine64"; exit 1; }
+	rm -rf "$(WINDOWS)"
+	CONDA_SUBDIR=win-64 CONDA_OVERRIDE_WIN=10 \
+		timeout 300 "$(CONDA)" create --quiet --yes --prefix "$(WINDOWS)/python" \
+		--override-channels --channel conda-forge python=3.11
+	rm -rf "$(WINDOWS)/python/lib"
+	$(IN_ENV) timeout 300 pip install --quiet --root-user-action ignore --no-warn-conflicts \
+		--no-compile --only-binary :all: --platform win_amd64 --python-version 3.11 \
+		--target "$(WINDOWS)/python/Lib/site-packages" -r tests/windows/requirements.txt
+	ld -m i386pep --shared -e 0 -o "$(WINDOWS)/python/bcryptprimitives.dll" tests/windows/random.def
+	timeout 300 tools/wine-python -c "import twinset"
+	touch "$@"
+
+# For some of the tests only: make test-windows TESTS=tests/python/test_cache.py
+test-windows: env env-windows
+	trap 'WINEPREFIX="$(WINDOWS)/wine" wineserver -k || true' EXIT; trap 'exit 1' INT TERM; \
+	$(IN_ENV) timeout -k 10 300 pytest tests/windows && \
+	TWINSET_TEST_SEEDS=$${TWINSET_TEST_SEEDS:-10} timeout -k 10 $(WINDOWS_SECONDS) \
+		tools/wine-python -m pytest -n 2 --dist worksteal -p no:cacheprovider -m "not slow" \
+		$(or $(TESTS),tests/python pycore)
+
 $(ENV)/.peers: $(ENV)/.created benchmarks/requirements.txt
 	$(IN_ENV) pip install --quiet --root-user-action ignore -r benchmarks/requirements.txt
 	touch "$@"
@@ -65,4 +94,4 @@ docs: $(ENV)/.created
 	$(IN_ENV) Rscript -e 'roxygen2::roxygenise()'
 
 clean:
-	rm -rf "$(ENV)" "$(BOOTSTRAP)" build dist inst/python
+	rm -rf "$(ENV)" "$(BOOTSTRAP)" "$(WINDOWS)" build dist inst/python

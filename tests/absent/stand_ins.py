@@ -40,9 +40,12 @@ class StandIn:
             return self
         raise ModuleNotFoundError(f"No module named {self.package!r}", name=self.package)
 
-    __call__ = __eq__ = __getitem__ = __reduce_ex__ = use
+    __call__ = __eq__ = __getitem__ = use
     __add__ = __mod__ = __mul__ = __rmul__ = __sub__ = __truediv__ = use
     __hash__ = object.__hash__
+
+    def __reduce__(self):
+        return StandIn, (self.package,)
 
     def __iter__(self):
         yield self.use()

@@ -275,6 +275,7 @@ def test_what_does_not_matter_is_not_in_the_key(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.linux
 def test_a_mapped_file_that_was_replaced_is_not_cached(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(4)), np.save(tmp_path / "b.npy", np.ones(4))
     dataset = ts.read(tmp_path / "a.npy")

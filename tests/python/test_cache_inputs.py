@@ -88,7 +88,7 @@ def test_files_and_folders(read, change, reason, capsys):
     assert "Rebuilding" not in capsys.readouterr().err
     change()
     assert dataset.cache("cache")[ODD] == dataset[ODD] != before
-    assert f"{reason} changed" in capsys.readouterr().err
+    assert f"{reason} changed" in capsys.readouterr().err.replace(os.sep, "/")
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -207,7 +207,9 @@ def test_slow_rows_are_computed_again_less(capsys):
 def logged(row):
     with open("log", "a") as log, tempfile.NamedTemporaryFile("w+", dir=".") as scratch:
         print(row, file=log)
-        return Path(scratch.name).read_text() + str(len(os.listdir()) > 0)
+        return (scratch.read() if os.name == "nt" else Path(scratch.name).read_text()) + str(
+            len(os.listdir()) > 0
+        )
 
 
 def counting():

@@ -118,6 +118,7 @@ def test_an_idiom_gives_what_it_gives_in_torch(name):
 
 
 def test_it_is_torchs_loader_but_imports_no_torch():
+    pytest.importorskip("torch")
     code = (
         "import sys, twinset as ts; loader = ts.DataLoader([1], output='numpy'); list(loader); "
         "assert 'torch' not in sys.modules; import torch; "

@@ -171,6 +171,7 @@ def test_decoded_size_decides_what_stays_in_memory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("rows", [10, 10**6])
 @pytest.mark.parametrize("source", [ts.read, ts.stream])
+@pytest.mark.linux
 def test_a_file_that_is_rewritten_while_open(tmp_path, source, rows):
     np.save(tmp_path / "a.npy", np.zeros(10**6))
     os.utime(tmp_path / "a.npy", (1, 1))

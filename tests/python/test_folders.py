@@ -53,6 +53,7 @@ def test_what_may_be_data_is_named(folder, other):
         ts.read(folder("a.json", other))
 
 
+@pytest.mark.linux
 def test_a_broken_link_is_not_left_out(folder):
     path = folder("a.jsonl")
     (path / "b.jsonl").symlink_to(path / "gone")

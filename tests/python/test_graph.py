@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import typing
 from itertools import islice
 
 import numpy as np
@@ -16,7 +17,8 @@ from contract import epoch, load, numbers, plain, rows_in
 
 def test_a_subclass_has_one_reserved_name():
     for base in (ts.Dataset, ts.IterableDataset, ts.TensorDataset, ts.TableDataset):
-        assert [n for n in dir(base) if n[0] == "_" and not n.endswith("__")] == ["_repr_html_"]
+        own = set(dir(base)) - set(dir(typing.Generic))
+        assert [n for n in own if n[0] == "_" and not n.endswith("__")] == ["_repr_html_"]
     assert list(vars(ts.TensorDataset([1]))) == list(vars(ts.TableDataset({"a": [1]})))
     assert list(vars(ts.TensorDataset([1]))) == ["__twinset__"]
 

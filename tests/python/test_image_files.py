@@ -27,6 +27,7 @@ def files(*names):
     return dict.fromkeys(names, JPEG)
 
 
+@pytest.mark.linux
 def test_classes_are_sorted_by_code_point(tmp_path):
     write(tmp_path, files("b/2.JPG", "b/10.png", "B/deep/x.jpeg", "é/_DSC1.jpg", "_rest/no-suffix"))
     write(tmp_path, files("b/.hidden.jpg", ".git/x.jpg", "__MACOSX/b/x.jpg"))

@@ -30,7 +30,7 @@ AUGMENT = {"size": 24, "crop": "random_resized", "flip": 0.5}
 
 
 def one(value, **options):
-    return ts.as_dataset([{"image": value}]).prepare_images(**options)[0]["image"].numpy()
+    return np.asarray(ts.as_dataset([{"image": value}]).prepare_images(**options)[0]["image"])
 
 
 def opened(data):
