@@ -207,9 +207,9 @@ def test_slow_rows_are_computed_again_less(capsys):
 def logged(row):
     with open("log", "a") as log, tempfile.NamedTemporaryFile("w+", dir=".") as scratch:
         print(row, file=log)
-        return (scratch.read() if os.name == "nt" else Path(scratch.name).read_text()) + str(
-            len(os.listdir()) > 0
-        )
+        # Windows lets nobody open a temporary file a second time.
+        text = scratch.read() if os.name == "nt" else Path(scratch.name).read_text()
+        return text + str(len(os.listdir()) > 0)
 
 
 def counting():

@@ -210,6 +210,9 @@ def _leaf_to_arrow(column: Column) -> pa.Array:
     if 0 in values.shape[1:]:
         # Empty rows do not show what type their values would have.
         return pa.array(values.tolist())
+    if values.dtype.char == "g" and values.itemsize == 8:
+        # On Windows a long double is a double, under a name that Arrow does not know.
+        values = values.view(np.float64)
     mask = None if column.missing is None else column.missing.reshape(-1)
     array = pa.array(values.reshape(-1), mask=mask)
     if column.kind.levels is not None:
