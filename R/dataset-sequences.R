@@ -40,6 +40,9 @@ dataset_filter_by_size <- function(dataset, limit) {
 #'
 #' @param dataset An iterable dataset.
 #' @param buffer How many rows to shuffle at a time.
+#' @param interleave The files of [stream_dataset()] come in a new order in each
+#'   epoch, and up to so many of them take turns to give a row. With 0, they are
+#'   read one by one, in their own order.
 #' @return An iterable dataset.
 #' @examples
 #' file <- tempfile(fileext = ".jsonl")
@@ -48,8 +51,8 @@ dataset_filter_by_size <- function(dataset, limit) {
 #'   dataset_shuffle(100) |>
 #'   coro::collect()
 #' @export
-dataset_shuffle <- function(dataset, buffer) {
-  apply_verb(checked_iterable(dataset), "shuffle", buffer)
+dataset_shuffle <- function(dataset, buffer, interleave = 16) {
+  apply_verb(checked_iterable(dataset), "shuffle", buffer, interleave)
 }
 
 #' Pack documents into rows of one length

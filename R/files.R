@@ -19,8 +19,9 @@
 #' @param columns The columns to read.
 #' @param ... What settles an open question about a file: `format`, `split`,
 #'   `config`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
-#'   `header`, `skip`, `quote`, `empty_rows`, `encoding` and
-#'   `max_record_bytes`. An error says which.
+#'   `header`, `skip`, `quote`, `empty_rows`, `encoding`, `max_record_bytes`,
+#'   and the `dtype` of the numbers in a flat `.bin` file, such as `"uint16"`.
+#'   An error says which.
 #' @param types The types of some columns of a CSV or JSON file, by name: such
 #'   as `"factor"`, `"character"`, `"integer"`, `"numeric"`, `"logical"`,
 #'   `"Date"` and `"POSIXct"`, or Arrow's names, such as `"float32"`.
@@ -78,7 +79,8 @@ stream_features <- function(paths, subset = NULL, ...) {
 #'
 #' @inheritParams read_dataset
 #' @param dataset A dataset.
-#' @param path A local folder that is new, empty, or holds what this wrote.
+#' @param path A folder that is new, empty, or holds what this wrote. It may be
+#'   a URI, such as `s3://bucket/data`.
 #' @param overwrite Whether to replace a dataset that is already there.
 #' @param filter A function of an item that returns `TRUE` or `FALSE`.
 #' @param num_workers How many processes compute the items.
@@ -113,18 +115,18 @@ as_paths <- function(paths) {
   if (!is.character(paths) || !length(paths)) {
     abort_argument("Paths must be text, not {.obj_type_friendly {paths}}.")
   }
-  paths <- vapply(paths, absolute_path, "", USE.NAMES = FALSE)
-  # A dataset keeps its paths, and may be serialised.
-  remote <- grepl("://", paths, fixed = TRUE)
-  paths[remote] <- vapply(paths[remote], \(uri) core_call("conceal", uri), "")
-  paths
+  vapply(paths, absolute_path, "", USE.NAMES = FALSE)
 }
 
 absolute_path <- function(path) {
   if (!rlang::is_string(path)) {
     abort_argument("A path must be a string, not {.obj_type_friendly {path}}.")
   }
+  if (grepl("^([a-z]+::)*[a-z][a-z0-9+]+://", path)) {
+    # A dataset keeps its paths, and may be serialised.
+    return(core_call("conceal", path))
+  }
   path <- path.expand(path)
-  relative <- !grepl("^(/|\\\\|[A-Za-z]:|[a-z0-9]+://)", path)
+  relative <- !grepl("^(/|\\\\|[A-Za-z]:)", path)
   if (relative) file.path(getwd(), path) else path
 }

@@ -4,12 +4,16 @@
 \alias{dataset_shuffle}
 \title{Shuffle an iterable}
 \usage{
-dataset_shuffle(dataset, buffer)
+dataset_shuffle(dataset, buffer, interleave = 16)
 }
 \arguments{
 \item{dataset}{An iterable dataset.}
 
 \item{buffer}{How many rows to shuffle at a time.}
+
+\item{interleave}{The files of \code{\link[=stream_dataset]{stream_dataset()}} come in a new order in each
+epoch, and up to so many of them take turns to give a row. With 0, they are
+read one by one, in their own order.}
 }
 \value{
 An iterable dataset.

@@ -17,7 +17,7 @@ import twinset as ts
 from chain_sources import Hooks, plain, size_of, unbatch
 from chains import SOURCES, VERBS, WORLD_SIZES, Built, Chain, Place, cutter
 
-DEFAULT_SEEDS = 170
+DEFAULT_SEEDS = 190
 SEEDS = range(*map(int, os.environ.get("TWINSET_TEST_SEEDS", str(DEFAULT_SEEDS)).split(":")))
 #: Workers are slow to start, so only one seed in so many uses them.
 WORKERS_EVERY = 60
@@ -201,6 +201,18 @@ def check_token_batches(case):
     for batch in batches:
         sizes = [size_of(dict(cells)["id"]) for _, cells in model.count(batch)]
         assert len(batch) * max(sizes) <= 10
+
+
+def check_token_batches_of_a_stream(case):
+    if not (case.stream and case.root.want.has("t")) or case.members_disagree:
+        return
+    rows, done = case.epoch(0), 0
+    steps = case.steps(case.loader(1, max_tokens=10))
+    assert joined(batch for batch, _ in steps) == rows
+    for batch, state in steps[:-1]:
+        done += len(batch)
+        if case.random.random() < 0.3:
+            assert text(read(case.loader(1, state=state, max_tokens=10))) == rows[done:]
 
 
 def check_prefetch(case):

@@ -90,4 +90,6 @@ class Layout:
 
     def bytes_of(self, pages: int) -> int:
         """The size of that many of the largest pages."""
-        return int(np.sort(self.page_bytes)[::-1][:pages].sum())
+        others = max(0, len(self.page_bytes) - pages)
+        sizes = np.partition(self.page_bytes, others - 1) if others else self.page_bytes
+        return int(sizes[others:].sum())
