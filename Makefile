@@ -64,21 +64,23 @@ $(WINDOWS)/.created: tests/windows/requirements.txt tests/windows/random.def | $
 	@command -v wine >/dev/null || { echo "This needs wine: apt-get install wine wine64"; exit 1; }
 	rm -rf "$(WINDOWS)"
 	CONDA_SUBDIR=win-64 CONDA_OVERRIDE_WIN=10 \
-		timeout 300 "$(CONDA)" create --quiet --yes --prefix "$(WINDOWS)/python" \
+		timeout --foreground 300 "$(CONDA)" create --quiet --yes --prefix "$(WINDOWS)/python" \
 		--override-channels --channel conda-forge python=3.11
 	rm -rf "$(WINDOWS)/python/lib"
-	$(IN_ENV) timeout 300 pip install --quiet --root-user-action ignore --no-warn-conflicts \
+	$(IN_ENV) timeout --foreground 300 pip install --quiet --root-user-action ignore --no-warn-conflicts \
 		--no-compile --only-binary :all: --platform win_amd64 --python-version 3.11 \
 		--target "$(WINDOWS)/python/Lib/site-packages" -r tests/windows/requirements.txt
 	ld -m i386pep --shared -e 0 -o "$(WINDOWS)/python/bcryptprimitives.dll" tests/windows/random.def
-	timeout 300 tools/wine-python -c "import twinset"
+	timeout --foreground 300 tools/wine-python -c "import twinset"
 	touch "$@"
 
 # For some of the tests only: make test-windows TESTS=tests/python/test_cache.py
+# Processes start slowly under wine, so a test runs with at most CASES of its cases. 0 runs all.
+CASES := 6
 test-windows: env env-windows
 	trap 'WINEPREFIX="$(WINDOWS)/wine" wineserver -k || true' EXIT; trap 'exit 1' INT TERM; \
-	$(IN_ENV) timeout -k 10 300 pytest tests/windows && \
-	TWINSET_TEST_SEEDS=$${TWINSET_TEST_SEEDS:-10} timeout -k 10 $(WINDOWS_SECONDS) \
+	$(IN_ENV) timeout --foreground 300 pytest tests/windows && \
+	TWINSET_TEST_CASES=$(CASES) timeout --foreground $(WINDOWS_SECONDS) \
 		tools/wine-python -m pytest -n 2 --dist worksteal -p no:cacheprovider -m "not slow" \
 		$(or $(TESTS),tests/python pycore)
 

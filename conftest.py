@@ -1,4 +1,5 @@
 import os
+import random
 import re
 import sys
 from pathlib import Path
@@ -22,6 +23,19 @@ if stand_ins.MISSING:
 def _docstring_names(doctest_namespace, tmp_path, monkeypatch):
     doctest_namespace.update(np=numpy, ts=twinset, tmp=tmp_path)
     monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path.parent / f"{tmp_path.name}-cache"))
+
+
+def pytest_collection_modifyitems(config, items):
+    """TWINSET_TEST_CASES is the most cases that a test runs with. The choice is always the same."""
+    most = int(os.environ.get("TWINSET_TEST_CASES") or 0)
+    cases = {}
+    for item in items if most else ():
+        cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    dropped = set()
+    for each in cases.values():
+        dropped.update(random.Random(0).sample(each, max(0, len(each) - most)))
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_runtest_setup(item):

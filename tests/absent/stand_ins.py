@@ -10,8 +10,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
-OPTIONAL = ("datasets", "h5py", "lightning", "polars", "scipy", "torch", "torchvision")
-MISSING = [name for name in OPTIONAL if importlib.util.find_spec(name) is None]
+OPTIONAL = "datasets h5py lightning pandas polars scipy tokenizers torch torchvision transformers"
+MISSING = [name for name in OPTIONAL.split() if importlib.util.find_spec(name) is None]
 _TESTS = Path(__file__).parents[1]
 
 

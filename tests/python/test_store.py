@@ -4,6 +4,7 @@ import gc
 import json
 import pickle
 import shutil
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ import kinds
 import twinset as ts
 from contract import check_map_style, epoch, load, numbers, plain, rows_in
 from twinset.store import writer
+from twinset.store.atomic import write_json
 
 
 @pytest.fixture(params=[True, False], ids=["mapped", "read"])
@@ -175,3 +177,12 @@ def test_a_shards_widest_column_lies_on_one_grid(tmp_path):
     pages = pa.ipc.open_file(shard).read_all()["x"].chunks[1:]
     assert len(pages) > 10
     assert {(page.values.buffers()[1].address - shard.address) % 400 for page in pages} == {0}
+
+
+def test_a_small_file_is_replaced_once_its_reader_has_closed_it(tmp_path):
+    write_json({"n": 1}, tmp_path / "a.json")
+    closing = threading.Timer(0.2, (tmp_path / "a.json").open().close)
+    closing.start()
+    write_json({"n": 2}, tmp_path / "a.json")
+    closing.join()
+    assert json.loads((tmp_path / "a.json").read_text()) == {"n": 2}

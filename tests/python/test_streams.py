@@ -79,15 +79,15 @@ def test_workers_and_ranks(documents):
 )
 def test_resume_seeks(tmp_path, name, header, line):
     text = header + "".join(line.format(n) + "\n" for n in range(1000))
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, newline="")
     first = load(ts.stream(tmp_path).select("n"), 100)
     list(islice(first, 9))
-    (tmp_path / name).write_text("\0" * 500 + text[500:])
+    (tmp_path / name).write_text("\0" * 500 + text[500:], newline="")
     second = load(ts.stream(tmp_path).select("n"), 100)
     second.load_state_dict(first.state_dict())
     assert rows_in(second) == list(range(900, 1000))
     state = first.state_dict()
-    (tmp_path / name).write_text(text[:-20])
+    (tmp_path / name).write_text(text[:-20], newline="")
     with pytest.raises(ts.StateError, match="checksum"):
         second.load_state_dict(state)
 

@@ -1,4 +1,5 @@
 import pyarrow as pa
+import pytest
 
 import kinds
 import twinset as ts
@@ -20,6 +21,7 @@ def test_a_dataset_shows_rows_fields_and_views():
 
 
 def test_printing_shows_a_users_fields_and_leaves_random_numbers_alone():
+    pytest.importorskip("torch")
     import numpy as np
 
     np.random.seed(1)

@@ -20,6 +20,7 @@ def test_our_datasets_in_torchs_loader():
 
 
 def test_an_iterable_made_before_torch_is_imported():
+    pytest.importorskip("torch")
     code = (
         "import twinset as ts; ds = ts.as_dataset({1}); import torch;"
         "print(list(torch.utils.data.DataLoader(ds)))"

@@ -24,7 +24,8 @@ from twinset.values.tree import Tree, key_of, unknown_field
 
 #: The most bytes of one cell.
 LARGEST = 2**30
-_NO_CELLS = pa.array([], pa.large_binary())
+#: Not made by `pa.array`, which would import pandas in every process.
+_NO_CELLS = pa.nulls(0, pa.large_binary())
 #: Without `O_NONBLOCK`, opening a named pipe would wait for a writer.
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import re
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -35,6 +37,7 @@ FORMATS = {
 }
 
 
+_WILDCARD = re.compile(r"[*?]")
 _LOCAL = arrow_fs.LocalFileSystem()
 
 
@@ -72,7 +75,12 @@ class File:
         return "".join(parts[-2:-1] if self.compression else parts[-1:])
 
     def info(self) -> arrow_fs.FileInfo:
-        return _LOCAL.get_file_info(self.path) if self.home is None else self.home.info(self.path)
+        if self.home is not None:
+            return self.home.info(self.path)
+        if sys.platform == "win32" and _WILDCARD.search(self.path.removeprefix("//?/")):
+            # Windows refuses even to look for such a name.
+            return arrow_fs.FileInfo(self.path, arrow_fs.FileType.NotFound)
+        return _LOCAL.get_file_info(self.path)
 
     def size(self) -> int:
         return int(self.info().size if self.stat is None else self.stat.size)

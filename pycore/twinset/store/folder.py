@@ -39,7 +39,7 @@ if sys.platform == "win32":
     import msvcrt
 
     def try_lock(file: IO[bytes], shared: bool = False) -> bool:
-        """Windows needs no shared lock, since it does not delete a file that is open."""
+        """Having the file open counts as a shared lock: see `_claim`."""
         try:
             if not shared:
                 msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
@@ -49,6 +49,14 @@ if sys.platform == "win32":
 
     def unlock(file: IO[bytes]) -> None:
         """Closing the file does it."""
+
+    def _claim(lease: Path, stack: contextlib.ExitStack) -> bool:
+        """Windows does not delete a file that is open, and nobody can open one that is deleted."""
+        try:
+            lease.unlink()
+        except PermissionError:
+            return False
+        return True
 
 else:
     import fcntl
@@ -73,6 +81,9 @@ else:
     def unlock(file: IO[bytes]) -> None:
         """Closing the file is not enough if another thread has forked since."""
         fcntl.flock(file, fcntl.LOCK_UN)
+
+    def _claim(lease: Path, stack: contextlib.ExitStack) -> bool:
+        return try_lock(stack.enter_context(lease.open("r+b")))
 
 
 class Lease:
@@ -164,7 +175,7 @@ def tidy(folder: Path, current: str | None, keep_draft: Path | None = None) -> N
         with contextlib.suppress(PermissionError), unread(files) as free:
             for file in files:
                 if free:
-                    file.unlink()
+                    file.unlink(missing_ok=True)
                 else:
                     aside.mkdir(exist_ok=True)
                     os.replace(file, aside / file.name)
@@ -174,10 +185,9 @@ def tidy(folder: Path, current: str | None, keep_draft: Path | None = None) -> N
 
 @contextlib.contextmanager
 def unread(files: list[Path]) -> Iterator[bool]:
-    """Whether nobody reads these files. If so, nobody can start to within the block."""
+    """Whether nobody reads these files. If so, nobody can start to, and the block deletes them."""
     with contextlib.ExitStack() as stack:
-        leases = [stack.enter_context(f.open("r+b")) for f in files if f.name.startswith("_pages-")]
-        yield all(try_lock(lease) for lease in leases)
+        yield all(_claim(file, stack) for file in files if file.name.startswith("_pages-"))
 
 
 def open_file(folder: Path, name: str) -> IO[bytes]:

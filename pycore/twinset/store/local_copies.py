@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -55,12 +56,17 @@ def _make_room(home: Path, own: Path, size: int) -> None:
 
 
 def _remove(folder: Path) -> bool:
-    with (
-        contextlib.suppress(OSError),
-        (folder / folders.LOCK).open("ab") as lock,
-        folders.unread(list(folder.iterdir())) as free,
-    ):
-        if free and folders.try_lock(lock):
-            shutil.rmtree(folder)
-            return True
+    with contextlib.suppress(OSError):
+        with (folder / folders.LOCK).open("ab") as lock:
+            if not folders.try_lock(lock):
+                return False
+            with folders.unread(list(folder.iterdir())) as free:
+                if not free:
+                    return False
+                shutil.rmtree(folder, ignore_errors=sys.platform == "win32")
+        if sys.platform == "win32":
+            # The lock's file could not go while it was open.
+            (folder / folders.LOCK).unlink()
+            folder.rmdir()
+        return True
     return False
