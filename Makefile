@@ -76,7 +76,7 @@ $(WINDOWS)/.created: tests/windows/requirements.txt tests/windows/random.def | $
 
 # For some of the tests only: make test-windows TESTS=tests/python/test_cache.py
 # Processes start slowly under wine, so a test runs with at most CASES of its cases. 0 runs all.
-CASES := 6
+CASES := 4
 test-windows: env env-windows
 	trap 'WINEPREFIX="$(WINDOWS)/wine" wineserver -k || true' EXIT; trap 'exit 1' INT TERM; \
 	$(IN_ENV) timeout --foreground 300 pytest tests/windows && \

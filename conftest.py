@@ -45,13 +45,14 @@ def pytest_runtest_setup(item):
         stand_ins.use_any_in(item.callspec.params)
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item, call):
     """A test that fails for lack of an optional part of the machine is skipped."""
-    report = yield
-    if report.failed and (lacking := _lacking(call.excinfo and call.excinfo.value)):
-        report.outcome, report.longrepr = "skipped", (str(item.path), 1, f"needs {lacking}")
-    return report
+    if call.excinfo and (lacking := _lacking(call.excinfo.value)):
+        try:
+            raise pytest.skip.Exception(f"needs {lacking}")
+        except pytest.skip.Exception:
+            call.excinfo = pytest.ExceptionInfo.from_current()
 
 
 def _lacking(error):
