@@ -94,6 +94,8 @@ bench: env $(ENV)/.peers
 
 docs: $(ENV)/.created
 	$(IN_ENV) Rscript -e 'roxygen2::roxygenise()'
+	$(MAKE) env
+	$(IN_ENV) python tools/manual.py
 
 clean:
 	rm -rf "$(ENV)" "$(BOOTSTRAP)" "$(WINDOWS)" build dist inst/python

@@ -24,6 +24,7 @@ dependencies:
   - transformers
   - datasets
   - seaweedfs
+  - qpdf
   - pytest
   - pytest-xdist
   - ruff
@@ -46,7 +47,6 @@ dependencies:
   - r-rmarkdown
   - r-remotes
   - r-nycflights13
-  - r-janeaustenr
   - h5py
   - r-data.table
   - r-tibble

@@ -2,7 +2,7 @@
 #'
 #' Turns a field of encoded images, paths or pixel arrays into batches of
 #' N x C x H x W, on threads. It reads JPEG, PNG, WebP, BMP, TIFF, GIF and PNM,
-#' and applies a photo's EXIF orientation. See `vignette("images")`.
+#' and applies a photo's EXIF orientation.
 #'
 #' In a loader, a row's random choices follow from the seed, the epoch and its
 #' position, and are the same in Python.
@@ -31,7 +31,7 @@
 #' @param max_pixels A larger image is refused from its header.
 #' @param threads By default, one for each processor, up to 16.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' pixels <- array(0:255, c(4, 60, 80, 3))
 #' crops <- tensor_dataset(image = pixels) |>
 #'   dataset_prepare_images(size = 32, crop = "random_resized", flip = 0.5)

@@ -6,7 +6,7 @@
 #' @param dataset A dataset.
 #' @param f A function, or a formula such as `~ .x$a`.
 #' @return A dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' ds <- tensor_dataset(x = 1:5)
 #' dataset_map(ds, function(item) item$x * 10)[[2]]
 #' dataset_map_batches(ds, function(batch) batch$x + 1L)[1:3]
@@ -30,7 +30,7 @@ dataset_map_batches <- function(dataset, f) {
 #' @param f A function of an item that returns an unnamed list or vector of
 #'   items, or `NULL` for none.
 #' @return An iterable dataset.
-#' @examples
+#' @examplesIf twinset_ready()
 #' table_dataset(data.frame(text = c("to be", "or not"))) |>
 #'   dataset_flat_map(function(row) {
 #'     lapply(strsplit(row$text, " ")[[1]], function(word) list(word = word))

@@ -20,9 +20,11 @@ An iterable dataset.
 is unknown. \code{\link[=save_dataset]{save_dataset()}} and \code{\link[=dataset_cache]{dataset_cache()}} give it random access.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 table_dataset(data.frame(text = c("to be", "or not"))) |>
   dataset_flat_map(function(row) {
     lapply(strsplit(row$text, " ")[[1]], function(word) list(word = word))
   }) |>
   coro::collect()
+\dontshow{\}) # examplesIf}
 }

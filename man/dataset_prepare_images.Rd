@@ -62,7 +62,7 @@ A dataset.
 \description{
 Turns a field of encoded images, paths or pixel arrays into batches of
 N x C x H x W, on threads. It reads JPEG, PNG, WebP, BMP, TIFF, GIF and PNM,
-and applies a photo's EXIF orientation. See \code{vignette("images")}.
+and applies a photo's EXIF orientation.
 }
 \details{
 In a loader, a row's random choices follow from the seed, the epoch and its
@@ -72,8 +72,10 @@ It needs the Python packages pillow, simplejpeg and cykooz.resizer, which
 reticulate installs at first need if it manages the environment.
 }
 \examples{
+\dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}
 pixels <- array(0:255, c(4, 60, 80, 3))
 crops <- tensor_dataset(image = pixels) |>
   dataset_prepare_images(size = 32, crop = "random_resized", flip = 0.5)
 dim(crops[1:4]$image)
+\dontshow{\}) # examplesIf}
 }

@@ -17,7 +17,9 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 def home(kind: str) -> Path:
     shared = variable("XDG_CACHE_HOME") or variable("LOCALAPPDATA") or "~/.cache"
-    return local_path(variable("TWINSET_CACHE_DIR") or Path(shared, "twinset")) / kind
+    # A host in another language may have a place of its own for a package's files.
+    chosen = variable("TWINSET_CACHE_DIR") or variable("TWINSET_HOST_CACHE_DIR")
+    return local_path(chosen or Path(shared, "twinset")) / kind
 
 
 def place_for(kind: str, identity: str) -> Path:

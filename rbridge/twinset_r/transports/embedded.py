@@ -7,6 +7,7 @@ import random
 import sys
 from typing import Any
 
+from twinset.versions import require_supported
 from twinset_r import installation, wire
 from twinset_r.conditions import SetupError
 from twinset_r.interrupts import Interrupts
@@ -24,9 +25,15 @@ class EmbeddedSession(Session):
             from rpy2 import rinterface
         except ImportError as error:
             raise SetupError(
-                'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6"`. '
+                'Running R inside Python needs rpy2: run `pip install "rpy2>=3.6,<4"`. '
                 "With `process=True`, R runs in a process of its own and does not need it."
             ) from error
+        except Exception as error:
+            raise SetupError(
+                f"rpy2 could not load R: {error}. Pass `process=True`, which does not need rpy2. "
+                'With R before 4.5, `pip install rpy2 "rpy2-rinterface<3.6.6"` may help too.'
+            ) from error
+        require_supported("rpy2")
         from rpy2.rinterface_lib import openrlib
 
         rinterface.initr()
