@@ -128,12 +128,14 @@ def test_views_have_the_order_of_a_local_copy(saved, view, order):
 
 @pytest.mark.parametrize("read", [lambda p: order_of(ts.read(p)), lambda p: list(ts.stream(p))])
 def test_pages_are_fetched_in_parallel(saved, read):
-    inside, most = set(), []
+    inside, most, enough = set(), [], threading.Event()
 
     def wait(path):
         inside.add(threading.get_ident())
-        threading.Event().wait(0.02)
         most.append(len(inside))
+        if most[-1] >= 8:
+            enough.set()
+        enough.wait(0.5)
         inside.discard(threading.get_ident())
 
     Counted.before = wait
@@ -243,10 +245,10 @@ def test_names_with_spaces_and_globs(tmp_path):
     for name in ("a 1", "a 2", "a 3", "b#%"):
         (tmp_path / f"{name}.csv").write_text(f"n\n{name[-1]}\n")
         memory.pipe(f"{tmp_path}/{name}.csv", f"n\n{name[-1]}\n".encode())
-    for start in ("file://", "counted://", "memory://"):
-        assert plain(ts.read(f"{start}{tmp_path}/a [13].csv")[:]) == {"n": [1, 3]}
-        assert plain(ts.read(f"{start}{tmp_path}/a ?.csv")[:]) == {"n": [1, 2, 3]}
-        assert ts.read(f"{start}{tmp_path}/b#%.csv")[0] == {"n": "%"}
+    for start in (tmp_path.as_uri(), f"counted://{tmp_path}", f"memory://{tmp_path}"):
+        assert plain(ts.read(f"{start}/a [13].csv")[:]) == {"n": [1, 3]}
+        assert plain(ts.read(f"{start}/a ?.csv")[:]) == {"n": [1, 2, 3]}
+        assert ts.read(f"{start}/b#%.csv")[0] == {"n": "%"}
     assert list(ts.stream(f"{tmp_path}/a 2.csv", filesystem=memory)) == [{"n": 2}]
     assert len(ts.TensorDataset(x=np.arange(3)).save(f"{tmp_path}/my set", filesystem=memory)) == 3
     memory.rm(str(tmp_path), recursive=True)

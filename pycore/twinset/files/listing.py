@@ -124,7 +124,7 @@ def _entries(folder: File) -> dict[str, bool]:
     found = {entry.base_name: entry.type == arrow_fs.FileType.Directory for entry in listed}
     # Arrow leaves out a broken link, such as a shard that was not downloaded.
     is_here = folder.is_local and os.path.isdir(folder.path)
-    return dict.fromkeys(os.listdir(folder.path) if is_here else (), False) | found
+    return dict.fromkeys(os.listdir(folder.child("").path) if is_here else (), False) | found
 
 
 def _in_folder(folder: File) -> list[File]:

@@ -89,7 +89,8 @@ class File:
         """What this folder holds."""
         if self.home is not None:
             return self.home.entries(self.path or "/")
-        selector = arrow_fs.FileSelector(self.path or "/", allow_not_found=True)
+        # Without a slash after it, "D:" is the working folder on that drive.
+        selector = arrow_fs.FileSelector(self.child("").path, allow_not_found=True)
         return list(_LOCAL.get_file_info(selector))
 
     def remote(self) -> RemoteFile:

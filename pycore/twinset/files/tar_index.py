@@ -32,7 +32,7 @@ def index_of(file: File, columns: Sequence[str] | None) -> pa.RecordBatch:
     index, draft = _scanned(file, columns), f"{kept}.{secrets.token_hex(4)}"
     with contextlib.suppress(OSError):
         kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with pa.ipc.new_file(draft, index.schema) as writer:
+        with pa.OSFile(draft, "wb") as sink, pa.ipc.new_file(sink, index.schema) as writer:
             writer.write_batch(index)
         os.replace(draft, kept)
     return index
