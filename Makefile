@@ -81,7 +81,7 @@ test-windows: env env-windows
 	trap 'WINEPREFIX="$(WINDOWS)/wine" wineserver -k || true' EXIT; trap 'exit 1' INT TERM; \
 	$(IN_ENV) timeout --foreground 300 pytest tests/windows && \
 	TWINSET_TEST_CASES=$(CASES) timeout --foreground $(WINDOWS_SECONDS) \
-		tools/wine-python -m pytest -n 2 --dist worksteal -p no:cacheprovider -m "not slow" \
+		tools/wine-python -m pytest -n 4 --dist worksteal -p no:cacheprovider -m "not slow" \
 		$(or $(TESTS),tests/python pycore)
 
 $(ENV)/.peers: $(ENV)/.created benchmarks/requirements.txt

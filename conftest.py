@@ -60,6 +60,8 @@ def _lacking(error):
         for package in stand_ins.MISSING:
             if isinstance(error, ModuleNotFoundError) and f"named '{package}'" in str(error):
                 return package
+        if "pandas" in stand_ins.MISSING and "Install pandas" in str(error):
+            return "pandas"
         # Arrow for Windows takes them from a system library, which wine does not have.
         if sys.platform == "win32" and re.search("timezone '.*': Module not found", str(error)):
             return "Windows' time zones"

@@ -130,7 +130,6 @@ def test_stacks_of_differently_named_columns_still_concatenate():
 
 
 def test_the_quick_ways_to_an_item_agree_with_the_general_one(tmp_path):
-    pytest.importorskip("pandas")  # Arrow needs it for nanoseconds.
     day, noon = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 12)
     columns = [
         *(pa.array([1, 0, 1], kind) for kind in (pa.int8(), pa.uint64(), pa.float32())),
