@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from twinset.store import cache_folder
+from twinset.store.atomic import once_closed
 from twinset.store.folder import try_lock, unlock
 from twinset.store.requests import stall_seconds
 
@@ -102,7 +103,7 @@ def _make_room(home: Path, name: bytes, size: int) -> bool:
         while total + size > room and first < end:
             oldest, freed = _RECORD.unpack(journal.read(_RECORD.size))
             with contextlib.suppress(OSError):
-                _path(home, oldest).unlink()
+                once_closed(_path(home, oldest).unlink)
             first, total = first + _RECORD.size, total - freed
         record = _RECORD.pack(name, size)
         total = size + (total if first < end else 0)
