@@ -8,6 +8,7 @@ import numpy
 import pytest
 
 import twinset
+from twinset.store.generation import Generation
 
 ABSENT = str(Path(__file__).with_name("tests") / "absent")
 sys.path.append(ABSENT)
@@ -23,6 +24,15 @@ if stand_ins.MISSING:
 def _docstring_names(doctest_namespace, tmp_path, monkeypatch):
     doctest_namespace.update(np=numpy, ts=twinset, tmp=tmp_path)
     monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path.parent / f"{tmp_path.name}-cache"))
+
+
+@pytest.fixture
+def pages_read(monkeypatch):
+    pages, read_page = [], Generation.read_page
+    monkeypatch.setattr(
+        Generation, "read_page", lambda g, page: pages.append(page) or read_page(g, page)
+    )
+    return pages
 
 
 def pytest_collection_modifyitems(config, items):

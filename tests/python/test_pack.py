@@ -7,7 +7,7 @@ import pytest
 
 import twinset as ts
 from contract import check_resume, load, plain
-from twinset.store.generation import Generation, LocalGeneration
+from twinset.store.generation import LocalGeneration
 
 
 def documents(n, longest=9, seed=0):
@@ -91,17 +91,16 @@ def test_it_resumes_and_is_the_same_in_workers():
 
 
 @pytest.mark.parametrize("world_size", [1, 8])
-def test_a_rank_reads_its_share_of_the_documents(world_size, tmp_path, monkeypatch):
+def test_a_rank_reads_its_share_of_the_documents(world_size, tmp_path, pages_read):
     offsets = np.append(0, np.random.default_rng(0).integers(1000, size=50_000).cumsum())
     lists = pa.LargeListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int32))
     ts.TableDataset({"ids": lists}).save(tmp_path / "tokens")
     packed = ts.read(tmp_path / "tokens", os_cache=False).pack(2048, eos=1)
     loader = load(packed, 16, order="sharded", window=2048, rank=0, world_size=world_size)
-    pages, read_page = [], Generation.read_page
-    monkeypatch.setattr(Generation, "read_page", lambda g, n: pages.append(n) or read_page(g, n))
+    pages_read.clear()
     assert sum(len(batch["ids"]) for batch in loader) >= len(packed) // world_size
     stored = len(LocalGeneration.current(tmp_path / "tokens").pages)
-    assert len(pages) <= 1.3 * stored / world_size
+    assert len(pages_read) <= 1.3 * stored / world_size
 
 
 def test_eos_suits_each_field_of_a_tokenizer():

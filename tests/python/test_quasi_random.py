@@ -3,7 +3,6 @@ import pytest
 
 import twinset as ts
 from contract import check_resume, load, numbers, rows_in
-from twinset.store.generation import Generation
 
 ROWS = 6000
 
@@ -14,15 +13,6 @@ def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("stored")
     ts.TensorDataset(row=np.arange(ROWS), bulk=np.zeros((ROWS, 200))).save(path)
     return path
-
-
-@pytest.fixture
-def pages_read(monkeypatch):
-    pages, read_page = [], Generation.read_page
-    monkeypatch.setattr(
-        Generation, "read_page", lambda g, page: pages.append(page) or read_page(g, page)
-    )
-    return pages
 
 
 def quasi(dataset, batch_size=50, **options):

@@ -5,7 +5,6 @@ import pytest
 
 import twinset as ts
 from contract import check_resume, load, numbers, rows_in
-from twinset.store.generation import Generation
 
 ROWS = 24_000
 
@@ -17,15 +16,6 @@ def folder(tmp_path_factory):
     bulk = np.broadcast_to(np.uint8(0), (ROWS, 5000))
     ts.TensorDataset(row=rows, label=rows // 240, bulk=bulk).save(path)
     return path
-
-
-@pytest.fixture
-def pages_read(monkeypatch):
-    pages, read_page = [], Generation.read_page
-    monkeypatch.setattr(
-        Generation, "read_page", lambda g, page: pages.append(page) or read_page(g, page)
-    )
-    return pages
 
 
 def sharded(dataset, batch_size=16, rank=0, world_size=1, **options):

@@ -20,7 +20,7 @@ from twinset.graph.node import FieldKey, Traits
 from twinset.values.digest import portable_checksum
 from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
-from twinset.values.tree import Tree, key_of, unknown_field
+from twinset.values.tree import Tree, chosen_names, unknown_field
 
 #: The most bytes of one cell.
 LARGEST = 2**30
@@ -75,14 +75,10 @@ class FileSource(Source):
         return LazyColumns({name: self.column(name, rows) for name in self.names}, rows)
 
     def project(self, fields: Sequence[FieldKey]) -> Self:
-        names = dict.fromkeys(self.names)
-        for field in fields:
-            if key_of(names, field) not in names:
-                raise unknown_field(field, names)
-        if not all(isinstance(field, str) for field in fields):
+        if (names := chosen_names(self.names, fields)) is None:
             return self
         narrow = object.__new__(type(self))
-        vars(narrow).update(vars(self), names=[name for name in names if name in fields])
+        vars(narrow).update(vars(self), names=names)
         return narrow
 
     def sample(self, rows: Indices) -> Tree:

@@ -25,7 +25,7 @@ from twinset.values.layouts import usual_layout
 from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Rows
 from twinset.values.sizes import longest
-from twinset.values.tree import Tree, key_of, unknown_field
+from twinset.values.tree import Tree, chosen_names
 
 
 class Table(Source):
@@ -82,14 +82,10 @@ class Table(Source):
         return longest([self.table.column(name) for name in self._names])
 
     def project(self, fields: Sequence[FieldKey]) -> Source:
-        names = dict.fromkeys(self._names)
-        for field in fields:
-            if key_of(names, field) not in names:
-                raise unknown_field(field, names)
-        if not all(isinstance(field, str) for field in fields):
+        if (names := chosen_names(self._names, fields)) is None:
             return self
         narrow = object.__new__(type(self))
-        vars(narrow).update(vars(self), _names=[name for name in names if name in fields])
+        vars(narrow).update(vars(self), _names=names)
         vars(narrow).pop("_presenters", None)
         return narrow
 

@@ -195,3 +195,13 @@ def unknown_field(key: Key, known: Iterable[Key]) -> DataError:
         field=Field((key,)),
         known=names or f"{len(keys)} unnamed fields",
     )
+
+
+def chosen_names(names: Iterable[str], fields: Sequence[str | int]) -> list[str] | None:
+    """Those of `names` that are among `fields`, or None if a position needs all of them."""
+    known = dict.fromkeys(names)
+    for field in fields:
+        if key_of(known, field) not in known:
+            raise unknown_field(field, known)
+    by_name = all(isinstance(field, str) for field in fields)
+    return [name for name in known if name in fields] if by_name else None
