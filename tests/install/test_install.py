@@ -124,7 +124,9 @@ def test_the_lowest_versions_that_are_declared(wheel, tmp_path):
     channel = ("--override-channels", "-c", "conda-forge")
     run(conda, "create", "-qy", "-p", tmp_path / "old", *channel, f"python={version}", cwd=tmp_path)
     lowest = [needed.replace(">=", "==") for needed in PROJECT["dependencies"]]
-    python = venv(tmp_path, wheel, "pytest", *lowest, python=tmp_path / "old" / "bin" / "python")
+    python = venv(
+        tmp_path, wheel, "pytest", "fsspec", *lowest, python=tmp_path / "old" / "bin" / "python"
+    )
     assert run(python, "-c", PYTHON_JOB, cwd=tmp_path) == "True\n"
     without_peers = ("views", "streams", "combine", "cache", "quasi_random")
     tests = [ROOT / "tests" / "python" / f"test_{name}.py" for name in without_peers]

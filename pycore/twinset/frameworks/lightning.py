@@ -26,8 +26,8 @@ class _Place:
     """Where a fit stands in one of its training loaders."""
 
     progress: Progress
-    #: The cursors after the last few batches that were handed out, the newest last.
-    cursors: deque[Cursor]
+    #: The cursor and the count of skipped rows after the last few batches, the newest last.
+    recent: deque[tuple[Cursor, int]]
     #: The loader that made them.
     owner: weakref.ref[Epochs] | None = None
     #: How many of them the fit holds back.
@@ -37,10 +37,14 @@ class _Place:
 
     @classmethod
     def at(cls, progress: Progress) -> _Place:
-        return cls(replace(progress), deque([progress.cursor] * 3, maxlen=3))
+        return cls(replace(progress), deque([(progress.cursor, progress.skipped)] * 3, maxlen=3))
+
+    def note(self) -> None:
+        self.recent.append((self.progress.cursor, self.progress.skipped))
 
     def current(self, unfinished: int = 0) -> Progress:
-        return replace(self.progress, cursor=self.cursors[-1 - self.ahead - unfinished])
+        cursor, skipped = self.recent[-1 - self.ahead - unfinished]
+        return replace(self.progress, cursor=cursor, skipped=skipped)
 
 
 #: For each fit loop, by a loader's number among its training loaders with a state.
@@ -137,14 +141,14 @@ def _follow(loop: Any, number: int, loader: Any, batches: Iterator[Tree]) -> Ite
     epochs.seed()
     place = places[number] = _Place.at(epochs.progress.next_pass())
     place.owner, place.ahead = weakref.ref(epochs), _holds_back(loop)
-    if place.cursors[0][0] != counted:
+    if place.progress.cursor[0] != counted:
         _correct_samplers(loader)
     for step, batch in enumerate(batches):
         if not step:
             place.progress = epochs.progress
-        place.cursors.append(place.progress.cursor)
+        place.note()
         yield batch
-    place.cursors.append(place.progress.cursor)
+    place.note()
 
 
 def _correct_samplers(loader: Any) -> None:
