@@ -5,33 +5,99 @@ import re
 
 import matplotlib.pyplot as plt
 
-from run import HERE, RESULTS, number, table
+from run import HERE, RESULTS, number
 
 DOCS = HERE.parent / "docs"
-ORDER = (
-    "memory",
-    "drop_in",
-    "sequences",
-    "scale",
-    "remote",
-    "files",
-    "readers",
-    "bridge",
-    "workers",
-    "images",
-    "tables",
-    "training",
-)
+#: For each job: its workload, and the names there of twinset, the usual way and the floor.
+#: The best peer is the fastest of all other contenders.
+JOBS = {
+    "Python, a table in memory": ("Python, table", "twinset", "torch", "bare"),
+    "Python, 200 mixed columns": ("Python, 200 mixed columns", "twinset", "torch", "bare"),
+    "Python, pixels in memory": ("Python, images", "twinset", "torch", "bare"),
+    "Python, padded tokens": ("Python, tokens", "twinset", "torch with pad_sequence", "bare"),
+    "R, a table as tensors": ("R, table as tensors, 10 epochs in a row", "from tensors", "R torch"),
+    "R, pixels as tensors": ("R, images as tensors, 10 epochs in a row", "from tensors", "R torch"),
+    "Python, your `__getitem__` of numpy values": (
+        "Python, `__getitem__` of numpy values",
+        "twinset at 64",
+        "torch at 64",
+    ),
+    "Python, your `__getitem__` of tensors": (
+        "Python, `__getitem__` of tensors",
+        "twinset at 64",
+        "torch at 64",
+    ),
+    "Python, with a `collate_fn`": ("Python, a `collate_fn`", "twinset at 64", "torch at 64"),
+    "Python, with torch's sampler": ("Python, torch's sampler", "twinset at 64", "torch at 64"),
+    "Python, your iterable of tensors": ("Python, an iterable", "twinset at 64", "torch at 64"),
+    "Python, the first batch of 2 workers": (
+        "Python, first batch from 2 workers",
+        "twinset",
+        "torch",
+    ),
+    "R, your `.getitem`": ("R, table by `.getitem`", "twinset", "R torch"),
+    "R, your `.getbatch` that computes": ("R, `.getbatch` that computes", "twinset", "R torch"),
+    "R, your batch sampler": ("R, an own batch sampler", "twinset", "R torch"),
+    "R, your iterable of tensors": ("R, an iterable of tensors", "twinset", "R torch"),
+    "R, a new loader for each fold": ("R, a new loader for each fold", "twinset", "R torch"),
+    "Python, reading a CSV file": ("Reading a CSV of flights", "twinset", "pandas"),
+    "Python, a CSV file to a first epoch": (
+        "Python, flights from CSV to the end of a first epoch",
+        "twinset",
+        "pandas, scikit-learn and torch",
+    ),
+    "R, a CSV file to a first epoch": (
+        "R, flights from CSV to the end of a first epoch",
+        "twinset",
+        "readr, model.matrix() and R torch",
+    ),
+    "Python, windows of a series": (
+        "Python, windows of 96 + 24 steps of 7 series",
+        "twinset",
+        "torch",
+    ),
+    "Python, a folder of JPEGs": ("JPEGs of 500 pixels, from a folder", "twinset", "PIL, floats"),
+    "Python, a folder of large JPEGs": (
+        "JPEGs of 2,000 pixels, from a folder",
+        "twinset",
+        "torchvision's best",
+    ),
+    "Python, saved JPEGs": ("JPEGs of 500 pixels, from a saved dataset", "twinset", "DALI"),
+    "R, a folder of JPEGs": ("R, JPEGs of 500 pixels to float tensors", "twinset", "R torchvision"),
+    "Python, tokenise and cache": (
+        "Tokenise and cache 2 million tokens",
+        "twinset",
+        "Hugging Face",
+    ),
+    "Python, streaming JSON Lines": ("Streaming JSON Lines", "twinset", "Hugging Face"),
+    **{
+        f"Python, packed tokens, {rest}": (f"Packed tokens, {rest}", "twinset", "MosaicML")
+        for place in ("local", "from a store with 20 ms of delay")
+        for rest in (f"{place}, first epoch", f"{place}, later epoch")
+    },
+}
 CHARTED = (
     *("Python, table", "Python, images", "Python, tokens"),
     *("R, table as tensors", "R, images as tensors", "R, table by `.getitem`"),
 )
 OURS = ("twinset", "two subsets", "32 Arrow columns", "from tensors", "from arrays", "from a file")
 
-files = sorted(
-    RESULTS.glob("*.json"), key=lambda f: (ORDER.index(f.name.split(".")[0]), f.name.lower())
-)
-rows = [row for file in files for row in json.loads(file.read_text())]
+rows = [row for file in sorted(RESULTS.glob("*.json")) for row in json.loads(file.read_text())]
+
+
+def job_line(job: str, workload: str, ours: str, usual: str, floor: str = "") -> str:
+    row = next(row for row in rows if row["workload"] == workload)
+    values = row["values"]
+    # Some workloads also have twinset's variants, and another batch size.
+    peers = [name for name in values if not re.search(f"twinset|^{floor}$| at 8", name)]
+    best = min((name for name in peers if name not in OURS), key=values.get)
+
+    def cell(name: str) -> str:
+        return f"{name.removesuffix(' at 64')}: {number(values[name])}" if name in values else ""
+
+    cells = [f"{job} ({row['unit']})", number(values[ours]), cell(usual)]
+    cells += [cell(best) if best != usual else "the same", number(values[floor]) if floor else ""]
+    return f"| {' | '.join(cells)} | **{values[best] / values[ours]:.2f}** |"
 
 
 def replace_table(name: str, text: str) -> None:
@@ -48,7 +114,12 @@ for order in ("sequential", "quasi_random", "random"):
     sizes = (number(modes["values"][f"{order}, os_cache={mode}"]) for mode in (True, False))
     lines.append(f"| `{order}` | {' MB | '.join(sizes)} MB |")
 replace_table("files.md", "\n".join(lines))
-replace_table("performance.md", table([row for row in rows if row is not modes]))
+lines = [
+    "| job | twinset | the usual way | the best peer | floor | times as fast |",
+    "|---" * 6 + "|",
+]
+lines += [job_line(job, *names) for job, names in JOBS.items()]
+replace_table("performance.md", "\n".join(lines))
 
 figure, axes = plt.subplots(2, 3, figsize=(13, 5.5), height_ratios=[2, 1], layout="constrained")
 for panel, name in zip(axes.flat, CHARTED, strict=True):

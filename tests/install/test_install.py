@@ -199,12 +199,12 @@ def test_r_cmd_check_as_cran(has_python, tarball, tmp_path):
 
 
 def test_the_readme_example_gives_the_same_batches(tmp_path):
-    in_r, in_python = re.findall(
+    in_python, in_r = re.findall(
         r"```(?:r|python)\n(.*?)```", (ROOT / "README.md").read_text(), re.S
     )
     as_arrays = in_r.replace("seed = 1", 'seed = 1, output = "array"')
     (tmp_path / "example.R").write_text(as_arrays)
-    printed = run("Rscript", "example.R", cwd=tmp_path).replace("[1]", "")
     rows = re.findall(r"\d+", run(sys.executable, "-c", in_python, cwd=tmp_path))
+    printed = run("Rscript", "example.R", cwd=tmp_path).replace("[1]", "")
     assert printed.split() == rows
     assert len(rows) == 10
