@@ -79,7 +79,8 @@ def test_at_most_one_crossing_a_batch(r):
     next(batches)
     session = names["twice"]._reference.session
     before = session.calls
-    assert len(list(batches)) == 19
+    # `list()` would also ask R for the length.
+    assert sum(1 for _ in batches) == 19
     assert 0 < session.calls - before <= 19
 
 
