@@ -1,7 +1,10 @@
 # R is the host, and starts Python inside itself.
 
 # The lowest versions, as in pyproject.toml. Only workers need cloudpickle.
-python_packages <- c(numpy = "1.26", pyarrow = "18.1", cloudpickle = "3")
+python_packages <- c(
+  numpy = if (.Platform$OS.type == "windows") "2" else "1.26",
+  pyarrow = "18.1", cloudpickle = "3"
+)
 
 requirements <- function(names = base::names(python_packages)) {
   paste0(names, ">=", python_packages[names])

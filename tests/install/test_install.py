@@ -147,7 +147,8 @@ def test_r_in_an_empty_library(way, request, clone, bare_python, tmp_path):
 
 def test_the_r_package_declares_what_the_core_needs(tmp_path):
     code = "library(twinset); writeLines(reticulate::py_require()$packages)"
-    assert set(PROJECT["dependencies"]) <= set(run("Rscript", "-e", code, cwd=tmp_path).split())
+    everywhere = {needed for needed in PROJECT["dependencies"] if ";" not in needed}
+    assert everywhere <= set(run("Rscript", "-e", code, cwd=tmp_path).split())
 
 
 def test_r_names_a_python_package_that_is_too_old(tmp_path):
