@@ -6,6 +6,7 @@ read again from the input's state before it, and the state is that plus a count.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from twinset.graph.node import Node
 from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.hashing import derive
 from twinset.randomness import Scope
-from twinset.values.rows import Rows
+from twinset.values.rows import Rows, join_rows, no_rows
 
 #: The number of a chunk, and the input's state before it.
 ChunkStart = tuple[int, State]
@@ -63,3 +64,37 @@ class ChunkedReader(Reader):
 
     def state_from(self, start: ChunkStart) -> State:
         return None if start[1] is None else [*start, self.used]
+
+
+class BufferedReader(ChunkedReader):
+    """Makes a buffer of rows from each chunk, and gives those out before it reads the next."""
+
+    #: How many rows the buffer has.
+    buffered = 0
+
+    @abstractmethod
+    def load(self, number: int) -> int:
+        """Replace the buffer with that of the next chunk, which has this number. Says its size."""
+
+    @abstractmethod
+    def part(self, low: int, high: int) -> Rows:
+        """The buffer's rows between these turns."""
+
+    def refill(self) -> None:
+        self._start = self.next_start()
+        self.buffered = self.load(self._start[0])
+
+    def read(self, n: int) -> Rows:
+        parts = []
+        while n and (self.used < self.buffered or not self.ended):
+            if self.used == self.buffered:
+                self.refill()
+                self.used = 0
+                continue
+            stop = min(self.used + n, self.buffered)
+            parts.append(self.part(self.used, stop))
+            self.used, n = stop, n - (stop - self.used)
+        return join_rows(parts) if parts else no_rows()
+
+    def state(self) -> State:
+        return self.state_from(self._start)

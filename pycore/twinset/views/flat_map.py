@@ -8,8 +8,8 @@ from twinset.graph.stage import StagedStream, fresh_key
 from twinset.graph.stream import Reader, State, Stream, StreamView
 from twinset.graph.transform import Transform
 from twinset.sources.in_turn import InTurn
-from twinset.values.rows import Rows, join_rows, no_rows
-from twinset.views.chunked import ChunkedReader
+from twinset.values.rows import Rows
+from twinset.views.chunked import BufferedReader
 from twinset.views.map import MapItems
 
 #: The function gets so many rows at a time, and a resume gives it those again.
@@ -42,37 +42,28 @@ class _Flatten(StreamView):
         return _FlattenReader(self, epoch, fresh_key() if epoch is None else key, state)
 
 
-class _FlattenReader(ChunkedReader):
+class _FlattenReader(BufferedReader):
     def __init__(self, view: _Flatten, epoch: int | None, key: int, state: State) -> None:
         super().__init__(view.inputs[0], _CHUNK_ROWS, epoch, key, state and state[:3])
         self._transform = view.transform
-        self._refill()
-        if state and state[3] != len(self._rows):
+        self.refill()
+        if state and state[3] != self.buffered:
             raise StateError(
                 "The function of {verb} now makes {now} rows where it made {before} when the state "
                 "was saved. If it is random, draw from the global generators.",
                 verb=Verb("flat_map"),
-                now=len(self._rows),
+                now=self.buffered,
                 before=state[3],
             )
 
-    def _refill(self) -> None:
-        self._start = self.next_start()
+    def load(self, number: int) -> int:
         chunk = self.next_chunk()
         self._rows: Rows = self._transform.flattened(chunk) if len(chunk) else chunk
+        return len(self._rows)
 
-    def read(self, n: int) -> Rows:
-        parts = []
-        while n and (self.used < len(self._rows) or not self.ended):
-            if self.used == len(self._rows):
-                self._refill()
-                self.used = 0
-                continue
-            stop = min(self.used + n, len(self._rows))
-            parts.append(self._rows.between(self.used, stop))
-            self.used, n = stop, n - len(parts[-1])
-        return join_rows(parts) if parts else no_rows()
+    def part(self, low: int, high: int) -> Rows:
+        return self._rows.between(low, high)
 
     def state(self) -> State:
-        state = self.state_from(self._start)
-        return state and [*state, len(self._rows)]
+        state = super().state()
+        return state and [*state, self.buffered]

@@ -10,8 +10,8 @@ from twinset.arguments import whole_number
 from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import derive
 from twinset.orders.order import permutation
-from twinset.values.rows import Rows, join_rows, no_rows
-from twinset.views.chunked import Chunked, ChunkedReader
+from twinset.values.rows import Rows, no_rows
+from twinset.views.chunked import BufferedReader, Chunked
 
 
 class Shuffle(Chunked):
@@ -31,34 +31,22 @@ class Shuffle(Chunked):
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
         reader = _ShuffleReader(self.inputs[0], self.buffer, epoch, key, state)
-        reader.check_reached(reader.refill())
+        reader.refill()
+        reader.check_reached(reader.buffered)
         return reader
 
     def length(self) -> int | None:
         return self.inputs[0].length()
 
 
-class _ShuffleReader(ChunkedReader):
-    def refill(self) -> int:
-        self._start = self.next_start()
+class _ShuffleReader(BufferedReader):
+    def load(self, number: int) -> int:
         # The old buffer goes first, so that two are never held.
         self._buffer: Rows = no_rows()
         self._buffer = self.next_chunk()
         size = len(self._buffer)
-        self._order = permutation(size, derive(self.key, self._start[0], 1))(np.arange(size))
+        self._order = permutation(size, derive(self.key, number, 1))(np.arange(size))
         return size
 
-    def read(self, n: int) -> Rows:
-        parts = []
-        while n and (self.used < len(self._order) or not self.ended):
-            if self.used == len(self._order):
-                self.refill()
-                self.used = 0
-                continue
-            chosen = self._order[self.used : self.used + n]
-            parts.append(self._buffer.take(chosen))
-            self.used, n = self.used + len(chosen), n - len(chosen)
-        return join_rows(parts) if parts else no_rows()
-
-    def state(self) -> State:
-        return self.state_from(self._start)
+    def part(self, low: int, high: int) -> Rows:
+        return self._buffer.take(self._order[low:high])
