@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,7 @@ from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import limits_in
 from twinset.graph.stream import Stream
-from twinset.output import NumpyOutput, pin
+from twinset.output import pin
 from twinset.pipeline import Pipeline
 from twinset.plan import version1
 from twinset.plan.budgeted import BudgetedPlan
@@ -219,6 +219,8 @@ class Epochs:
             )
             merged = False
         else:
+            # Ranks that go in step compare notes after each run.
+            merge = merge and not self.ranks.in_step
             runs, merged = pipeline.run_here((progress.cursor, seed, share), merge, peeking)
         if pipeline.node.traits.skips:
             tally = Tally() if peeking else self.tally
@@ -238,7 +240,8 @@ class Epochs:
         raise RowError("The loader has no batch to show.")
 
     def deliver(self, run: Run) -> Iterator[Tree]:
-        batches = cast(NumpyOutput, self.output).deliver(run.prepared, len(run.cursors))
+        output: Any = self.output
+        batches: Iterable[Tree] = output.deliver(run.prepared, len(run.cursors))
         if self.pin_memory and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
             return map(pin, batches)
         return iter(batches)

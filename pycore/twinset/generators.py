@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import ctypes
 import random
 import struct
@@ -17,7 +18,12 @@ States = tuple[Any, ...]
 
 _python: Any = random._inst
 _numpy: Any = np.random.mtrand._rand
-_SMALL = np.random.SFC64(0)
+_seed_python: Any = _random.Random.seed
+_MARKER = 0.123456789
+
+
+class _Spare(ctypes.Structure):
+    _fields_ = (("has_gauss", ctypes.c_int), ("gauss", ctypes.c_double))
 
 
 def _python_memory() -> Any:
@@ -33,21 +39,40 @@ def _python_memory() -> Any:
     return memory if memory.raw == expected else None
 
 
-_memory = _python_memory()
+def _numpy_spare() -> Any:
+    """numpy's spare normal deviate in place, if a generator that is given one shows where it lies.
+
+    `get_state` shows it only along with the whole state, which is as slow to copy as Python's.
+    """
+    probe, expected = np.random.RandomState(0), struct.pack("d", _MARKER)
+    probe.set_state(probe.get_state(legacy=False) | {"has_gauss": 1, "gauss": _MARKER})
+    if sys.implementation.name != "cpython" or type(_numpy) is not type(probe):
+        return None
+    at = ctypes.string_at(id(probe), type(probe).__basicsize__).find(expected) - _Spare.gauss.offset
+    if at < 0 or _Spare.from_address(id(probe) + at).has_gauss != 1:
+        return None
+    probe.standard_normal()
+    return (
+        None
+        if _Spare.from_address(id(probe) + at).has_gauss
+        else _Spare.from_address(id(_numpy) + at)
+    )
+
+
+_memory, _spare = _python_memory(), _numpy_spare()
 
 
 def capture() -> States:
-    torch, bits = sys.modules.get("torch"), np.random.get_bit_generator()
-    # numpy shows its spare deviate only along with the state, and the usual one is slow to copy.
-    _numpy._bit_generator = _SMALL
-    try:
+    torch = sys.modules.get("torch")
+    if _spare is None:
         state = _numpy.get_state(legacy=False)
-    finally:
-        _numpy._bit_generator = bits
+        spare = state["gauss"] if state["has_gauss"] else None
+    else:
+        spare = _spare.gauss if _spare.has_gauss else None
     return (
         random.getstate() if _memory is None else (_memory.raw, _python.gauss_next),
-        bits,
-        state["gauss"] if state["has_gauss"] else None,
+        np.random.get_bit_generator(),
+        spare,
         torch.default_generator.get_state() if torch else None,
     )
 
@@ -67,7 +92,8 @@ def restore(states: States) -> None:
 
 def seed(key: int) -> None:
     for_numpy, for_torch = seeds_for(key)
-    random.seed(key)
+    _seed_python(_python, key)
+    _python.gauss_next = None
     np.random.set_bit_generator(np.random.PCG64(for_numpy))
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(for_torch)

@@ -25,6 +25,7 @@ from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import AsReturned, Items, Rows
 from twinset.values.schema import Schema
+from twinset.values.stacking import Stacked
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 #: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
@@ -49,12 +50,14 @@ class NumpyOutput(Output):
             seed_globals()
             given = items[0] if self.single else items
             return Run(_Whole(_outside_torch_worker(self.collate, given)), cursors)
-        outline = None
-        if type(rows) is Items and not (self.single or self.padding.asked):
+        outline: object = None
+        if type(rows) is Items and self._stacks:
             batch, outline = self._stacker(rows.values)
-            if outline is not None and outline == self._usual[0]:
-                fields = self._usual[1]
-                return Run(_Whole(batch), cursors, fields and Schema(fields, rows.index.item(0)))
+        elif type(rows) is Stacked:
+            batch, outline = rows.tree, rows.outline
+        if outline is not None and outline == self._usual[0]:
+            fields = self._usual[1]
+            return Run(_Whole(batch), cursors, fields and Schema(fields, rows.index.item(0)))
         if self.single:
             item = map_leaves(duplicate, rows.items()[0])
             return Run(self._prepare_tree(item, rows.index), cursors)
@@ -65,6 +68,14 @@ class NumpyOutput(Output):
         batch, schema = self.padded(rows, is_large, self._makes_tensors, len(cursors))
         self._usual = (outline, schema and schema.fields)
         return Run(self._prepare_tree(batch, rows.index), cursors, schema)
+
+    @functools.cached_property
+    def _stacks(self) -> bool:
+        return not (self.single or self.padding.asked or self.collate is not None)
+
+    @property
+    def takes_stacked(self) -> bool:  # type: ignore[override]
+        return self._makes_tensors and self._stacks
 
     @functools.cached_property
     def _stacker(self) -> Stacker:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from itertools import chain
+from typing import Any, Generic, TypeVar, cast
 
 from twinset.errors import StateError, TwinsetError
 from twinset.fetch.preparing import Run
@@ -44,6 +45,11 @@ class Pass(Generic[Batches]):
     def check(self, schema: Schema) -> None:
         self._schema = (self._schema or schema).extended(schema)
 
+    def _checked(self, run: Run) -> Batches:
+        if run.schema is not None:
+            self.check(run.schema)
+        return self._convert(run)
+
     def drop_run(self) -> None:
         """The rest of the current run is lost, and must be made again."""
         self._runs = None
@@ -63,9 +69,11 @@ class Pass(Generic[Batches]):
             if run is None:
                 progress.cursor = (epoch + 1, 0, None)
                 return None
-            if run.schema is not None:
-                self.check(run.schema)
-            batches = self._convert(run)
+            if run.later is None:
+                batches = self._checked(run)
+            else:
+                each: Iterator[Any] = map(self._checked, run.later)
+                batches = cast(Batches, chain.from_iterable(each))
         except TwinsetError as error:
             if not self._merges:
                 raise

@@ -21,6 +21,7 @@ from twinset.plan.sampled import SampledPlan
 from twinset.plan.share import Share
 from twinset.plan.streamed import StreamedPlan
 from twinset.plan.task import Cursor, Plan, Task
+from twinset.randomness import on_main_thread
 from twinset.sources.iterated import Iterated
 
 #: Where a pass starts, with which seed, and for which rank.
@@ -55,6 +56,8 @@ class Pipeline:
         )
         if isinstance(self.plan, BudgetedStreamPlan):
             self.job.budget = self.plan.budget
+        elif type(self.plan) is StreamedPlan:
+            self.plan.stacks = output.takes_stacked and not (stages or has_workers)
         self._peeked: tuple[Start, Iterator[Task]] | None = None
         #: Whether a framework counts on as many batches as the loader's length says.
         self.is_counted = False
@@ -87,6 +90,8 @@ class Pipeline:
                 return runs if traits.prefetches else in_background(runs), True
         if group and output.executor is not None and isinstance(self.node, Indexed):
             return output.executor(self.job, self._tasks(start, peeking)), True
+        if group and self.job.can_wait and on_main_thread():
+            return map(self.job.when_due, self._tasks(start, peeking, merge=True)), False
         return map(self.job.run, self._tasks(start, peeking)), False
 
     @property
@@ -106,9 +111,9 @@ class Pipeline:
     def forget_peek(self) -> None:
         self._peeked = None
 
-    def _tasks(self, start: Start, peeking: bool) -> Iterator[Task]:
+    def _tasks(self, start: Start, peeking: bool, merge: bool = False) -> Iterator[Task]:
         peeked, self._peeked = self._peeked, None
-        tasks = peeked[1] if peeked and peeked[0] == start else self.plan.tasks(*start)
+        tasks = peeked[1] if peeked and peeked[0] == start else self.plan.tasks(*start, merge)
         counted = self.is_counted or start[2].is_matched
         if self.node.traits.skips and isinstance(self.node, Indexed) and counted:
             tasks = (replace(task, must_give_batch=True) for task in tasks)

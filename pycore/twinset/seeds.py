@@ -6,41 +6,44 @@ therefore says which keys are coming, and they are scrambled here all at once, t
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
 
-from twinset.arguments import RowKeys
+from twinset.arguments import Indices, RowKeys
 from twinset.hashing import derive, derive_each
 
 _NUMPY, _TORCH = -1, -2
 #: Fewer keys are quicker one by one.
-_FEWEST = 48
+_FEWEST = 24
+#: The geometric sequences with which `SeedSequence` hashes.
+_TAKING_IN = np.array([[0x43B0D7E5 * 0x931E8875**n % 2**32] for n in range(17)], np.uint32)
+_GIVING_OUT = np.array([[0x8B51F9DD * 0x58F38DED**n % 2**32] for n in range(9)], np.uint32)
 
-_expected: list[Callable[[], RowKeys]] = []
-_ready: dict[int, tuple[NDArray[np.uint64], int]] = {}
+_expected: list[RowKeys] = []
+_ready: dict[int, tuple[Any, int]] = {}
 
 
-def expect(count: int, keys: Callable[[], RowKeys]) -> None:
-    """A hint, which changes no result. `keys` is called only if users' code needs a seed."""
-    _expected[:] = [keys] if count >= _FEWEST else []
+def coming_keys(key: int, positions: Indices, *salt: int) -> list[int]:
+    """The keys of the batches that start at `positions`."""
+    if len(positions) < _FEWEST:
+        return [derive(key, position, *salt) for position in positions.tolist()]
+    _expected[:] = [keys := derive_each(key, positions, *salt)]
+    return list(keys.tolist())
 
 
 def seeds_for(key: int) -> tuple[Any, int]:
     """What `PCG64` takes, and what torch's `manual_seed` takes."""
     if key not in _ready:
-        for keys in [each() for each in _expected]:
+        for keys in _expected[:]:
             _expected.clear()
             _ready.clear()
-            both = _scrambled(derive_each(keys, _NUMPY)), derive_each(keys, _TORCH).tolist()
-            _ready.update(zip(keys.tolist(), zip(*both, strict=True), strict=True))
-    if found := _ready.get(key):
-        return _Scrambled(found[0]), found[1]
-    return derive(key, _NUMPY), derive(key, _TORCH)
+            for_numpy = map(_Scrambled, _scrambled(derive_each(keys, _NUMPY)))
+            both = zip(for_numpy, derive_each(keys, _TORCH).tolist(), strict=True)
+            _ready.update(zip(keys.tolist(), both, strict=True))
+    return _ready.get(key) or (derive(key, _NUMPY), derive(key, _TORCH))
 
 
 class _Scrambled(ISeedSequence):
@@ -53,25 +56,18 @@ class _Scrambled(ISeedSequence):
 
 def _scrambled(seeds: RowKeys) -> NDArray[np.uint64]:
     """`SeedSequence(seed).generate_state(4, np.uint64)` for each, which numpy keeps stable."""
-    take_in, give_out = _hasher(0x43B0D7E5, 0x931E8875), _hasher(0x8B51F9DD, 0x58F38DED)
-    low, high = seeds.astype(np.uint32), (seeds >> 32).astype(np.uint32)
-    pool = [take_in(words) for words in (low, high, 0 * low, 0 * low)]
-    for source, target in itertools.permutations(range(4), 2):
-        mixed: Any = pool[target] * np.uint32(0xCA01F9DD) - take_in(pool[source]) * np.uint32(
-            0x4973F715
-        )
-        pool[target] = mixed ^ (mixed >> 16)
-    halves: Any = np.stack([give_out(words) for words in 2 * pool], axis=1).astype(np.uint64)
-    return np.asarray(halves[:, ::2] | halves[:, 1::2] << 32)
+    pool = np.zeros((4, len(seeds)), np.uint32)
+    pool[0], pool[1] = seeds & 0xFFFFFFFF, seeds >> 32
+    pool = _hashed(pool, _TAKING_IN[:5])
+    for source in range(4):
+        others, terms = np.arange(4) != source, _TAKING_IN[4 + 3 * source :][:4]
+        mixed = pool[others] * 0xCA01F9DD - _hashed(pool[source], terms) * 0x4973F715
+        pool[others] = mixed ^ (mixed >> 16)
+    halves = _hashed(np.concatenate([pool, pool]), _GIVING_OUT).T
+    return np.ascontiguousarray(halves, "<u4").view("<u8").astype(np.uint64, copy=False)
 
 
-def _hasher(start: int, factor: int) -> Callable[[NDArray[Any]], NDArray[Any]]:
-    """Each call uses the next two terms of a geometric sequence."""
-    terms = itertools.pairwise(np.uint32(start * factor**n % 2**32) for n in itertools.count())
-
-    def hashed(words: NDArray[Any]) -> NDArray[Any]:
-        before, after = next(terms)
-        words = (words ^ before) * after
-        return words ^ (words >> 16)
-
-    return hashed
+def _hashed(words: NDArray[Any], terms: NDArray[np.uint32]) -> NDArray[Any]:
+    """Each row of the result uses the next two terms."""
+    words = (words ^ terms[:-1]) * terms[1:]
+    return words ^ (words >> 16)

@@ -66,6 +66,29 @@ class Job:
         with Scope(task.key):
             return self.output.prepare(self.rows(task), task.cursors)
 
+    @property
+    def can_wait(self) -> bool:
+        """Whether a batch needs only its rows and its key, as in `when_due`."""
+        traits = self.source.traits
+        more = self.stages or traits.skips or traits.draws or traits.prefetches or traits.limited
+        return isinstance(self.source, Indexed) and not more
+
+    def when_due(self, task: Task) -> Run:
+        """A run whose batches are loaded one by one, since users' code must not run early."""
+        if len(task.cursors) == 1:
+            return self._run(task)
+        return Run(None, task.cursors, later=self._one_by_one(task))
+
+    def _one_by_one(self, task: Task) -> Iterator[Run]:
+        if not self._sampled:
+            self.sample_shapes()
+        fetch, prepare, single = self._source(task).fetch, self.output.prepare, self.output.single
+        batches = cast(Indices, task.rows).reshape(len(task.cursors), -1)
+        for rows, key, cursor in zip(batches, task.batch_keys, task.cursors, strict=True):
+            with Scope(key):
+                run = prepare(fetch(rows, single), [cursor])
+            yield run
+
     def begun(self, task: Task, with_stages: bool) -> Task:
         """The task with its rows read. `with_stages` adds the stages before any user's code."""
         pure = itertools.takewhile(lambda stage: stage.pure, self.stages if with_stages else ())
@@ -94,10 +117,7 @@ class Job:
             if not isinstance(task.rows, list):
                 return task.rows
             return by_keys(cast(Indexed, self.source), task.rows, self.output.single)
-        if self._arranged is None or self._arranged[0] != task.arrangement:
-            assert isinstance(self.source, Indexed)
-            self._arranged = (task.arrangement, self.source.arranged(task.arrangement))
-        source = self._arranged[1]
+        source = self._source(task)
         if task.upcoming is not None and (source.traits.prefetches or source.traits.limited):
             # Outside the batch's random stream, since how often this runs depends on the workers.
             with Scope(task.key ^ 1):
@@ -105,6 +125,12 @@ class Job:
         if source.traits.draws:
             return source.fetch_with_keys(task.rows, task.row_keys(), self.output.single)
         return source.fetch(task.rows, self.output.single)
+
+    def _source(self, task: Task) -> Indexed:
+        if self._arranged is None or self._arranged[0] != task.arrangement:
+            assert isinstance(self.source, Indexed)
+            self._arranged = (task.arrangement, self.source.arranged(task.arrangement))
+        return self._arranged[1]
 
     def _skipping(
         self, task: Task, load: Callable[[Task], Made], stages: int

@@ -25,6 +25,8 @@ class Run(NamedTuple):
     cursors: list[Cursor]
     schema: Schema | None = None
     skips: Skips | None = None
+    #: In place of `prepared`: a run for each cursor, which is made only when it is asked for.
+    later: Iterator[Run] | None = None
 
 
 class Output(ABC):
@@ -36,6 +38,8 @@ class Output(ABC):
     single = False
     #: Whether batches could differ in their fields, so that each run needs its schema.
     checks = False
+    #: Whether it would give a `Stacked` batch as it is.
+    takes_stacked = False
 
     padding = Padding()
     #: The number from which the user counts.

@@ -34,6 +34,10 @@ class Reader(ABC):
     def read(self, n: int) -> Rows:
         """The next `n` rows. Fewer mean that the pass is over."""
 
+    def read_stacked(self, n: int) -> Rows:
+        """`read`, for rows that go straight to an output of tensors, as one batch."""
+        return self.read(n)
+
     def state(self) -> State:
         """The position after the last row read, or None if only a replay can find it."""
         return self.inputs[0].state()

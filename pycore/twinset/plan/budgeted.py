@@ -86,7 +86,7 @@ class BudgetedPlan(Plan):
             raise StateError(f"The state is at position {cursor[1]}, past the end of an epoch.")
         return cursor
 
-    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+    def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         epoch, position, _ = start
         key = share.key(seed, epoch)
         rows, starts = self.batches(key)

@@ -39,7 +39,7 @@ class BudgetedStreamPlan(StreamedPlan):
     def count(self, share: Share, key: int) -> int | None:
         return None
 
-    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+    def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         epoch, position, mark = start
         mark = mark or {}
         if share.own and position and "own" not in mark:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Generator
 
 import numpy as np
@@ -12,7 +11,7 @@ from twinset.arguments import Indices
 from twinset.errors import StateError
 from twinset.graph.indexed import Indexed
 from twinset.graph.layout import Layout
-from twinset.hashing import derive, derive_each, hash_each
+from twinset.hashing import derive, hash_each
 from twinset.orders.order import Order
 from twinset.plan.share import Share
 from twinset.plan.task import Cursor, Plan, Task, own_tasks, too_few_rows
@@ -54,7 +53,6 @@ class IndexedPlan(Plan):
         return (epoch + 1, 0, None) if position and share.is_over(length - position) else cursor
 
     def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
-        """With `merge`, a task may cover many batches."""
         epoch, position, _ = start
         key = share.key(seed, epoch)
         length = self.order.length(len(self.node))
@@ -74,16 +72,17 @@ class IndexedPlan(Plan):
             starts = position + full * np.arange(steps)
             positions = dealt(starts[:, None], full, first + np.arange(size)).reshape(-1)
             block = rows_at(positions)
-            seeds.expect(steps // merged, functools.partial(derive_each, key, starts + first))
+            batch_keys = seeds.coming_keys(key, starts + first)
             ends = range(position + full, position + steps * full + 1, full)
             coming: list[Cursor] = [(epoch, end, None) for end in ends]
             for step in range(0, steps, merged):
                 own, at = slice(step * size, (step + merged) * size), ends[step] - full + first
                 cursors, upcoming = coming[step : step + merged], None if step else block
                 keys = hash_each(key, positions[own]) if keyed else None
-                yield Task(
-                    block[own], derive(key, at), cursors, arrangement, upcoming, key, at, full, keys
-                )
+                task = Task(block[own], batch_keys[step], cursors, arrangement, upcoming, key, at)
+                task.stride, task.keys = full, keys
+                task.batch_keys = batch_keys[step : step + merged]
+                yield task
             position = ends[-1]
         while step := share.step(length - position):
             low, high = share.span(step)
@@ -95,6 +94,9 @@ class IndexedPlan(Plan):
             yield Task(rows, derive(key, at), cursors, arrangement, rows, key, at, 0, keys)
 
     def _batches_per_task(self, batch_size: int) -> int:
+        if not self.node.traits.pure:
+            # Users' code loads them one at a time.
+            return _MERGED_BATCHES
         room = _MERGED_BYTES_UNDER_LIMIT if self.node.traits.limited else _MERGED_BYTES
         fitting = room // (batch_size * self.node.row_bytes())
         return max(1, min(fitting, _MERGED_BATCHES))

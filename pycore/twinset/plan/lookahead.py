@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from twinset.hashing import derive
 from twinset.plan.task import Mark
 from twinset.randomness import Scope
 from twinset.values.rows import Rows, join_rows
-
-_AS_IT_IS = contextlib.nullcontext()
 
 
 class _Read(NamedTuple):
@@ -33,7 +30,10 @@ class Lookahead:
     numbers are seeded by read, so the epoch then has the same rows.
     """
 
-    def __init__(self, source: Stream, epoch: int, key: int, mark: Mark, per_read: int) -> None:
+    def __init__(
+        self, source: Stream, epoch: int, key: int, mark: Mark, per_read: int, stack: bool = False
+    ) -> None:
+        """`stack` says that each `per_read` rows go straight to an output of tensors."""
         self._key, self._saved = key, mark
         self._per_read: int = mark.get("reads", per_read)
         self._state: State = mark.get("state")
@@ -48,7 +48,8 @@ class Lookahead:
         self._error: Exception | None = None
         self._rng = Scope(key, lasting=True)
         with self._rng, collecting(self.failures):
-            self._reader = source.open(epoch, key, self._state)
+            self._reader = reader = source.open(epoch, key, self._state)
+        self._next = reader.read_stacked if stack and self._per_read == per_read else reader.read
 
     def close(self) -> None:
         self._reader.close()
@@ -64,8 +65,7 @@ class Lookahead:
             reader = self._reader
             try:
                 with self._rng if reader.continuous else Scope(derive(self._key, self._read)):
-                    with collecting(self.failures) if self._skips else _AS_IT_IS:
-                        rows = reader.read(self._per_read)
+                    rows = self._next_skipping() if self._skips else self._next(self._per_read)
                     count = len(rows)
                     self._ended = count < self._per_read
                     state = None if self._ended else reader.state()
@@ -76,6 +76,17 @@ class Lookahead:
             if count:
                 self._reads.append(_Read(rows, count, state, reader.digest()))
         return wanted if self._error else self._read - self._position
+
+    def _next_skipping(self) -> Rows:
+        with collecting(self.failures):
+            return self._next(self._per_read)
+
+    def first_read(self) -> Rows | None:
+        return self._reads[0].rows if self._reads else None
+
+    def under_one_mark(self) -> int:
+        """How many rows can be removed before the mark changes."""
+        return self._reads[0].size - self._used - 1
 
     def pop(self, n: int, low: int, high: int) -> Rows:
         """Remove `n` rows, and return those from `low` to `high`."""

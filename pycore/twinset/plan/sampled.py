@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import copy
 import itertools
+import operator
 import sys
 import zlib
 from collections.abc import Generator
@@ -48,9 +50,12 @@ class SampledPlan(StreamedPlan):
     def first_mark(self, share: Share) -> Mark:
         return self._draws.first_mark(share.full)
 
-    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
+    def may_merge(self, rows: Rows | None) -> bool:
+        return type(rows) is _RowDraws
+
+    def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         length = self._draws.rows = len(self.node)
-        for task in super().tasks(start, seed, self._in_draws(share)):
+        for task in super().tasks(start, seed, self._in_draws(share), merge):
             draws = cast(Rows, task.rows)
             rows = draws.rows if type(draws) is _RowDraws else self._rows(draws.items(), length)
             if not len(rows):
@@ -71,7 +76,7 @@ class SampledPlan(StreamedPlan):
         """Row numbers, or the draws as they are if they are anything else."""
         if takes_any_key(self.node) and type(draws[0]) is not Column:
             keys = [key for draw in draws for key in draw] if self._of_batches else draws
-            return np.array(keys, np.int64) if _are_rows(keys, length) else keys
+            return keys if (rows := _as_rows(keys, length)) is None else rows
         if not self._of_batches and not all(map(_is_one_row, draws)):
             return [_flatten([draw]) for draw in draws]
         return many_indices(_flatten(draws), length)
@@ -80,8 +85,13 @@ class SampledPlan(StreamedPlan):
         return replace(share, batch_size=1) if self._of_batches else share
 
 
-def _are_rows(draws: list[Any], length: int) -> bool:
-    return set(map(type, draws)) == {int} and min(draws) >= 0 and max(draws) < length
+def _as_rows(draws: list[Any], length: int) -> Indices | None:
+    """The draws, if all are rows of a dataset of this length."""
+    if draws and operator.countOf(map(type, draws), int) == len(draws):
+        with contextlib.suppress(OverflowError):
+            rows = np.frombuffer(array.array("Q", draws), np.uint64)
+            return rows.view(np.int64) if rows.max() < length else None
+    return None
 
 
 def _is_one_row(draw: object) -> bool:
@@ -211,7 +221,7 @@ class _SamplerReader(Reader):
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
         if isinstance(self.inputs[0], IteratorReader):
-            self.inputs[0].checks = False
+            self.inputs[0].checks, self.inputs[0].is_plain = False, rows is not None
         self._count, self._checksum = (0, 0) if inner is None else (count, checksum)
         while self._count < count and len(self.read(min(count - self._count, 4096))):
             pass
@@ -225,9 +235,8 @@ class _SamplerReader(Reader):
         with self._scope:
             draws = self.inputs[0].read(n).items()
         self._count += len(draws)
-        if self._rows and _are_rows(draws, self._rows):
-            rows = np.array(draws, "<i8")
-            self._checksum = zlib.crc32(rows.data, self._checksum)
+        if self._rows and (rows := _as_rows(draws, self._rows)) is not None:
+            self._checksum = zlib.crc32(rows.astype("<i8", copy=False).data, self._checksum)
             return _RowDraws(rows)
         if draws:
             self._checksum = _checksum(draws, self._checksum)

@@ -47,6 +47,8 @@ class Task:
     keys: RowKeys | None = None
     #: How many of the job's stages the rows have been through.
     done: int = 0
+    #: If it has several batches, the `key` of each.
+    batch_keys: Sequence[int] = ()
 
     # For `skip_errors`.
     #: What the stream's readers have skipped since the last task, and all that this one has lost.
@@ -97,8 +99,11 @@ class Plan(ABC):
     seeded: bool
 
     @abstractmethod
-    def tasks(self, start: Cursor, seed: int, share: Share) -> Generator[Task]:
-        """The rest of `start`'s epoch. The last cursor is the start of the next epoch."""
+    def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
+        """The rest of `start`'s epoch. The last cursor is the start of the next epoch.
+
+        With `merge`, a task of a map-style dataset may cover many batches.
+        """
 
     @abstractmethod
     def count(self, share: Share, key: int) -> int | None:

@@ -20,10 +20,10 @@ from twinset.randomness import seed_globals
 from twinset.sources.hooks import is_derived
 from twinset.sources.hugging_face import has_shuffle_buffer, is_stream, resumed
 from twinset.values import jsonable
-from twinset.values.column import duplicate
 from twinset.values.digest import items_checksum
-from twinset.values.rows import Items, Rows
-from twinset.values.tree import Tree, branches, map_leaves
+from twinset.values.rows import Items, Rows, no_rows
+from twinset.values.stacking import Stacked, Stacking, snapshot
+from twinset.values.tree import Tree
 
 #: A replay is checked by the first items, and after those by a sample of each read.
 _ALL_CHECKED, _CHECKED_EVERY = 1024, 32
@@ -84,7 +84,7 @@ class Iterated(Stream):
         first = self.history.first
         seed_globals()
         if self.history.spent is None:
-            first += map(_snapshot, itertools.islice(self.owner, max(0, n - len(first))))
+            first += map(snapshot, itertools.islice(self.owner, max(0, n - len(first))))
         return list(first)
 
     def note_iterator(self, iterator: object) -> None:
@@ -117,6 +117,9 @@ class IteratorReader(Reader):
     """Resumes by the iterator's or the iterable's own state, if either has one."""
 
     language = "python"
+    #: Whether the iterator is known neither to refill a buffer nor to rewind in its `__iter__`.
+    is_plain = False
+    _stacking: Stacking | None = None
 
     def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
         seed_globals()
@@ -153,27 +156,63 @@ class IteratorReader(Reader):
         self.checksum = 0
 
     def read(self, n: int) -> Rows:
-        rows, self._opened_at = self.take(n), None
-        self.count += len(rows)
-        if len(rows) < n:
-            self._unfinished.clear()
-            self._way_back.clear()
-            self._stream.note_end(self.count)
-        return rows
+        return self._counted(self.take(n), n)
+
+    def read_stacked(self, n: int) -> Rows:
+        if self._first or self.language != "python" or (self._stacking and not self._stacking.fits):
+            return self.read(n)
+        seed_globals()
+        items, stacking = self._next_items(n), self._stacking
+        try:
+            if stacking is None:
+                first = list(itertools.islice(items, 1))
+                if not first:
+                    return self._counted(no_rows(), n)
+                stacking = self._stacking = Stacking(sys.modules["torch"], first[0])
+                items = itertools.chain(first, items)
+            stacking.read(items)
+        except Exception as error:
+            blame_row(error, self.count + (stacking.count if stacking else 0))
+            raise
+        count = stacking.count
+        rows, item_at = stacking.take(self.count)
+        self._add_to_checksum(item_at, count)
+        return self._counted(rows if type(rows) is Stacked else self._as_rows(rows), n)
 
     def take(self, n: int) -> Rows:
         seed_globals()
         items, self._first[:n] = self._first[:n], []
         try:
-            # Not `islice`, which would call `__iter__` again and so rewind some iterators.
-            items += map(_snapshot, map(next, itertools.repeat(self.iterator, n - len(items))))
+            if self.is_plain:
+                items += itertools.islice(self.iterator, n - len(items))
+            else:
+                items += map(snapshot, self._next_items(n - len(items)))
         except Exception as error:
             blame_row(error, self.count + len(items))
             raise
-        if self.checks and items:
-            sampled = items if self.count < _ALL_CHECKED else items[::-_CHECKED_EVERY]
-            self.checksum = items_checksum(sampled, self.checksum)
-        return Items(items, self.count + np.arange(len(items)), from_user=True)
+        self._add_to_checksum(items.__getitem__, len(items))
+        return self._as_rows(items)
+
+    def _next_items(self, n: int) -> Iterator[Tree]:
+        """Not `islice`, which would call `__iter__` again and so rewind some iterators."""
+        return map(next, itertools.repeat(self.iterator, n))
+
+    def _as_rows(self, items: Any) -> Rows:
+        return Items(items, np.arange(self.count, self.count + len(items)), from_user=True)
+
+    def _add_to_checksum(self, item_at: Callable[[int], Tree], n: int) -> None:
+        if self.checks:
+            sampled = range(n) if self.count < _ALL_CHECKED else range(n - 1, -1, -_CHECKED_EVERY)
+            self.checksum = items_checksum(map(item_at, sampled), self.checksum)
+
+    def _counted(self, rows: Rows, asked: int) -> Rows:
+        count, self._opened_at = len(rows), None
+        self.count += count
+        if count < asked:
+            self._unfinished.clear()
+            self._way_back.clear()
+            self._stream.note_end(self.count)
+        return rows
 
     def state(self) -> State:
         if self._holder is None:
@@ -225,23 +264,6 @@ def _rewind(iterable: Any, history: _History) -> list[State]:
             iterable.load_state_dict(jsonable.decode(history.start[0]))
         history.start = [jsonable.encode(iterable.state_dict())]
     return history.start
-
-
-def _snapshot(item: Tree) -> Tree:
-    """The loader reads ahead, and an iterator may refill one buffer for every item."""
-    kind = type(item)
-    if kind is int or kind is float or kind is str:
-        return item
-    tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
-    if kind is tuple:
-        return tuple([part.clone() if type(part) is tensor else _snapshot(part) for part in item])
-    if kind is np.ndarray:
-        return item.copy("K")
-    if kind is dict:
-        return {name: _snapshot(value) for name, value in item.items()}
-    if kind is tensor:
-        return item.clone()
-    return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
 
 
 def _has_own_state(holder: object) -> bool:

@@ -74,10 +74,10 @@ def items_checksum(values: Iterable[Any], total: int) -> int:
             total = items_checksum(value.values() if kind is dict else value, total)
         elif kind is list:
             total = items_checksum(value[:: len(value) // 16 or 1], total + len(value))
-        elif is_tensor(value):
-            total = _array_checksum(tensor_values(value), total)
         elif isinstance(value, _NUMPY) and not value.dtype.hasobject:
             total = _array_checksum(value, total)
+        elif is_tensor(value):
+            total = _array_checksum(tensor_values(value), total)
         elif dataclasses.is_dataclass(value):
             total = items_checksum(getattr(value, "__dict__", {}).values(), total)
         elif (children := branches(value)) is not None:

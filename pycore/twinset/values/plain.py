@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from twinset.values.addresses import int64_scalars
 from twinset.values.tree import Tree
 
-_dtype, _ndim = operator.attrgetter("dtype"), operator.attrgetter("ndim")
+_dtype = operator.attrgetter("dtype")
 _NUMBERS: dict[type, np.dtype[Any]] = {
     cls: np.dtype(cls)
     for cls in (bool, float, np.bool_, np.float16, np.float32, np.float64, np.uint8)
@@ -59,18 +60,13 @@ class Stacker:
                 raise NotPlainError
             if cls is np.ndarray:
                 return self._finish(np.array(values))
-            return self._torch.stack(values) if first.ndim else self._from_scalars(values)
+            # `torch.stack` would first make a view of each label.
+            if dtype is self._torch.int64 and (labels := int64_scalars(values)) is not None:
+                return self._finish(labels)
+            return self._torch.stack(values)
         outline.append(cls)
         if cls in _NUMBERS:
             return self._finish(np.fromiter(values, _NUMBERS[cls], len(values)))
         if cls is str:
             return list(values)
         raise NotPlainError
-
-    def _from_scalars(self, tensors: Sequence[Any]) -> Tree:
-        """`torch.stack` would first make a view of each, which takes twice as long."""
-        if tensors[0].dtype is not self._torch.int64 or not tensors[0].is_cpu:
-            return self._torch.stack(tensors)
-        if any(map(_ndim, tensors)):
-            raise NotPlainError
-        return self._finish(np.fromiter(map(self._tensor.item, tensors), np.int64, len(tensors)))

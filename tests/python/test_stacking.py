@@ -1,0 +1,192 @@
+"""The quick ways to a batch give what the long way gives."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.utils import data
+
+import twinset as ts
+from twinset import generators
+
+GRID = torch.arange(600.0).reshape(100, 2, 3)
+COMPLEX = torch.complex(GRID[:, 0, 0], GRID[:, 0, 1])
+UNALIGNED = torch.frombuffer(bytearray(range(256)) * 4, dtype=torch.int64, offset=3, count=100)
+
+
+class Items(data.IterableDataset):
+    def __init__(self, item, rows=23):
+        self.item, self.rows = item, rows
+
+    def __iter__(self):
+        return map(self.item, range(self.rows))
+
+
+ITEMS = {
+    "a tensor": lambda i: GRID[i],
+    "a tuple": lambda i: (GRID[i], torch.tensor(i), i, str(i), np.full(2, i, np.int16)),
+    "a dict": lambda i: {"x": GRID[i].half(), "y": torch.tensor(i % 2 == 0), "z": (i, GRID[i])},
+    "keys in two orders": lambda i: dict([("a", GRID[i]), ("b", -GRID[i])][:: 1 if i < 9 else -1]),
+    "strided": lambda i: (GRID[i].T, i),
+    "strided later": lambda i: (i, GRID[i, 0] if i < 13 else GRID[i : i + 3, 0, 0]),
+    "expanded": lambda i: GRID[i, 0, :1].expand(10**4),
+    "with a sign bit": lambda i: (COMPLEX[i].conj().imag, COMPLEX[i : i + 1].conj().imag),
+    "another type later": lambda i: (
+        GRID[i],
+        torch.tensor(i, dtype=torch.int32 if i > 5 else None),
+    ),
+    "bfloat16": lambda i: (GRID[i].bfloat16(), GRID[i]),
+    "empty": lambda i: (GRID[i, :0], GRID[i]),
+    "unaligned": lambda i: (UNALIGNED[i], UNALIGNED[i : i + 2]),
+    "with a gradient": lambda i: GRID[i].clone().requires_grad_(i > 6),
+    "an int, then a float": lambda i: (GRID[i], i if i % 4 else i + 0.5),
+}
+
+
+def described(batch):
+    if isinstance(batch, dict):
+        return {name: described(value) for name, value in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(map(described, batch))
+    return (batch.dtype, batch.requires_grad, batch.tolist()) if torch.is_tensor(batch) else batch
+
+
+@pytest.mark.parametrize("name", ITEMS)
+def test_an_iterable_gives_the_batches_of_its_list(name):
+    items = Items(ITEMS[name])
+    parts = [list(items)[at : at + 4] for at in range(0, 23, 4)]
+    # A batch of its own loader is the first of its pass, and so goes the long way.
+    each = [ts.DataLoader(list(part), 4).peek() for part in parts]
+    assert list(map(described, ts.DataLoader(items, 4))) == list(map(described, each))
+    assert list(map(described, ts.DataLoader(list(items), 4))) == list(map(described, each))
+
+
+def test_a_refilled_tensor_keeps_each_value():
+    memory = np.zeros(3, np.float32)
+    tensor = torch.from_numpy(memory)
+
+    def refilled(i):
+        memory[:] = i
+        return {"x": tensor, "same": memory}
+
+    batches = list(ts.DataLoader(Items(refilled), 4))
+    for field in ("x", "same"):
+        assert torch.cat([batch[field] for batch in batches])[:, 2].tolist() == list(range(23))
+
+
+def test_an_iterator_that_starts_anew_after_its_end_ends():
+    class Round(data.IterableDataset):
+        at = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.at = (self.at + 1) % 7
+            if not self.at:
+                raise StopIteration
+            return torch.tensor(self.at)
+
+    assert [batch.tolist() for batch in ts.DataLoader(Round(), 4)] == [[1, 2, 3, 4], [5, 6]]
+
+
+def test_a_late_misfit_or_error_names_its_row():
+    with pytest.raises(ts.DataError, match=r"shape \(1, 3\) in row 14"):
+        list(ts.DataLoader(Items(lambda i: (i, GRID[i, : 1 + (i != 14)])), 4))
+    with pytest.raises(ZeroDivisionError, match="row 14"):
+        list(ts.DataLoader(Items(lambda i: (GRID[i], 1 // (i - 14))), 4))
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 50}, {"batch_size": 7}, {"output": "numpy"}])
+def test_a_replay_agrees_with_a_stacked_pass(options):
+    def item(i, shift=0):
+        return GRID[i % 100] + shift, torch.tensor(i), "text"
+
+    loader = ts.DataLoader(Items(item, 1500), 50)
+    assert len(list(itertools.islice(loader, 25))) == 25
+    resumed, changed = (
+        ts.DataLoader(Items(each, 1500), **{"batch_size": 50} | options)
+        for each in (item, lambda i: item(i, i == 1149))
+    )
+    for each in (resumed, changed):
+        each.load_state_dict(loader.state_dict())
+    assert [int(y) for _, ys, _ in resumed for y in ys] == list(range(1250, 1500))
+    with pytest.raises(ts.StateError, match="gave other items"):
+        list(changed)
+
+
+class Noisy(data.Dataset):
+    stage = 0
+
+    def __init__(self):
+        self.fails = {}
+
+    def __len__(self):
+        return 5000
+
+    def __getitem__(self, i):
+        if error := self.fails.pop(i, None):
+            raise error
+        return i, self.stage, random.random() + np.random.normal() + torch.rand(()).item()
+
+
+ORDERS = {
+    "in turn": dict,
+    "shuffled": lambda: {"shuffle": True},
+    "sampled": lambda: {"sampler": data.RandomSampler(range(5000))},
+    "sampled on a rank": lambda: ORDERS["sampled"]() | {"rank": 1, "world_size": 3},
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_batches_that_share_a_task_are_those_of_workers_and_of_a_resume(order):
+    def loader(**more):
+        return ts.DataLoader(Noisy(), 24, seed=3, **ORDERS[order](), **more)
+
+    here, batches, states = loader(), [], []
+    for batch in here:
+        batches.append(described(batch))
+        states.append(here.state_dict())
+    assert list(map(described, loader(num_workers=1))) == batches
+    for at in (0, 1, 27, 28, 29, 60, len(batches) - 2):
+        resumed = loader()
+        resumed.load_state_dict(states[at])
+        assert list(map(described, resumed)) == batches[at + 1 :]
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_batch_is_loaded_only_when_it_is_due(order):
+    dataset = Noisy()
+    for step, (_, stage, _) in enumerate(ts.DataLoader(dataset, 100, **ORDERS[order]())):
+        assert set(stage.tolist()) == {step}
+        dataset.stage += 1
+    assert dataset.stage > 15
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt, StopIteration])
+def test_a_pass_goes_on_with_the_batch_that_failed(error):
+    dataset = Noisy()
+    expected = list(map(described, ts.DataLoader(dataset, 100, seed=1)))
+    dataset.fails[1234] = error()
+    batches = iter(ts.DataLoader(dataset, 100, seed=1))
+    first = [next(batches) for _ in range(12)]
+    with pytest.raises(RuntimeError if error is StopIteration else error):
+        next(batches)
+    assert list(map(described, [*first, *batches])) == expected
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_the_spare_deviates_are_put_back(in_place, monkeypatch):
+    assert generators._spare is not None
+    if not in_place:
+        monkeypatch.setattr(generators, "_spare", None)
+        monkeypatch.setattr(generators, "_memory", None)
+
+    def deviates(loader):
+        np.random.seed(1)
+        random.seed(1)
+        return [(np.random.normal(), random.gauss(0, 1)) for _ in loader]
+
+    assert deviates(ts.DataLoader(Noisy(), 1000)) == deviates(range(5))
