@@ -63,6 +63,7 @@ describe_object <- function(x) {
     hooks <- own_hooks(x)
     list(
       kind = "dataset", batched = reads_batches(x), hooks = hooks,
+      address = rlang::obj_address(x),
       splits_by_rank = if (hooks$splits_by_rank) x$splits_by_rank,
       collater = if (hooks$collater) rlang::hash(deparse(x$collater))
     )

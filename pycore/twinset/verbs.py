@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from twinset.arguments import as_field, as_fields, flag
 from twinset.errors import ArgumentError, StateError, listed
-from twinset.graph.indexed import Indexed
+from twinset.graph.indexed import Indexed, Source
 from twinset.graph.node import FieldKey
 from twinset.graph.stage import Stage
 from twinset.graph.stream import Stream
@@ -33,6 +33,7 @@ from twinset.values.statistics import Statistics
 from twinset.view import dataset_of, staged, subset_of, view
 from twinset.views.codes import AsIndex
 from twinset.views.columns import ComputedColumns, GivenColumns, as_given, is_function
+from twinset.views.copies import has_copies
 from twinset.views.drop import Drop
 from twinset.views.encode import Encode
 from twinset.views.filter import FilterStream, Test, filter_test, passing_rows
@@ -68,6 +69,13 @@ def _keep(dataset: Verbs[Same], test: Test, fields: Sequence[FieldKey] = ()) -> 
         else view(FilterStream, dataset, test=test, fields=fields)
     )
     return result
+
+
+def _stored(dataset: object, write: Callable[..., Source], *arguments: object) -> object:
+    node = current_node(dataset)
+    stored = write(node, *arguments)
+    stored.has_copies = has_copies(node)
+    return dataset_of(stored)
 
 
 class Verbs(Generic[Same]):
@@ -113,7 +121,7 @@ class Verbs(Generic[Same]):
         >>> ts.TensorDataset(x=np.eye(2)).save(tmp / "eye")[1]
         {'x': array([0., 1.])}
         """
-        return dataset_of(save(current_node(self), path, overwrite, filesystem))
+        return _stored(self, save, path, overwrite, filesystem)
 
     def cache(
         self,
@@ -139,7 +147,7 @@ class Verbs(Generic[Same]):
         array([1, 3])
         """
         options = (num_workers, key, engine, os_cache, memory_limit, filesystem)
-        return dataset_of(cache(current_node(self), path, filter, *options))
+        return _stored(self, cache, path, filter, *options)
 
     def map(self, function: Callable[[Any], Any]) -> Same:
         """Apply `function` to each item, when the item is read.

@@ -151,6 +151,7 @@ def keys_for_r(keys: list[Any]) -> list[object]:
 class RSource(Source):
     def __init__(self, owner: RObject, about: Mapping[str, Any], hooks: Hooks) -> None:
         self.owner, self.label, self.hooks = owner, about["class"], hooks
+        self.address = about["address"]
         self.traits = Traits(
             pure=False,
             batched=about["batched"],

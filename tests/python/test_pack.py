@@ -161,3 +161,21 @@ def test_a_resume_that_finds_too_few_rows_is_an_error(view):
     resumed.load_state_dict(saved.state_dict())
     with pytest.raises(ts.StateError, match="ends before the place that was saved"):
         list(resumed)
+
+
+@pytest.mark.parametrize("kind", [lambda ds: ds, lambda ds: ds.flat_map(lambda row: [row])])
+def test_a_state_knows_its_eos(kind):
+    def loader(eos):
+        return load(kind(ts.TableDataset({"ids": documents(30)})).pack(8, eos=eos), 2)
+
+    next(iter(begun := loader(0)))
+    loader(np.int16(0)).load_state_dict(begun.state_dict())
+    with pytest.raises(ts.StateError, match="`eos`"):
+        loader(1).load_state_dict(begun.state_dict())
+
+
+def test_the_short_last_row_after_a_map_is_explained():
+    packed = ts.TableDataset({"ids": [[1, 2, 3], [4, 5]]}).pack(3).map(lambda row: row["ids"] * 2)
+    with pytest.raises(ts.DataError, match=r"`pad` a value. After `pack\(\)`.*`drop_last`"):
+        load(packed, 2).peek()
+    assert plain(load(packed, 2, pad=0).peek()) == [[2, 4, 6], [8, 10, 0]]

@@ -43,6 +43,8 @@ def test_defaults_and_options():
     assert plain(load(sentences([1, 2]), output="torch").peek()["ids"]) == [[1, 0], [2, 2]]
     assert plain(load(sentences([1, 2]), pad=False).peek()["ids"]) == [[1], [2, 2]]
     assert load(sentences([1, 2]), output="arrow").peek()["ids"].to_pylist() == [[1], [2, 2]]
+    with pytest.raises(ts.ArgumentError, match="has no `mask`"):
+        load(sentences([1, 2]), output="arrow", mask=True).peek()
     frames = [(torch.ones(n, 2), [0.5] * n) for n in (1, 2)]
     x, y, x_mask, _ = load(frames, mask=True, output="torch").peek()
     assert (x.shape, x.dtype, plain(y), plain(x_mask)) == (

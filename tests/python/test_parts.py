@@ -192,3 +192,33 @@ def test_gaps_in_windows_of_text_are_dropped_and_filled():
     windows = ts.TableDataset({"s": ["a", None, "b", "c"]}).windows(2)
     assert windows.drop_missing().column("s") == [["b", "c"]]
     assert windows.fill_missing("?").column("s") == [["a", "?"], ["?", "b"], ["b", "c"]]
+
+
+WITH_COPIES = {
+    "concat": lambda b, _: ts.concat([b, b]),
+    "augmented": lambda b, _: ts.concat([b.select("x"), b.map(lambda row: {"x": -row["x"]})]),
+    "own class": lambda b, _: ts.concat([own := list(range(40)), own]),
+    "oversampled": lambda b, _: b.subset(np.arange(80) % 40),
+    "overlapping members": lambda b, _: ts.mix({"a": b, "b": b.subset(slice(5, None))}),
+    "cached mix": lambda b, tmp: ts.mix({"a": b, "b": b.map(dict).subset([0])}).cache(tmp),
+    "saved stream": lambda b, tmp: ts.mix({"a": b.flat_map(lambda _: [1]), "b": [4]}).save(tmp),
+    "cached windows": lambda b, tmp: b.windows(3).cache(tmp).select("x"),
+}
+
+
+@pytest.mark.parametrize("make", WITH_COPIES.values(), ids=WITH_COPIES)
+def test_a_split_that_separates_copies_of_a_row_warns(make, tmp_path):
+    dataset = make(ts.TableDataset({"x": range(40), "y": range(40)}), tmp_path)
+    with pytest.warns(UserWarning, match="copies of some rows"):
+        dataset.split([0.5, 0.5], seed=1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_split_that_keeps_copies_together_is_quiet(tmp_path):
+    b, other = (ts.TableDataset({"x": range(n, n + 40)}) for n in (0, 40))
+    ts.concat([b, b]).folds(3, seed=1, group="x")
+    ts.mix({"a": b, "b": b.map(dict), "c": other}).split([0.5, 0.5], seed=1)
+    whole = ts.concat([*b.split([0.5, 0.5], seed=2), other])
+    whole.split([0.5, 0.5], seed=1)
+    whole.cache(tmp_path / "whole").split([0.5, 0.5], seed=1)
+    ts.concat([b, b]).cache(tmp_path / "twice").split([0.5, 0.5], seed=1, group="x")

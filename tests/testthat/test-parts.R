@@ -162,3 +162,12 @@ test_that("a loader's length follows its dataset and its settings", {
   expect_length(loader, 2)
   expect_length(arrays(data, 2.5), 5)
 })
+
+test_that("a split that separates copies of a row warns", {
+  numbers <- dataset(.getitem = function(i) list(x = i), .length = \() 20)
+  halve <- function(...) dataset_split(dataset_concat(...), c(0.5, 0.5), 1)
+  for (ds in list(numbers(), tensor_dataset(x = 1:20))) {
+    expect_warning(halve(ds, ds), "copies of some rows")
+  }
+  expect_no_warning(halve(numbers(), numbers()))
+})

@@ -130,6 +130,12 @@ test_that("a map-style dataset packs, with eos and positions", {
 
   codes <- dataset_pack(dataset_as_index(documents, "ids", 1), 9, eos = 7)
   expect_equal(codes[[1]]$ids, c(1, 2, 3, 7, 4, 7, 5, 6, 7))
+
+  # A state has the stored value, as Python would give it.
+  views <- function(x) dataloader(x, output = "array")$state_dict()$views
+  expect_match(views(dataset_pack(documents, 9, eos = 6)), "^eos:")
+  expect_match(views(codes), views(dataset_pack(documents, 9, eos = 6)))
+  expect_no_match(views(codes), views(dataset_pack(documents, 9, eos = 7)))
 })
 
 test_that("an R dataset with sizes packs, and ranks share a sharded epoch", {

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from twinset.errors import ArgumentError
 from twinset.graph.skipped import Skips
 from twinset.plan.task import Cursor
 from twinset.values.arrow import to_record_batch
@@ -60,6 +61,11 @@ class Output(ABC):
 
     def as_arrow(self, rows: Rows, cursors: list[Cursor]) -> Run:
         """Arrow has list columns of its own, so it never pads."""
+        if self.padding.mask:
+            raise ArgumentError(
+                "Arrow output is never padded, so it has no `mask`. Leave that out, or choose "
+                "another `output`."
+            )
         batch = rows.ragged_batch() if self.padding.asked else rows.batch()
         return Run(to_record_batch(batch), cursors, self._schema(batch, rows))
 

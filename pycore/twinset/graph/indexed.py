@@ -88,6 +88,8 @@ class Source(Indexed):
 
     #: The source with all of its fields, if this one leaves some unread.
     whole: Source | None = None
+    #: For stored rows: whether they were written from a dataset with copies of a row, as in a mix.
+    has_copies = False
     _first_row: str | None = None
 
     def sizes(self) -> Indices:

@@ -107,6 +107,8 @@ class Node:
     hooks = NO_HOOKS
     #: The user's object that it stands for, if any.
     owner: Any = None
+    #: Where that object is, if `owner` is one of several proxies for it.
+    address = ""
     #: Whether it gives its inputs' rows as they are, so that a stage may move past it.
     transparent = False
     #: Whether a saved position means nothing without it, as for a shuffle or a mix.

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.errors import DataError, Field, Row, listed
+from twinset.errors import DataError, Field, Row, Verb, listed
 from twinset.values import exact
 from twinset.values.arrow import from_arrow, innermost, is_number, is_ragged, is_text
 from twinset.values.column import (
@@ -39,6 +39,11 @@ from twinset.values.tree import (
     named_branches,
     rebuild,
     unzip,
+)
+
+_UNEQUAL = (
+    " To pad the rows that your code returns, give the loader's `pad` a value. After {pack}, the "
+    "last row is shorter unless you set its `drop_last`."
 )
 
 _T = TypeVar("_T")
@@ -182,7 +187,7 @@ def _collate_lists(items: Sequence[list[Tree]], index: Indices, path: Path) -> T
         return collate([tuple(item) for item in items], index, path)
     width = len(items[0])
     if len(set(map(len, items))) > 1:
-        _check_alike(items, lambda item: f"shape ({len(item)})", index, path)
+        _check_alike(items, lambda item: f"shape ({len(item)})", index, path, _UNEQUAL)
     if types == {_NONE}:
         return list(items)
     flat = collate(values, np.repeat(index, width), path) if width else np.empty(0)
@@ -223,7 +228,8 @@ def _stack(values: Sequence[Tree], types: set[type], index: Indices, path: Path)
             _check_alike(values, _layout, index, path)
         return list(values)
     arrays = [np.asarray(as_column(value).values) for value in values]
-    _check_alike(arrays, lambda array: f"shape ({listed(array.shape, None)})", index, path)
+    advice = _UNEQUAL if len({array.shape[1:] for array in arrays}) == 1 else ""
+    _check_alike(arrays, lambda array: f"shape ({listed(array.shape, None)})", index, path, advice)
     if _sort(first) == "numbers" and (common := np.result_type(*arrays)).kind != "c":
         arrays = [exact.cast(a, common, path, index[i : i + 1]) for i, a in enumerate(arrays)]
     return np.array(arrays)
@@ -302,14 +308,19 @@ def _layout(value: Tree) -> str:
 
 
 def _check_alike(
-    values: Sequence[_T], describe: Callable[[_T], str], index: Indices, path: Path
+    values: Sequence[_T],
+    describe: Callable[[_T], str],
+    index: Indices,
+    path: Path,
+    advice: str = "",
 ) -> None:
     a = describe(values[0])
     for position, b in enumerate(map(describe, values)):
         if a != b:
             raise DataError(
-                "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
+                "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}." + advice,
                 field=Field(path),
+                pack=Verb("pack"),
                 a=a,
                 b=b,
                 first=Row(index[0]),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from twinset.values.arrow import widest_type
 from twinset.values.rows import Columns, Rows, no_rows
 from twinset.views.chunked import Chunked, ChunkedReader, ChunkStart
 from twinset.views.pack_indexed import PackIndexed
-from twinset.views.tokens import Name, Packing, Tokens
+from twinset.views.tokens import Name, Packed, Packing, Tokens
 
 _CHUNK_ROWS = 256
 
@@ -26,16 +25,7 @@ def packed(node: Indexed | Stream, packing: Packing) -> Indexed | Stream:
     return PackIndexed(node, packing) if isinstance(node, Indexed) else Pack(node, packing)
 
 
-class Pack(Chunked):
-    label = "pack"
-
-    def __init__(self, node: Stream, packing: Packing) -> None:
-        self.packing = packing
-        self.attach([node])
-
-    def arguments(self) -> Mapping[str, object]:
-        return self.packing.arguments()
-
+class Pack(Packed, Chunked):
     def specimen(self) -> Rows | None:
         specimen, none = super().specimen(), np.empty(0, np.int64)
         if specimen is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -20,7 +20,7 @@ from twinset.graph.partition import Partition
 from twinset.hashing import hash_each
 from twinset.values.rows import Columns, Rows
 from twinset.values.strides import ranges
-from twinset.views.tokens import Packing, Tokens
+from twinset.views.tokens import Packed, Packing, Tokens
 
 #: Documents are shuffled within blocks of about so many tokens, so that a row needs few pages.
 #: Like the orders, these are a stored format.
@@ -38,8 +38,7 @@ class _Parts(NamedTuple):
     counts: Indices
 
 
-class PackIndexed(View):
-    label = "pack"
+class PackIndexed(Packed, View):
     transparent = False
     nests = numbered = reorders = True
     #: The key by which this epoch shuffles the documents.
@@ -53,8 +52,7 @@ class PackIndexed(View):
                 pack=Verb("pack"),
                 mix=Verb("mix"),
             )
-        self.packing = packing
-        self.attach([node])
+        super().__init__(node, packing)
 
     def attach(self, inputs: Sequence[Node]) -> None:
         super().attach(inputs)
@@ -62,9 +60,6 @@ class PackIndexed(View):
         self._sizes = walk.sizes(self.inputs[0]) + (self.packing.eos is not None)
         self._total = int(self._sizes.sum())
         self._block = max(_FEWEST_DOCUMENTS, _BLOCK_TOKENS * len(self._sizes) // (self._total or 1))
-
-    def arguments(self) -> Mapping[str, object]:
-        return self.packing.arguments()
 
     def __twinset_fingerprint__(self) -> object:
         return self.label, self.inputs, repr(self.packing)

@@ -5,6 +5,7 @@ A zip or a mix repeats its members' rows, so its parts are made from the parts o
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from twinset.hashing import derive
 from twinset.orders.order import RandomOrder
 from twinset.orders.samplers import StratifiedSampler
 from twinset.views.balance import parts_of_groups
+from twinset.views.copies import Assigned, separates_copies
 from twinset.views.groups import Grouping, group_numbers
 from twinset.views.subset import Subset
 from twinset.views.windows import Windows
@@ -26,6 +28,11 @@ from twinset.views.windows import Windows
 _SPLIT_KEY = -1
 #: Each fold holds a number for each row, so many folds are only for small data.
 _MANY_FOLDS, _MOST_FOLD_ROWS = 100, 10**8
+
+_COPIES = (
+    "This dataset has copies of some rows, which the split can put in different parts. Split "
+    "before you repeat, mix or cache the rows, or give a `group` that keeps the copies together."
+)
 
 #: The rows of a node that are in a part or, for a node that is split by member, each input's.
 Choice = Indices | list["Choice"]
@@ -96,14 +103,26 @@ class Split:
 
     def choices(self, node: Indexed, wanted: Sequence[Collection[int]]) -> list[Choice]:
         """For each collection of part numbers, the rows that are in one of these parts."""
+        assigned: list[Assigned] = []
+        chosen = self._choices(node, wanted, assigned)
+        if separates_copies(assigned, grouped=self.groups is not None):
+            warnings.warn(_COPIES, stacklevel=1)
+        return chosen
+
+    def _choices(
+        self, node: Indexed, wanted: Sequence[Collection[int]], assigned: list[Assigned]
+    ) -> list[Choice]:
+        """Each member that is split adds its rows to `assigned`."""
         if not by_member(node):
-            assigned, numbers = self.assignment(node), np.arange(len(self.fractions))
+            rows, parts = np.arange(len(node)), self.assignment(node)
+            assigned.append((node, rows, parts))
             if _has_overlapping_windows(node):
-                _check_windows_apart(node, np.arange(len(node)), assigned)
-            return [np.flatnonzero(np.isin(numbers, list(each))[assigned]) for each in wanted]
+                _check_windows_apart(node, rows, parts)
+            numbers = np.arange(len(self.fractions))
+            return [np.flatnonzero(np.isin(numbers, list(each))[parts]) for each in wanted]
         assert isinstance(node, View)
         pairs = zip(self._for_inputs(node), node.inputs, strict=True)
-        members = [split.choices(member, wanted) for split, member in pairs]
+        members = [split._choices(member, wanted, assigned) for split, member in pairs]
         return [list(each) for each in zip(*members, strict=True)]
 
     def assignment(self, node: Indexed) -> Indices:
@@ -129,7 +148,7 @@ class Split:
         return parts
 
     def _order(self, length: int, key: int | None) -> Indices:
-        """The rows in an order of which every stretch has the classes in their proportions."""
+        """The rows in an order of which every run has the classes in their proportions."""
         if key is not None:
             order = RandomOrder() if self.classes is None else StratifiedSampler(self.classes)
             return order.epoch(length, key)(np.arange(length))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ import pyarrow as pa
 
 from twinset.arguments import Indices, flag, whole_number
 from twinset.errors import ArgumentError, DataError, Field, shown
-from twinset.graph.node import FieldKey
+from twinset.graph import walk
+from twinset.graph.node import FieldKey, Node
 from twinset.values import exact
 from twinset.values.arrow import is_number, is_text, kind_of, to_arrow
 from twinset.values.column import Column, Kind, as_leaf
@@ -52,10 +54,47 @@ class Packing:
         ):
             raise ArgumentError(f"`eos` must be a token, or one a field, not {shown(self.eos)}.")
 
+
+class Packed(Node):
+    """What the map-style and the iterable `pack` share."""
+
+    label = "pack"
+
+    def __init__(self, node: Node, packing: Packing) -> None:
+        self.packing = packing
+        self.attach([node])
+
     def arguments(self) -> Mapping[str, object]:
-        extras = {"eos": self.eos is not None, "positions": self.positions}
+        packing = self.packing
+        extras = {"eos": packing.eos is not None, "positions": packing.positions}
         given = {name: True for name, used in extras.items() if used}
-        return {"length": int(self.length), "drop_last": self.drop_last, **given}
+        return {"length": int(packing.length), "drop_last": packing.drop_last, **given}
+
+    def steps(self) -> list[tuple[str, bool, Mapping[str, object]]]:
+        return super().steps() + ([] if self.packing.eos is None else [self._eos_step])
+
+    @functools.cached_property
+    def _eos_step(self) -> tuple[str, bool, Mapping[str, object]]:
+        """`eos` as it is stored, so that R, whose codes count from 1, agrees with Python.
+
+        If only a user's code knows which fields are codes, R's value goes under another label,
+        and so is compared only with R's.
+        """
+        eos, codes = self.packing.eos, self._coded_fields() if self.packing.base else []
+        named = eos if isinstance(eos, Mapping) else {"": eos}
+        shifted = (codes or []) if isinstance(eos, Mapping) else [""] * bool(codes)
+        stored = {
+            str(key): token if isinstance(token, str) else float(token) - (key in shifted)
+            for key, token in named.items()
+        }
+        return "eos_from_1" if codes is None else "eos", False, dict(sorted(stored.items()))
+
+    def _coded_fields(self) -> list[Name] | None:
+        with contextlib.suppress(DataError):
+            if (specimen := walk.specimen(self.inputs[0])) is not None:
+                fields = Tokens(specimen, self.packing).fields
+                return [key for key, lists in fields.items() if lists.kind.codes]
+        return None
 
 
 class _Lists(NamedTuple):
