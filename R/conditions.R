@@ -17,6 +17,10 @@ abort_argument <- function(message, ..., .envir = parent.frame()) {
   )
 }
 
+abort_row <- function(message, .envir = parent.frame()) {
+  cli::cli_abort(message, class = errors("row"), call = NULL, .envir = .envir)
+}
+
 abort_state <- function(message, .envir = parent.frame()) {
   cli::cli_abort(message, class = errors("state"), call = NULL, .envir = .envir)
 }

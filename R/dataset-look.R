@@ -32,7 +32,7 @@ dataset_fields <- function(dataset) {
 #' @export
 dataset_column <- function(dataset, field) {
   check_dataset(dataset)
-  core_run("frame", dataset, list(as_one_field(field)), NULL)[[1L]]
+  read_frame(dataset, list(as_one_field(field)))[[1L]]
 }
 
 #' @rdname dataset_fields

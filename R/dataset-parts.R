@@ -59,7 +59,7 @@ make_parts <- function(dataset, sizes, seed, stratify, group, shuffle) {
   })
 }
 
-# The core tells several names of fields from a text label for each row.
+# Several strings may name fields, or label each row. The core tells which.
 as_grouping <- function(by) {
   if (is.null(by) || is.data.frame(by)) {
     by

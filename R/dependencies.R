@@ -177,7 +177,7 @@ home_of <- function(name, env, mode) {
 # The free names of a function, by how it uses them. The analysis is slow, and
 # runs before every epoch, so its results are kept.
 names_used <- function(f) {
-  code <- rlang::zap_srcref(call("function", formals(f), body(f)))
+  code <- code_of(f)
   key <- rlang::hash(code)
   if (is.null(the$names_used[[key]])) {
     free <- suppressWarnings(codetools::findGlobals(f, merge = FALSE))
@@ -198,6 +198,10 @@ names_used <- function(f) {
     )
   }
   the$names_used[[key]]
+}
+
+code_of <- function(f) {
+  rlang::zap_srcref(call("function", formals(f), body(f)))
 }
 
 lookups_by_text <- c(

@@ -62,7 +62,7 @@ stable_form <- function(x, seen) {
 }
 
 stable_code <- function(f, seen) {
-  code <- rlang::zap_srcref(call("function", formals(f), body(f)))
+  code <- code_of(f)
   seen$constants <- c(seen$constants, text_constants(code))
   deparse(code, control = c("keepNA", "keepInteger", "digits17"))
 }

@@ -58,7 +58,3 @@ is_count <- function(x) {
 plain <- function(number) {
   format(number, scientific = FALSE, digits = 15L)
 }
-
-abort_row <- function(message, .envir = parent.frame()) {
-  cli::cli_abort(message, class = errors("row"), call = NULL, .envir = .envir)
-}

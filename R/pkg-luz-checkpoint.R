@@ -72,7 +72,7 @@ begin_checkpointed_fit <- function(self, ctx) {
       i = "Pass {.code twinset::dataloader(dataset)} to {.fn fit}."
     ))
   }
-  if (any(vapply(ctx$callbacks, inherits, NA, "auto_resume_callback"))) {
+  if (has_auto_resume(ctx)) {
     abort_argument("Use this or {.fn luz_callback_auto_resume}, not both.")
   }
   # It must save after all others have run, even those of the same weight.

@@ -35,8 +35,7 @@ as_dataloader.twinset_iterable <- function(x, ..., batch_size = 32, # nolint
 with_auto_resume <- function(next_batch, loader, ctx) {
   force(next_batch)
   resumable <- inherits(ctx, "luz_fit_context") &&
-    identical(ctx$data, loader) &&
-    any(vapply(ctx$callbacks, inherits, NA, "auto_resume_callback"))
+    identical(ctx$data, loader) && has_auto_resume(ctx)
   if (!resumable) {
     return(next_batch)
   }
@@ -51,6 +50,10 @@ with_auto_resume <- function(next_batch, loader, ctx) {
     }
     batch
   }
+}
+
+has_auto_resume <- function(ctx) {
+  any(vapply(ctx$callbacks, inherits, NA, "auto_resume_callback"))
 }
 
 fit_loaders <- function(ctx) {

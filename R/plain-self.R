@@ -35,8 +35,7 @@ reads_plainly <- function(x, home, plain) {
     return(!length(name) || !nzchar(name) || is_plain(get0(name, home)))
   }
   name <- if (is.symbol(x[[1L]])) as.character(x[[1L]]) else "not a name"
-  if (!name %in% c("$", plain_calls) ||
-        !identical(get(name, home, mode = "function"), baseenv()[[name]])) {
+  if (!name %in% c("$", plain_calls) || !is_from_base(name, home)) {
     return(FALSE)
   }
   if (name == "$") {
@@ -49,6 +48,10 @@ reads_plainly <- function(x, home, plain) {
   }
   (!name %in% c("<-", "=") || is.symbol(x[[2L]])) &&
     all(vapply(as.list(x)[-1L], reads_plainly, NA, home, plain))
+}
+
+is_from_base <- function(name, home) {
+  identical(get(name, home, mode = "function"), baseenv()[[name]])
 }
 
 # No method can be dispatched on it or on a part of it.
@@ -66,11 +69,8 @@ only_indexes_tensors <- function(dataset) {
   if (rlang::is_call(code, "{", 1L)) {
     code <- code[[2L]]
   }
-  from_base <- function(name) {
-    identical(get(name, home, mode = "function"), baseenv()[[name]])
-  }
   identical(home$self, dataset) && rlang::is_call(code, "list", ns = "") &&
-    all(vapply(c("{", "list", "[", "$"), from_base, NA)) &&
+    all(vapply(c("{", "list", "[", "$"), is_from_base, NA, home)) &&
     !has_dollar(dataset, home) &&
     all(vapply(as.list(code)[-1L], indexes_tensor, NA, method, dataset))
 }

@@ -11,7 +11,7 @@ evaluate_rows <- function(expression) {
     batch = list(batch = first, index = expression[[3L]]),
     formed = c(evaluate_rows(first), list(forms = expression[[3L]])),
     held = first,
-    serialized = unserialize_value(first),
+    serialized = ,
     finished = unserialize_value(first),
     zip = list(
       members = lapply(first, evaluate_rows), index = expression[[3L]]

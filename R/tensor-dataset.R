@@ -85,7 +85,7 @@ as_core_leaf <- function(x) {
   if (is_tensor(x)) {
     return(lend_tensor(x))
   }
-  known <- c("factor", "Date", "POSIXct", "difftime", "integer64")
   plain <- !is.object(x) && !(is.character(x) && is.array(x))
-  if (is_sparse(x) || is.atomic(x) && (plain || inherits(x, known))) as_leaf(x)
+  crosses <- is.atomic(x) && (plain || inherits(x, crossing_classes))
+  if (is_sparse(x) || crosses) as_leaf(x)
 }

@@ -15,7 +15,8 @@ map_view_methods <- function() {
       unmark(items_of(core_rows(self, as_one_row(self, index), TRUE))[[1L]])
     }),
     .getbatch = built_in(function(index) {
-      unmark(batch_of(core_rows(self, as_core_rows(self, index), FALSE)))
+      rows <- as_rows(index, view_length(self))
+      unmark(batch_of(core_rows(self, rows, FALSE)))
     }),
     .length = built_in(function() view_length(self))
   )
@@ -33,12 +34,8 @@ parent_in_r <- function(self) {
   if (!in_python && !inherits(parent, "twinset_view")) parent
 }
 
-as_core_rows <- function(self, index) {
-  as_rows(index, view_length(self))
-}
-
 as_one_row <- function(self, index) {
-  row <- as_core_rows(self, index)
+  row <- as_rows(index, view_length(self))
   if (length(row) != 1L) {
     abort_row("{.code .getitem} takes one row, not {length(row)}.")
   }

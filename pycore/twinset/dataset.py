@@ -94,10 +94,9 @@ class Dataset(Verbs["Dataset"]):
             return rows.values
 
         def typed(leaf: object, path: Path) -> object:
-            untyped = isinstance(leaf, Column) and leaf.kind.untyped
-            return (
-                for_tensor(leaf, path, rows.index) if isinstance(leaf, Column) and untyped else leaf
-            )
+            if isinstance(leaf, Column) and leaf.kind.untyped:
+                return for_tensor(leaf, path, rows.index)
+            return leaf
 
         batched = node.traits.batched and not rows.has_own_items
         batch = map_leaves(typed, rows.batch()) if batched else None

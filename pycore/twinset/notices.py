@@ -13,9 +13,9 @@ def _to_stderr(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-#: A front end in another language puts its own way of showing a message here.
+#: The last one shows messages. An R host appends its own.
 sinks: list[Callable[[str], object]] = [_to_stderr]
-#: And here its way of spelling the facts of an error that a message quotes.
+#: Likewise for spelling the facts of an error that a message quotes, such as rows from 1.
 spellings: list[Callable[[object], object]] = [spell_in_python]
 
 

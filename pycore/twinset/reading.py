@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from pyarrow.fs import FileSystem
 
 from twinset.dataset import Dataset, DatasetView
+from twinset.errors import ArgumentError
 from twinset.files.categories import without_categories
 from twinset.files.choose import choose
 from twinset.files.features import Features
@@ -18,6 +19,7 @@ from twinset.files.listing import find
 from twinset.files.paths import Paths
 from twinset.files.read import open_files, open_saved
 from twinset.files.stream import FileStream
+from twinset.graph.indexed import Indexed
 from twinset.iterable import IterableDataset, IterableView
 from twinset.recipe import Recipe
 from twinset.sources.in_turn import InTurn
@@ -49,14 +51,11 @@ def read(
     {'name': ['x'], 'size': array([1.5])}
     """
     limit = limit_in_bytes(os_cache, memory_limit)
+    if (node := _saved_or_images(path, columns, format, filesystem, options, limit)) is not None:
+        return DatasetView(Recipe.fixed(node))
     options, categories = without_categories(options)
-    node = (
-        open_saved(path, filesystem, columns, options.get("split"), limit)
-        or open_images(path, filesystem, format, columns, options)
-        or open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
-    )
-    node = as_flat(node)
-    return _encoded(DatasetView(Recipe.fixed(node)), categories)
+    node = open_files(*choose(path, format, filesystem, {"columns": columns, **options}), limit)
+    return _encoded(DatasetView(Recipe.fixed(as_flat(node))), categories)
 
 
 def stream(
@@ -79,13 +78,27 @@ def stream(
     >>> list(ts.stream(tmp / "a.jsonl"))
     [{'ids': array([1, 2])}, {'ids': array([3])}]
     """
-    saved = open_saved(paths, filesystem, columns, options.get("split"), None)
-    saved = saved or open_images(paths, filesystem, format, columns, options)
-    if saved is not None:
+    if (saved := _saved_or_images(paths, columns, format, filesystem, options, None)) is not None:
         return IterableView(Recipe.fixed(InTurn(saved)))
     options, categories = without_categories(options)
     node = FileStream(*choose(paths, format, filesystem, {"columns": columns, **options}))
     return _encoded(IterableView(Recipe.fixed(node)), categories)
+
+
+def _saved_or_images(
+    paths: Paths,
+    columns: Sequence[str] | None,
+    format: str | None,
+    filesystem: FileSystem | None,
+    options: Mapping[str, Any],
+    limit: int | None,
+) -> Indexed | None:
+    saved = open_saved(paths, filesystem, columns, options.get("split"), limit)
+    if saved is None:
+        return open_images(paths, filesystem, format, columns, options)
+    if others := [name for name, value in options.items() if name != "split" and value is not None]:
+        raise ArgumentError(f"`{others[0]}` does not apply to a saved dataset.")
+    return saved
 
 
 def _encoded(dataset: Verbs[Same], categories: Sequence[str]) -> Same:

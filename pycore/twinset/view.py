@@ -53,7 +53,7 @@ def staged(node: Indexed | Stream, stage: Stage) -> Indexed | Stream:
 
 
 class PublicView:
-    """An assignment to a view takes effect or is refused. Only a name of the user's own is idle."""
+    """Setting an attribute either takes effect, or is refused, or just adds one of the user's."""
 
     def __init__(self, recipe: Recipe) -> None:
         set_recipe(self, recipe)

@@ -374,13 +374,9 @@ def control(session: Session, target: RLoader, place: Place, method: str, *given
     before = target.move_to(session, place)
     seed = before.seed
     result: object = None
-    if method == "peek":
-        run = target._epochs.peek()
-        result = (*target.output.for_r(run, session), session.handle(run, "object"))
-    elif method == "collate":
-        held, n = given
-        rows = InR(session, ("held", held._reference.wire), np.arange(n), held)
-        run = parts.collated(target._epochs, rows)
+    if method in ("peek", "collate"):
+        epochs = target._epochs
+        run = epochs.peek() if method == "peek" else parts.collated(epochs, session, *given)
         result = (*target.output.for_r(run, session), session.handle(run, "object"))
     elif method in target.parts:
         batches = target.parts[method].batches(target.drop_last and method == "batch_sampler")

@@ -19,7 +19,9 @@ from twinset.values.column import Column, Leaf, as_column, as_leaf, is_array
 from twinset.values.ragged import is_number_lists
 from twinset.values.rows import Columns, Rows
 from twinset.values.tree import Path, leaves, map_leaves
-from twinset_r.datasets import keys_for_r
+from twinset_r.datasets import RObject, keys_for_r
+from twinset_r.deferred import InR
+from twinset_r.session import Session
 from twinset_r.to_r import positions
 
 _BATCHES_AT_ONCE = 64
@@ -33,8 +35,9 @@ def next_batches(batches: Iterator[list[Any]]) -> list[object]:
     ]
 
 
-def collated(epochs: Epochs, rows: Rows) -> Run:
-    """The batch that the loader would make of these rows, which come from R."""
+def collated(epochs: Epochs, session: Session, held: RObject, n: int) -> Run:
+    """The batch that the loader would make of the `n` rows that R holds."""
+    rows: Rows = InR(session, ("held", held._reference.wire), np.arange(n), held)
     node, output = epochs.pipeline().node, epochs.output
     if isinstance(node, Indexed) and node.traits.pure and len(node) and not output.single:
         # R has one type of double, so only the dataset knows what its numbers were.

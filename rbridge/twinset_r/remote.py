@@ -219,7 +219,7 @@ class _Connection:
                 channel.send(request)
                 while not channel.wait(POLL_SECONDS):
                     if self._wanted is not request:
-                        self.child.process.send_signal(signal.SIGINT)
+                        self.child.interrupt()
                 answers.put(channel.receive())
             except Exception as error:
                 self.child.close(grace=0.2)

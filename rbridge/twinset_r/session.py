@@ -164,7 +164,7 @@ class Session(ABC):
         if n and values.nbytes >= n * _LARGE_BATCH:
             size = values.shape[0] // n
             each = [self.tensors(values[k * size : (k + 1) * size], None) for k in range(n)]
-            return Vector(wire.LIST, each, {"class": "twinset_cells"})
+            return wire.cells(each)
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         about.append(str(values.nbytes))

@@ -95,7 +95,7 @@ class Converter:
     def _column(self, leaf: Leaf | LazyTake | Padded, path: Path, n: int | None = None) -> Value:
         if isinstance(leaf, Padded):
             batches = [self._column(Column(p, None, leaf.kind), path) for p in leaf.batches(n or 1)]
-            return _cells(batches) if n else batches[0]
+            return wire.cells(batches) if n else batches[0]
         if isinstance(leaf, LazyTake):
             return self.session.tensors(leaf, n)
         if not (is_array(leaf) or isinstance(leaf, list)):
@@ -111,7 +111,7 @@ class Converter:
             return self.session.attach(vector)
         size = len(vector.data) // n
         rows = (slice(start, start + size) for start in range(0, n * size, size))
-        return _cells([self.session.attach(_rows(vector, each)) for each in rows])
+        return wire.cells([self.session.attach(_rows(vector, each)) for each in rows])
 
     def value(self, value: Tree, path: Path = (), exact_ints: bool = False) -> Value:
         """An item, or with `exact_ints` an argument, whose integers may become doubles."""
@@ -372,11 +372,6 @@ def _text(strings: list[str | None], path: Path) -> Vector:
 
 def _rows(vector: Vector, rows: slice) -> Vector:
     return Vector(vector.type, vector.data[rows], vector.attributes)
-
-
-def _cells(batches: list[Value]) -> Vector:
-    """One column's part of each of several batches, for `zip_cells()` in R."""
-    return Vector(wire.LIST, batches, {"class": "twinset_cells"})
 
 
 def _whole(data: pa.ChunkedArray) -> pa.Array:

@@ -67,6 +67,11 @@ def text(values: Sequence[str | None]) -> Vector:
     return Vector(TEXT, values)
 
 
+def cells(batches: Sequence[object]) -> Vector:
+    """One column's part of each of several batches, for `zip_cells()` in R."""
+    return Vector(LIST, batches, {"class": "twinset_cells"})
+
+
 def dumps(value: object) -> bytearray:
     """Besides vectors, takes None, scalars, bytes, and lists and dictionaries of all these."""
     parts: list[Any] = [_HEADER]

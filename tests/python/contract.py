@@ -74,6 +74,18 @@ def check_iterable(dataset):
     check_resume(lambda: load(dataset, seed=5))
 
 
+def read_every_way(path, **options):
+    """The Arrow batch that random access, a local copy and a stream all give."""
+    sources = ts.read(path, **options), ts.read(path, False, **options), ts.stream(path, **options)
+    first, *others = (load(source, 99, output="arrow").peek() for source in sources)
+    assert [other.to_pydict() for other in others] == [first.to_pydict()] * 2
+    return first
+
+
+def joined(lists):
+    return [value for each in lists for value in each]
+
+
 def numbers(n):
     return ts.TensorDataset(np.arange(n))
 

@@ -16,6 +16,7 @@ import chain_model as model
 import twinset as ts
 from chain_sources import Hooks, plain, size_of, unbatch
 from chains import SOURCES, VERBS, WORLD_SIZES, Built, Chain, Place, cutter
+from contract import joined
 
 DEFAULT_SEEDS = 190
 SEEDS = range(*map(int, os.environ.get("TWINSET_TEST_SEEDS", str(DEFAULT_SEEDS)).split(":")))
@@ -27,10 +28,6 @@ BATCH_SIZES = (1, 2, 3, 5, 8)
 def text(rows):
     """Rows as text, in which 1 and 1.0 differ."""
     return [repr(plain(row)) for row in rows]
-
-
-def joined(batches):
-    return [row for batch in batches for row in batch]
 
 
 def read(loader):

@@ -14,16 +14,8 @@ import pyarrow.parquet
 import pytest
 
 import twinset as ts
-from contract import check_iterable, load
+from contract import check_iterable, load, read_every_way
 from twinset.files import ipc, ipc_sizes
-
-
-def batch(path):
-    """What random access, a local copy and a stream all give."""
-    sources = ts.read(path), ts.read(path, os_cache=False), ts.stream(path)
-    first, *others = (load(source, 99, output="arrow").peek() for source in sources)
-    assert [other.to_pydict() for other in others] == [first.to_pydict()] * 2
-    return first
 
 
 def write_arrow(table, path, rows=None):
@@ -65,7 +57,9 @@ def test_shards_that_differ_compatibly(tmp_path, case, suffix):
     (tmp_path / "t").mkdir()
     for number, table in enumerate(tables):
         WRITERS[suffix](table, tmp_path / "t" / f"{number}.{suffix}")
-    assert batch(tmp_path / "t").to_pylist() == [row for t in tables for row in t.to_pylist()]
+    assert read_every_way(tmp_path / "t").to_pylist() == [
+        row for t in tables for row in t.to_pylist()
+    ]
 
 
 def test_a_level_has_one_code_in_all_row_groups(tmp_path):
@@ -81,14 +75,14 @@ def test_an_empty_row_group(tmp_path):
     with pyarrow.parquet.ParquetWriter(tmp_path / "a.parquet", table.schema) as writer:
         for part in (table, table[:0], table):
             writer.write_table(part)
-    assert batch(tmp_path / "a.parquet").to_pydict() == {"n": [1, 1]}
+    assert read_every_way(tmp_path / "a.parquet").to_pydict() == {"n": [1, 1]}
 
 
 def test_pandas_shards_without_rows_or_values(tmp_path):
     (tmp_path / "t").mkdir()
     for number, columns in enumerate([{}, {"s": [np.nan]}, {"s": ["a"]}, {"s": []}]):
         pd.DataFrame(columns).to_parquet(tmp_path / "t" / f"{number}.parquet")
-    assert batch(tmp_path / "t").to_pydict() == {"s": [None, "a"]}
+    assert read_every_way(tmp_path / "t").to_pydict() == {"s": [None, "a"]}
     assert len(ts.read(tmp_path / "t/3.parquet")) == len(list(ts.stream(tmp_path / "t/3.*"))) == 0
 
 
@@ -116,7 +110,7 @@ LAYOUTS = {
 def test_every_layout(tmp_path, layout):
     table = pa.table({"x": LAYOUTS[layout]})
     write_arrow(table, tmp_path / "a.arrow")
-    assert batch(tmp_path / "a.arrow").to_pylist() == table.to_pylist()
+    assert read_every_way(tmp_path / "a.arrow").to_pylist() == table.to_pylist()
     taken = load(ts.TableDataset(table.slice(1)), 9, output="arrow").peek()
     assert taken.to_pylist() == table.to_pylist()[1:]
 
@@ -139,14 +133,17 @@ def test_polars(tmp_path, writer):
     )
     path = tmp_path / ("a.parquet" if "parquet" in writer else "a.arrow")
     getattr(frame, writer)(path)
-    assert batch(path).to_pylist() == frame.to_dicts()
+    assert read_every_way(path).to_pylist() == frame.to_dicts()
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_a_named_index_is_a_column(tmp_path, suffix):
     frame = pd.DataFrame({"v": [7, 8, 9]}, pd.RangeIndex(100, 106, 2, name="id"))
     WRITERS[suffix](pa.Table.from_pandas(frame), tmp_path / f"a.{suffix}", 2)
-    assert batch(tmp_path / f"a.{suffix}").to_pydict() == {"v": [7, 8, 9], "id": [100, 102, 104]}
+    assert read_every_way(tmp_path / f"a.{suffix}").to_pydict() == {
+        "v": [7, 8, 9],
+        "id": [100, 102, 104],
+    }
     assert ts.read(tmp_path / f"a.{suffix}", columns="id")[2] == {"id": 104}
 
 
@@ -154,7 +151,7 @@ def test_int96_times_neither_wrap_nor_lose_digits(tmp_path):
     far = pa.array([datetime.datetime(1500, 1, 1), datetime.datetime(9999, 12, 31)])
     table = pa.table({"far": far, "fine": pa.array([1, 2], pa.timestamp("ns"))})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", flavor="spark", store_schema=False)
-    assert batch(tmp_path / "a.parquet").columns == table.to_batches()[0].columns
+    assert read_every_way(tmp_path / "a.parquet").columns == table.to_batches()[0].columns
 
 
 def test_fixed_width_bytes_keep_their_zeros(tmp_path):
@@ -177,7 +174,7 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, suffix):
 def test_a_missing_struct_differs_from_one_of_missing_values(tmp_path):
     values = [{"w": "x"}, None, {"w": None}] * 2
     pyarrow.parquet.write_table(pa.table({"m": values}), tmp_path / "a.parquet", row_group_size=1)
-    assert batch(tmp_path / "a.parquet")["m"].to_pylist() == values
+    assert read_every_way(tmp_path / "a.parquet")["m"].to_pylist() == values
     shuffled = load(ts.stream(tmp_path).shuffle(4), 6, output="arrow").peek()
     assert shuffled["m"].null_count == 2
 
@@ -246,8 +243,6 @@ def test_a_mapped_file_that_is_shortened_during_a_batch(tmp_path):
 
 @pytest.mark.parametrize("columns", [None, ["block"]])
 def test_a_fixed_size_list_that_is_missing_in_some_row(columns, tmp_path):
-    import polars as pl
-
     blocks = [[1.0, 2.0], None, [3.0, 4.0]]
     frame = pl.DataFrame({"block": pl.Series(blocks, dtype=pl.Array(pl.Float32, 2)), "y": range(3)})
     frame.write_parquet(file := tmp_path / "a.parquet")

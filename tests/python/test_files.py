@@ -198,3 +198,21 @@ def test_a_wide_table_takes_little_more_room_than_its_values(tmp_path):
     table = pa.table({f"c{n}": np.full(256, n + 0.5) for n in range(2000)})
     assert ts.TableDataset(table).save(tmp_path / "saved")[255]["c1999"] == 1999.5
     assert sum(file.stat().st_size for file in (tmp_path / "saved").iterdir()) < 1.3 * table.nbytes
+
+
+@pytest.mark.parametrize("source", [ts.read, ts.stream])
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("a.txt", {"skip": 1}),
+        ("a.jsonl", {"date_format": "dmy"}),
+        ("a.tar", {"types": {"label": "float32"}}),
+        ("saved", {"na": [0]}),
+        ("saved", {"colums": ["x"]}),
+    ],
+)
+def test_an_option_is_never_ignored(tmp_path, source, name, option):
+    ts.TableDataset({"x": [0]}).save(tmp_path / "saved")
+    (tmp_path / name).touch()
+    with pytest.raises(ts.ArgumentError, match=f"`{min(option)}` does not apply"):
+        source(tmp_path / name, **option)

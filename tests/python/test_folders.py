@@ -10,17 +10,14 @@ import pyarrow.parquet
 import pytest
 
 import twinset as ts
-from contract import load
+from contract import load, read_every_way
+from pictures import write_tar
 
 SAMPLES = Path(__file__).parent / "hugging_face"
 
 
 def rows(path, **options):
-    """What random access, a local copy and a stream all give."""
-    sources = ts.read(path, **options), ts.read(path, False, **options), ts.stream(path, **options)
-    first, *others = (load(source, 99, output="arrow").peek().to_pydict() for source in sources)
-    assert others == [first, first]
-    return first
+    return read_every_way(path, **options).to_pydict()
 
 
 @pytest.fixture
@@ -124,6 +121,7 @@ WRITERS = {
     "txt": lambda frame, path: path.write_text("x\n"),
     "parquet": pd.DataFrame.to_parquet,
     "arrow": lambda frame, path: frame.to_feather(path, compression="uncompressed"),
+    "tar": lambda frame, path: write_tar(path, {"a.cls": b"7"}),
     "npy": lambda frame, path: np.save(path, frame.to_numpy()),
 }
 
@@ -133,8 +131,8 @@ def test_partition_folders_are_columns(tmp_path, suffix):
     for name in ("y=1/k=__HIVE_DEFAULT_PARTITION__", "y=2/k=a%20b"):
         (tmp_path / "t" / name).mkdir(parents=True)
         WRITERS[suffix](pd.DataFrame({"v": [7]}), tmp_path / "t" / name / f"0.{suffix}")
-    own, *added = found = rows(tmp_path / "t")
-    assert {name: found[name] for name in added} == {"y": [1, 2], "k": [None, "a b"]}
+    own, *_ = found = rows(tmp_path / "t")
+    assert list(found.items())[-2:] == [("y", [1, 2]), ("k", [None, "a b"])]
     assert rows(tmp_path / "t", columns=["y"]) == {"y": [1, 2]}
     assert list(rows(tmp_path / "t", columns=["k", own])) == ["k", own]
 

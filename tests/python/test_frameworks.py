@@ -1,9 +1,8 @@
 """Lightning, Fabric, Accelerate and Trainer, in real jobs on loopback."""
 
-import itertools
-
 import pytest
 
+from contract import joined
 from processes import torchrun
 
 pytestmark = pytest.mark.slow
@@ -22,7 +21,7 @@ def run(family, world, folder):
                 assert each["seen"] == whole["seen"][-len(each["seen"]) :], name
                 assert each["weights"] == whole["weights"], name
         epochs = [
-            flat(flat(rank[name][0]["seen"][at : at + 4]) for rank in runs) for at in (0, 4, 8)
+            joined(joined(rank[name][0]["seen"][at : at + 4]) for rank in runs) for at in (0, 4, 8)
         ]
         assert all(set(rows) == set(range(8 * world - 1)) for rows in epochs), name
         # Accelerate fills up the last step.
@@ -31,16 +30,12 @@ def run(family, world, folder):
     return runs, others
 
 
-def flat(lists):
-    return list(itertools.chain.from_iterable(lists))
-
-
 @pytest.mark.parametrize("world", [1, 2, 4])
 def test_lightning(world, tmp_path):
     _, others = run("lightning", world, tmp_path)
     everything = list(range(8 * world - 1))
-    assert sorted(flat(flat(rank["predicted"]) for rank in others)) == everything
-    assert sorted(flat(rank["validated"] for rank in others)) == everything
+    assert sorted(joined(joined(rank["predicted"]) for rank in others)) == everything
+    assert sorted(joined(rank["validated"] for rank in others)) == everything
     for number, rank in enumerate(others):
         assert rank["indices"] == rank["predicted"]
         assert rank["overfit"] == [[2 * number, 2 * number + 1]] * 2
@@ -62,8 +57,8 @@ def test_accelerate_and_trainer(world, tmp_path):
         gathered = runs[0][f"Accelerate, {kind}"][0]["gathered"]
         assert sorted(gathered) == sorted([*range(8 * world - 1)] * 3)
     everything = list(range(8 * world - 1))
-    assert sorted(flat(others[0]["own"])) == list(range(6 * world))
-    assert flat(others[0]["sampled"]) == flat(others[0]["parts"]) == everything
+    assert sorted(joined(others[0]["own"])) == list(range(6 * world))
+    assert joined(others[0]["sampled"]) == joined(others[0]["parts"]) == everything
     unprepared, prepared = others[0]["predicted"]
     assert prepared == everything
     assert unprepared == everything if world == 1 else "accelerator.prepare" in unprepared

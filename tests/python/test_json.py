@@ -59,6 +59,8 @@ def test_types_and_na(rows):
     text = '{"id": 1.10, "n": "NA"}\n{"id": "b7", "n": 2}\n{"id": [1], "n": -99}\n'
     found = rows(text, types={"id": "string"}, na=["NA", -99])
     assert found == [{"id": "1.10", "n": None}, {"id": "b7", "n": 2}, {"id": "[1]", "n": None}]
+    found = rows('{"version": "1.0", "x": -9.0, "y": 1.0}', na=["1", "-9.0"])
+    assert found == [{"version": "1.0", "x": None, "y": None}]
 
 
 def test_a_late_field_arrives_or_is_named(rows, source, monkeypatch):

@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import islice, product
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import kinds
 import twinset as ts
 from contract import load, numbers, rows_in
+from twinset.ranks import peers
 
 
 def job(dataset, size, world, state=None, **options):
@@ -76,3 +78,13 @@ def test_uneven_ranks_agree_on_the_state(make):
     assert first[0].state_dict() == first[2].state_dict()
     rest = job(make(7), 1, 3, first[2].state_dict(), even_ranks=False)
     assert [(rows_in(loader), loader.epoch) for loader in rest] == [([6], 1), ([], 1), ([], 1)]
+
+
+def test_without_torch_a_splits_seed_does_not_depend_on_a_ranks_own_loaders(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    seeds = set()
+    for rank in range(2):
+        monkeypatch.setattr(peers, "_named", Counter({"a loader of its own": rank}))
+        seeds.add(peers.split_seed(rank, may_import_torch=False))
+    assert len(seeds) == 1

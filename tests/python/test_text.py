@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import json
 import sys
 import tarfile
 import tracemalloc
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import twinset as ts
+from contract import check_resume, joined
 
 
 def loader(dataset, *arguments, **options):
@@ -21,19 +21,6 @@ def loader(dataset, *arguments, **options):
 
 def column(batches, name="x"):
     return [batch[name].tolist() for batch in batches]
-
-
-def joined(batches):
-    return [row for batch in batches for row in batch]
-
-
-def assert_resumes_at_every_step(make, name="x"):
-    first = make()
-    steps = [(batch[name].tolist(), json.dumps(first.state_dict())) for batch in first]
-    for done, (_, state) in enumerate(steps[:-1], 1):
-        resumed = make()
-        resumed.load_state_dict(json.loads(state))
-        assert column(resumed, name) == [batch for batch, _ in steps[done:]]
 
 
 def shards(folder, suffix, sizes):
@@ -86,7 +73,7 @@ def test_interleaved_files_resume_at_every_step(tmp_path, suffix, interleave):
     sizes = [7, 0, 1, 12, 3, 3, 0, 9]
     rows = shards(tmp_path, suffix, sizes).shuffle(4, interleave)
     assert len(set(joined(column(loader(rows, 3), "label")))) == sum(sizes)
-    assert_resumes_at_every_step(lambda: loader(rows, 3), "label")
+    check_resume(lambda: loader(rows, 3), epochs=1)
 
 
 def test_a_state_knows_how_files_were_interleaved(tmp_path):
@@ -116,7 +103,7 @@ def test_flat_map_can_be_packed_saved_and_cached(tmp_path):
 
 def test_a_random_flat_map_resumes_at_every_step():
     pieces = documents().flat_map(lambda row: [{"x": row["x"]}] * np.random.randint(3))
-    assert_resumes_at_every_step(lambda: loader(pieces, 7))
+    check_resume(lambda: loader(pieces, 7), epochs=1)
     assert joined(column(loader(pieces, 7))) == joined(column(loader(pieces, 3)))
 
 
@@ -180,7 +167,7 @@ def test_windows_of_flat_files(tmp_path, suffix, os_cache):
         ("a.bin", "int", "with its size"),
         ("a.bin", "uint32", "6 bytes are no whole number"),
         ("a.bin.gz", "uint16", "decompress"),
-        ("a.csv", "uint16", "applies to"),
+        ("a.csv", "uint16", "does not apply"),
     ],
 )
 def test_a_flat_file_needs_a_type_that_fits(tmp_path, name, dtype, cause):
@@ -248,7 +235,7 @@ def test_ranks_get_equally_many_token_batches_of_a_stream(n, world_size):
     steps = [joined(column(step)) for step in zip(*ranks, strict=True)]
     assert joined(steps) == joined(column(rank(0, 1)))
     assert sorted(joined(steps)) == list(range(n))
-    assert_resumes_at_every_step(lambda: rank(world_size - 1))
+    check_resume(lambda: rank(world_size - 1), epochs=1)
     if len(steps) > 2:
         next(iter(first := rank(0)))
         others = [rank(number, 2) for number in range(2)]

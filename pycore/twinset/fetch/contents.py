@@ -9,7 +9,7 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.fetch.settings import is_users
+from twinset.hashing import derive
 from twinset.store.remote import Store
 
 #: A larger collection is searched only if its first element has a generator.
@@ -50,19 +51,15 @@ class Contents:
                 continue
             seen[id(value)] = value
             if isinstance(value, kinds) or (torch and isinstance(value, torch.Generator)):
-                own = not isinstance(value, random.SystemRandom) and all(
-                    value is not a for a in ambient
-                )
-                self.generators += [value] if own else []
+                if not (isinstance(value, random.SystemRandom) or value in ambient):
+                    self.generators.append(value)
                 continue
             if isinstance(value, Store):
                 self.forks = False
                 continue
             home = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
-            remote = str(home).startswith("pyarrow._") and getattr(value, "type_name", "") not in (
-                "",
-                "local",
-            )
+            is_arrows = str(home).startswith("pyarrow._")
+            remote = is_arrows and getattr(value, "type_name", "local") != "local"
             self.forks &= not (remote or str(home).partition(".")[0] in _THREADED)
             parts = _parts(value)
             if len(parts) > _LARGE and isinstance(value, list | tuple | dict):
@@ -72,19 +69,27 @@ class Contents:
                     continue
             waiting += parts
 
-    def draws(self) -> list[int]:
-        """A number from each generator. Two that were seeded alike give the same."""
-        with restored(self.generators):
-            return [_draw(generator) for generator in self.generators]
 
-    def reseed(self, seeds: Sequence[int]) -> None:
-        for generator, seed in zip(self.generators, seeds, strict=True):
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = type(generator.bit_generator)(seed).state
-            elif isinstance(generator, np.random.RandomState):
-                generator.seed([seed % 2**32, seed >> 32])
-            else:
-                getattr(generator, "manual_seed", generator.seed)(seed)
+class Reseeder:
+    """Gives generators new seeds from a key. Two that were seeded alike stay alike."""
+
+    def __init__(self, generators: Sequence[Any]) -> None:
+        self._generators = generators
+        with restored(generators):
+            self._draws = list(map(_draw, generators))
+
+    def __call__(self, key: int) -> None:
+        for generator, draw in zip(self._generators, self._draws, strict=True):
+            seed_generator(generator, derive(key, draw))
+
+
+def seed_generator(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed([seed % 2**32, seed >> 32])
+    else:
+        getattr(generator, "manual_seed", generator.seed)(seed)
 
 
 def _parts(value: Any) -> Any:
@@ -107,7 +112,7 @@ def _parts(value: Any) -> Any:
         ]
         return [*closure, value.__defaults__, *_named_by(value)]
     if isinstance(value, types.ModuleType) or hasattr(type(value), "__twinset_revision__"):
-        # The data of the second kind are in another language or process.
+        # An object with a revision keeps its data in R, or in another process.
         return ()
     if isinstance(value, type):
         return [vars(cls).copy() for cls in value.__mro__ if is_users(cls.__module__)]
@@ -140,17 +145,19 @@ def _draw(generator: Any) -> int:
 
 @contextlib.contextmanager
 def restored(generators: Sequence[Any]) -> Iterator[None]:
-    holders = [getattr(each, "bit_generator", each) for each in generators]
-    states = [
-        h.state if hasattr(h, "state") else getattr(h, "get_state", None) or h.getstate
-        for h in holders
-    ]
-    states = [state() if callable(state) else state for state in states]
+    undos = list(map(_undo, generators))
     try:
         yield
     finally:
-        for holder, state in zip(holders, states, strict=True):
-            if hasattr(holder, "state"):
-                holder.state = state
-            else:
-                (getattr(holder, "set_state", None) or holder.setstate)(state)
+        for undo in undos:
+            undo()
+
+
+def _undo(generator: Any) -> Callable[[], object]:
+    """What takes the generator back to its present state."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return functools.partial(setattr, bits, "state", bits.state)
+    if isinstance(generator, random.Random):
+        return functools.partial(generator.setstate, generator.getstate())
+    return functools.partial(generator.set_state, generator.get_state())

@@ -15,8 +15,8 @@ from typing import Any
 
 from twinset.fetch import pickling
 
-#: Gives the environment variables. A host in another language, whose changes `os.environ` misses,
-#: adds its own way.
+#: The last one gives the environment variables. An R host appends its own, since `os.environ`
+#: misses `Sys.setenv()`.
 environments: list[Callable[[], Mapping[str, str]]] = [lambda: os.environ]
 
 _WORKERS_OWN = ("TWINSET_SEAT", "TWINSET_PATH", "OMP_NUM_THREADS")

@@ -13,7 +13,8 @@ from twinset.graph.skipped import Failure, Limit, Skips, check_count
 from twinset.plan.progress import Progress
 
 _MOST_SHOWN = 20
-#: A row, with the end of its task or, since a reader's rows have no position, its message.
+#: Tells failures apart: the row, and the position at which its task ends. A row that a stream's
+#: reader skipped has no position, so its error's message stands in.
 _Name = tuple[int, int | str]
 
 
@@ -26,8 +27,8 @@ class SkippedRow(NamedTuple):
 
 class Tally:
     def __init__(self) -> None:
-        #: After an error a pass loads the same rows again, and they must not count twice. A row
-        #: that an epoch has twice must. So each goes by its name, and how often that has come.
+        #: By name and by how often the pass has met that name. So a row that is loaded again after
+        #: an error counts once, and one that is in the epoch twice counts twice.
         self._failures: dict[tuple[_Name, int], Failure] = {}
         self._met: Counter[_Name] = Counter()
         self._last: Skips | None = None

@@ -17,7 +17,7 @@ from typing import Any
 from twinset import resources
 from twinset.errors import WorkerError
 from twinset.fetch import pickling, process
-from twinset.fetch.contents import Contents
+from twinset.fetch.contents import Contents, Reseeder
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Run
 from twinset.fetch.shared_memory import Segment, Spans
@@ -81,17 +81,18 @@ class Worker:
 
     def _find_generators(self, later_epoch: int | None) -> None:
         """Every worker has a copy of each, so they would all draw the same numbers."""
-        self._held = Contents.of(self._job)
+        held = Contents.of(self._job).generators
         if isinstance(self._job.source, Stream) and not self._number:
-            # These may set the stream's order. They run on from epoch to epoch, if they can.
-            own = Contents.of(self._job.source)
-            self._held.generators = [g for g in self._held.generators if g not in own.generators]
+            # These may set the stream's order, so they are not reseeded for each batch. A worker
+            # that starts in a later epoch reseeds them once, or it would repeat the first epoch.
+            own = Contents.of(self._job.source).generators
+            held = [generator for generator in held if generator not in own]
             if later_epoch is not None:
-                own.reseed([derive(later_epoch, draw) for draw in own.draws()])
-        self._draws = self._held.draws()
+                Reseeder(own)(later_epoch)
+        self._reseed = Reseeder(held)
 
     def run(self, task: Task) -> Run:
-        self._held.reseed([derive(task.key, draw) for draw in self._draws])
+        self._reseed(task.key)
         return self._job.run(task)
 
     def inspect(self, look: Callable[[Job], object]) -> Run:

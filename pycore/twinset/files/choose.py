@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow.fs as arrow_fs
 
 from twinset.arguments import one_of
-from twinset.errors import ArgumentError, listed
+from twinset.errors import ArgumentError, listed, shown
 from twinset.files.delimited import Delimited
 from twinset.files.format import Format, Options
 from twinset.files.ipc import Arrow
@@ -54,13 +54,14 @@ def choose(
     if len(found) > 1:
         a, b, *_ = found.values()
         raise ArgumentError(f"{a} and {b} differ in format. Choose files with a glob, like *.csv.")
-    chosen = _FORMATS[str(next(iter(found)))]
-    if (given.types or given.na) and not chosen.infers_types:
-        raise ArgumentError("`types` and `na` apply to CSV and JSON. Other files have their own.")
-    if (given.dtype is None) == (chosen is Bin):
+    [name] = found
+    chosen, defaults = _FORMATS[str(name)], Options()
+    for option in known:
+        applies = option in chosen.takes or not any(option in f.takes for f in _FORMATS.values())
+        if not applies and getattr(given, option) != getattr(defaults, option):
+            raise ArgumentError(f"`{option}` does not apply to the `format` {shown(name)}.")
+    if chosen is Bin and given.dtype is None:
         raise ArgumentError(
             f'{files[0]} does not say what its numbers are. Give a `dtype`, such as "uint16".'
-            if chosen is Bin
-            else '`dtype` applies to the `format` "bin". Other files have their own types.'
         )
     return files, JsonRows(given, by_line=True) if format == "jsonl" else chosen(given)

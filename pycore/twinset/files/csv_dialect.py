@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,7 +26,7 @@ ROW_NAMES = "row_names"
 
 @dataclass
 class Dialect:
-    #: A character, and a space if one follows it throughout and so is no part of a cell.
+    #: A character, or such as ", " if a space follows it everywhere in the file.
     delimiter: str
     #: "" for a column that has no name.
     names: list[str]
@@ -74,7 +74,7 @@ class RecordEnds:
         return np.array(found[1:], np.int64)
 
     def check_quotes(self, records: Records) -> None:
-        """Of the records last found. Text after a closing quote shows that quotes are text."""
+        """Refuses a cell such as `"a" b`. `records` must be those of the last call."""
         if self._regular:
             return
         good = re.match(rb"(?:%s)*+" % _record(self._delimiter, rb"[ \r]*+"), records.data)
@@ -176,12 +176,8 @@ def sniff(file: File, options: Options) -> Dialect | None:
 
 def _ends_in_cr(file: File, options: Options) -> bool:
     """Whether the first line ends in CR alone, as in files from Excel for Mac."""
-    with suppress(UnicodeError, OSError), closing(file.open_at(0, options.encoding)) as stream:
-        start = stream.read(2**18)
-        cell = rb'"[^"]*+"|[^\r\n]' if options.quote else rb"[^\r\n]"
-        return bool(re.match(rb"(?:%s)*+\r++(?!\n)" % cell, start))
-    # Reading the records says what is wrong with the text, and where.
-    return False
+    cell = rb'"[^"]*+"|[^\r\n]' if options.quote else rb"[^\r\n]"
+    return bool(re.match(rb"(?:%s)*+\r++(?!\n)" % cell, file.head(2**18, options.encoding)))
 
 
 def _is_spaced(lines: Records | None, delimiter: str, options: Options) -> bool:
@@ -190,9 +186,9 @@ def _is_spaced(lines: Records | None, delimiter: str, options: Options) -> bool:
         return False
     text, mark = lines.data[: lines.ends[-1]], re.escape(delimiter.encode())
     bare = re.sub(rb'"[^"]*"', b'""', text) if options.quote else text
-    # Without a header, a single column of such cells may be words with their own space.
-    shown = mark + (rb' ("|.*%s )' % mark if options.header is False else b" ")
-    return bool(re.search(shown, bare)) and not re.search(rb"%s[^%s \r\n]" % (mark, mark), bare)
+    # Without a header, "a, b" may be one phrase, so it takes a quote or a second ", " in the line.
+    sign = mark + (rb' ("|.*%s )' % mark if options.header is False else b" ")
+    return bool(re.search(sign, bare)) and not re.search(rb"%s[^%s \r\n]" % (mark, mark), bare)
 
 
 def _has_two_headers(rows: list[list[str]]) -> bool:
@@ -206,9 +202,9 @@ def _has_two_headers(rows: list[list[str]]) -> bool:
 def _checked_names(header: list[str], records: Records, first: int, options: Options) -> int:
     """How many columns have a name."""
     named = [name for name in header if name]
-    positions = named == [str(n) for n in range(len(named))]
+    counts_columns = named == [str(n) for n in range(len(named))]
     problem = None
-    if options.header is None and not positions and all(map(_NUMBER.fullmatch, named)):
+    if options.header is None and not counts_columns and all(map(_NUMBER.fullmatch, named)):
         problem = "this line has only numbers. Set `header` to say whether it names the columns."
     elif repeated := [
         name
@@ -297,7 +293,7 @@ def _delimiter(file: File, options: Options, lines: Records | None) -> str:
         sample = replace(lines, starts=np.r_[0, ends][:-1], ends=ends).without(b" \r\n")
         rows = _rows(sample, delimiter, options.quote)
         width = _usual_width(rows) if rows else 0
-        # If the first lines do not have it, it is only a character within the one column.
+        # A file of one column may have commas in its cells, but none in its header.
         headed = any(
             len(row) >= width - 1 and not any(map(_NUMBER.fullmatch, row)) and len(row) > 1
             for row in rows[:20]

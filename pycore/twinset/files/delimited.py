@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -37,6 +38,18 @@ Plan: TypeAlias = dict[str, tuple[str | None, pa.DataType]]
 
 class Delimited(Format):
     infers_types = True
+    takes = (
+        "types",
+        "na",
+        "encoding",
+        "delimiter",
+        "decimal",
+        "date_format",
+        "header",
+        "skip",
+        "quote",
+        "empty_rows",
+    )
 
     @property
     def _earliest(self) -> int | None:
@@ -232,9 +245,5 @@ def _converted(cells: Cells, plan: Plan, dialect: Dialect, earliest: int | None)
 
 
 def _first_misfit(text: pa.Array, convert: Callable[[pa.Array], pa.Array | None]) -> int:
-    """The first value that does not fit ends the shortest start of the column that does not."""
-    low, high = 0, len(text)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if convert(text[:middle]) is None else (middle, high)
-    return low
+    """The last row of the shortest `text[:n]` that cannot be converted."""
+    return bisect.bisect_left(range(1, len(text)), True, key=lambda n: convert(text[:n]) is None)

@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinset.arguments import Indices
-from twinset.errors import ArgumentError, listed, shown
+from twinset.arguments import Indices, one_of
 from twinset.files.format import Block, Format, Inferred, Options, Place, Shape
 from twinset.files.inert import Loaded, load_torch
 from twinset.files.paths import File
@@ -29,7 +28,7 @@ _LABELS = {
     "end_position": np.int64,
     "is_impossible": np.int64,
 }
-_SUBSETS = (None, "train", "dev", "eval", "test")
+_SUBSETS = ("train", "dev", "eval", "test")
 _BLOCK_ROWS = 256
 _WRAPPED_COLUMNS = 76
 
@@ -38,10 +37,8 @@ class Features(Format):
     """With `fixed`, rows of one length are a matrix, which random access gathers faster."""
 
     def __init__(self, subset: str | None, fixed: bool) -> None:
-        if subset not in _SUBSETS:
-            raise ArgumentError(
-                f"`subset` must be one of {listed(_SUBSETS[1:])}, not {shown(subset)}."
-            )
+        if subset is not None:
+            one_of("subset", subset, _SUBSETS)
         super().__init__(Options())
         self._labels = dict(_LABELS) if subset == "train" else {}
         self._fixed = fixed
@@ -49,7 +46,7 @@ class Features(Format):
     def shape(self, names: list[str]) -> Shape:
         return {"record": "Feature", "keys": names, "parts": names}
 
-    def numbered(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+    def with_row_numbers(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         field = with_kind(pa.field("index", pa.int64()), Kind(codes=True))
         return batch.add_column(len(_TOKENS), field, pa.array(np.arange(first, first + len(batch))))
 

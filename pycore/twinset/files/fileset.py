@@ -10,14 +10,14 @@ from contextlib import closing, contextmanager
 import pyarrow as pa
 
 from twinset.errors import ArgumentError
-from twinset.files.format import Block, Format, Inferred, Place
+from twinset.files.format import Block, Format, Inferred, Options, Place
 from twinset.files.leases import leased
 from twinset.files.paths import File
 from twinset.files.typed import Typed
 from twinset.store.requests import in_parallel
 from twinset.store.widening import conform
 
-#: The last model of each format's files, with their versions. It can take a pass over a column.
+#: What `Format.model` last gave, with the files' versions. Finding it may read a whole column.
 _MODELS: weakref.WeakKeyDictionary[Format, tuple[list[str | None], pa.RecordBatch | None]]
 _MODELS = weakref.WeakKeyDictionary()
 
@@ -29,15 +29,7 @@ class FileSet:
         self.is_local = all(file.is_local for file in files)
         self.files = files if self.is_local else in_parallel(File.pinned, files)
         self.format, self._versions = format, [file.version() for file in self.files]
-        spelled = [dict(file.partitions) for file in files]
-        #: Each partition column's value for each file.
-        self._partitions = {
-            key: _partition_column(
-                [each.get(key) for each in spelled], format.options.types.get(key)
-            )
-            for key in {key: None for each in spelled for key in each}
-            if key in (format.options.columns or [key])
-        }
+        self._partitions = partition_columns(files, format.options)
 
     def stored_bytes(self) -> int:
         return sum(file.size() for file in self.files)
@@ -105,7 +97,7 @@ class FileSet:
                 file, batch = found
                 with file.blamed():
                     batch = self._finished(numbers[id(file)], batch, model)
-                yield file, self.format.numbered(batch, count)
+                yield file, self.format.with_row_numbers(batch, count)
                 count += len(batch)
                 unseen = unseen and unseen - set(batch.schema.names)
         if unseen:
@@ -147,6 +139,16 @@ class FileSet:
         if self._partitions and (columns := self.format.options.columns):
             batch = batch.select([n for n in columns if batch.schema.get_field_index(n) >= 0])
         return batch
+
+
+def partition_columns(files: Sequence[File], options: Options) -> dict[str, pa.Array]:
+    """The columns that folders such as year=2024 spell out, with a value for each file."""
+    spelled = [dict(file.partitions) for file in files]
+    return {
+        key: _partition_column([each.get(key) for each in spelled], options.types.get(key))
+        for key in {key: None for each in spelled for key in each}
+        if key in (options.columns or [key])
+    }
 
 
 def _partition_column(values: list[str | int | None], asked: pa.DataType | None) -> pa.Array:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from twinset.arguments import one_of
 from twinset.errors import ArgumentError, shown
 from twinset.files.paths import File
 from twinset.values.tree import unknown_field
@@ -84,9 +85,8 @@ class Options:
             raise ArgumentError(f"There is no `encoding` {shown(self.encoding)}.") from None
         choices = {"decimal": (".", ","), "empty_rows": ("keep", "drop"), "infer": ("all", "first")}
         for name, allowed in choices.items():
-            if getattr(self, name) not in (None, *allowed):
-                either = " or ".join(f'"{each}"' for each in allowed)
-                raise ArgumentError(f"`{name}` must be {either}, not {shown(getattr(self, name))}.")
+            if getattr(self, name) is not None:
+                one_of(name, getattr(self, name), allowed)
         if self.delimiter is not None and len(self.delimiter.encode()) != 1:
             raise ArgumentError(f"`delimiter` must be one character, not {shown(self.delimiter)}.")
 
@@ -153,6 +153,8 @@ class Format(ABC):
     loose = False
     #: Whether the types come from the values, by `infer_schema`.
     infers_types = False
+    #: The options that change its rows. Any other format refuses them, unless it lists them too.
+    takes: tuple[str, ...] = ()
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -168,8 +170,8 @@ class Format(ABC):
     def shape(self, names: list[str]) -> Shape:
         return None
 
-    def numbered(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
-        """The batch, for a format whose rows carry their number over all files."""
+    def with_row_numbers(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
+        """A format may add a field that counts the rows of all files, from `first` here."""
         return batch
 
     @abstractmethod

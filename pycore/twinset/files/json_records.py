@@ -28,11 +28,7 @@ def json_records(
     file: File, options: Options, place: list[int] | None, by_line: bool
 ) -> Generator[Records]:
     """Blocks that are not empty. With `by_line`, a .json file is never taken for a frame."""
-    with closing(file.open_at(0, options.encoding)) as stream:
-        head = b""
-        # Reading the records says what is wrong with the text, and where.
-        with suppress(UnicodeError, OSError):
-            head = stream.read(2**12)
+    head = file.head(2**12, options.encoding)
     start = head.removeprefix(codecs.BOM_UTF8)
     if start.lstrip().startswith(b"["):
         opening = head.index(b"[") + 1

@@ -44,6 +44,7 @@ _ADVICE = 'Choose `columns` to leave a field out, or make it "string" in `types`
 
 class JsonRows(Format):
     loose = infers_types = True
+    takes = ("types", "na", "encoding")
 
     def __init__(self, options: Options, by_line: bool = False) -> None:
         """`by_line` says that a .json file is JSON Lines, even if it has only one."""
@@ -171,7 +172,7 @@ class JsonRows(Format):
                 raise records.fault(number, "each line must be a JSON object.")
             row = {n: row[n] for n in options.columns if n in row} if options.columns else row
             for name, value in row.items() if options.na else ():
-                row[name] = None if str(value).removesuffix(".0") in options.na else value
+                row[name] = None if _is_among(value, options.na) else value
             rows.append(row | {n: as_text(row[n], kind) for n, kind in texts.items() if n in row})
         return rows
 
@@ -203,6 +204,13 @@ class JsonRows(Format):
             if _may_be_rounded(columns[-1]):
                 _check_integers(records, [row.get(field.name) for row in rows], columns[-1])
         return pa.record_batch(columns, schema=schema) if columns else table.to_batches()[0]
+
+
+def _is_among(value: Json, spellings: Sequence[str]) -> bool:
+    """-99 and "-99.0" both match the number -99.0, but text matches only as it is."""
+    if isinstance(value, Written):
+        return value.written in spellings or str(value).removesuffix(".0") in spellings
+    return str(value) in spellings
 
 
 def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

@@ -27,7 +27,7 @@ _METADATA = re.compile(
     r"|requirements\.txt|(dataset[_-](infos?|dict|metadata)|datapackage)\.json"
     r"|cache-[0-9a-f]{16}.*\.arrow|thumbs\.db|desktop\.ini|~\$.*"
 )
-#: Metadata beside data with another suffix. Beside data with the same suffix, they may be either.
+#: config.json is metadata among CSV files, but among JSON files it may be data.
 _MAYBE_METADATA = re.compile(
     r"(?i)(notes?|info|meta|metadata|state|schema|config|manifest|stats)\.(txt|json)"
 )

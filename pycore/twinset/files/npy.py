@@ -25,7 +25,17 @@ class Npy(Typed):
     """An item is a row of the array. A structured array has a named field for each of its own."""
 
     def _header(self, source: pa.NativeFile) -> _Header:
-        return _npy_header(source)
+        try:
+            version = np.lib.format.read_magic(source)
+            read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
+            shape, fortran, dtype = read_header(source)
+        except (ValueError, AttributeError) as error:
+            raise DataError(f"this is not a .npy file: {error}") from None
+        if dtype.hasobject or not shape:
+            raise DataError("it holds Python objects, which are never unpickled, or a scalar.")
+        if source.size() < source.tell() + math.prod(shape) * dtype.itemsize:
+            raise DataError("it is shorter than its header says.")
+        return shape, fortran, dtype
 
     def _batches(
         self, file: File, source: pa.NativeFile, row: int
@@ -81,6 +91,8 @@ class Npy(Typed):
 class Bin(Npy):
     """An item is one number, of the option `dtype`."""
 
+    takes = ("dtype",)
+
     def _header(self, source: pa.NativeFile) -> _Header:
         dtype = np.dtype(self.options.dtype)
         if source.read_at(min(len(_MAGIC), source.size()), 0) == _MAGIC:
@@ -99,17 +111,3 @@ class Bin(Npy):
 
     def mapped(self, file: File) -> list[pa.RecordBatch] | None:
         return None if file.compression else super().mapped(file)
-
-
-def _npy_header(source: pa.NativeFile) -> _Header:
-    try:
-        version = np.lib.format.read_magic(source)
-        read_header = getattr(np.lib.format, f"read_array_header_{min(version[0], 2)}_0")
-        shape, fortran, dtype = read_header(source)
-    except (ValueError, AttributeError) as error:
-        raise DataError(f"this is not a .npy file: {error}") from None
-    if dtype.hasobject or not shape:
-        raise DataError("it holds Python objects, which are never unpickled, or a scalar.")
-    if source.size() < source.tell() + math.prod(shape) * dtype.itemsize:
-        raise DataError("it is shorter than its header says.")
-    return shape, fortran, dtype

@@ -150,7 +150,7 @@ class _ParquetReader:
         ]
 
         #: The columns with a fixed-size list that may be missing, which Arrow's reader refuses.
-        self._blocks = [
+        self._fixed_lists = [
             field.name
             for field in self.schema
             if any(map(pa.types.is_fixed_size_list, nested_types(field.type)))
@@ -173,7 +173,7 @@ class _ParquetReader:
         counts = (getattr(group.column(leaf).statistics, "null_count", None) for group in groups)
         return any(count != 0 for count in counts)
 
-    def _with_blocks(
+    def _with_fixed_lists(
         self, batches: Iterator[pa.RecordBatch], group: int, names: list[str], size: int
     ) -> Iterator[pa.RecordBatch]:
         """Reads them as plain lists, by hiding the Arrow schema that the writer left."""
@@ -208,10 +208,10 @@ class _ParquetReader:
             raise DataError("a row group has another number of rows than the footer says.")
 
     def batches(self, group: int, names: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        blocks = [name for name in self._blocks if name in names]
-        batches = self._counted(group, [name for name in names if name not in blocks], size)
-        if blocks:
-            batches = self._with_blocks(batches, group, blocks, size)
+        fixed = [name for name in self._fixed_lists if name in names]
+        batches = self._counted(group, [name for name in names if name not in fixed], size)
+        if fixed:
+            batches = self._with_fixed_lists(batches, group, fixed, size)
         if not (times := [name for name in self.int96 if name in names]):
             yield from batches
             return

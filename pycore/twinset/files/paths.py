@@ -9,7 +9,7 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -139,11 +139,10 @@ class File:
 
     def open_at(self, offset: int, encoding: str | None = None) -> pa.NativeFile:
         """The content from `offset` on. Compressed or recoded text can only be read up to there."""
+        stream = self.open()
         if not (self.compression or encoding):
-            stream = self.open()
             stream.seek(offset)
             return stream
-        stream = self.open()
         if self.compression:
             stream = pa.CompressedInputStream(stream, self.compression)
         if encoding:
@@ -151,6 +150,12 @@ class File:
         while offset and (skipped := len(stream.read(min(offset, 2**20)))):
             offset -= skipped
         return stream
+
+    def head(self, size: int, encoding: str | None) -> bytes:
+        """The first bytes, or none on an error, which `read_records` reports with its line."""
+        with suppress(UnicodeError, OSError), closing(self.open_at(0, encoding)) as stream:
+            return bytes(stream.read(size))
+        return b""
 
     def first_undecodable_line(self, encoding: str) -> int:
         decoder, line = codecs.getincrementaldecoder(encoding)("replace"), 1

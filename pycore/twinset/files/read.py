@@ -81,7 +81,7 @@ def _saved(place: File, limit: int | None) -> StoredDataset | None:
 def open_files(files: Sequence[File], format: Format, limit: int | None) -> Indexed:
     is_alike = len({file.is_local for file in files}) == 1
     if isinstance(format, WebDataset) and is_alike and not any(file.compression for file in files):
-        return Shards(files, format.options.columns)
+        return Shards(files, format.options)
     found = FileSet(files, format)
     if isinstance(format, Parquet) and is_alike and not found.is_local:
         return open_parquet(found, limit)
@@ -158,7 +158,7 @@ class MappedTable(FileTable):
         if self._format.shape(self._names) is not None or len(self._readers) < len(self._names):
             return super().item(row)
         known = "_presenters" in vars(self)
-        with self._files.held(self._rows_by_file.of(np.array([row])).tolist() if known else None):
+        with self._files.held([self._rows_by_file.of_row(row)] if known else None):
             return self._cells(row)
 
     def sizes(self) -> Indices:

@@ -13,6 +13,8 @@ import pyarrow as pa
 from twinset.arguments import Indices
 from twinset.files.ahead import map_ahead
 from twinset.files.file_bytes import FileBytes, FileSource
+from twinset.files.fileset import partition_columns
+from twinset.files.format import Options
 from twinset.files.paths import File
 from twinset.files.tar_index import extents, index_of
 from twinset.files.tar_spans import Spans
@@ -32,8 +34,8 @@ _SCANS = 8
 class Shards(FileSource):
     """Opening them reads each header once. Only keys, labels and offsets stay in memory."""
 
-    def __init__(self, files: Sequence[File], columns: Sequence[str] | None) -> None:
-        is_remote = not all(file.is_local for file in files)
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        columns, is_remote = options.columns, not all(file.is_local for file in files)
         self._files = in_parallel(File.pinned, files) if is_remote else files
         self._versions = [file.version() for file in self._files]
         self.traits = Traits(constant=True, limited=is_remote)
@@ -43,9 +45,14 @@ class Shards(FileSource):
         )
         found = list(map(extents, indexes))
         fields = in_order(name for each in found for name in each)
-        super().__init__(fields, columns or fields)
-        self._rows_by_file = Partition(list(map(len, indexes)))
+        lengths = list(map(len, indexes))
+        self._rows_by_file = Partition(lengths)
         self._held = {n: pa.concat_arrays([each[n] for each in indexes]) for n in (KEY, "label")}
+        for name, values in partition_columns(files, options).items():
+            if name not in fields:
+                fields.append(name)
+                self._held[name] = values.take(np.arange(len(files)).repeat(lengths))
+        super().__init__(fields, columns or fields)
         #: For each other field: the offset and the size of each row's file, or -1 if it has none.
         self._extents = {}
         for name in set(self.names) - self._held.keys():
@@ -67,11 +74,8 @@ class Shards(FileSource):
         cells = [self.read(name, row) for row in numbers]
         return as_array(name, cells, (self.name_of(name, row) for row in numbers))
 
-    def _number(self, row: int) -> int:
-        return int(self._rows_by_file.edges.searchsorted(row, "right")) - 1
-
     def read(self, name: str, row: int) -> bytes | None:
-        (offset, size), number = self._extents[name][row].tolist(), self._number(row)
+        (offset, size), number = self._extents[name][row].tolist(), self._rows_by_file.of_row(row)
         if offset < 0:
             return None
         file = self._files[number]
@@ -107,7 +111,7 @@ class Shards(FileSource):
         return narrow
 
     def name_of(self, name: str, row: int) -> str:
-        return f"{self._held[KEY][row].as_py()} of {self._files[self._number(row)]}"
+        return f"{self._held[KEY][row].as_py()} of {self._files[self._rows_by_file.of_row(row)]}"
 
     def row_bytes(self) -> int:
         sizes = [self._extents[name][:1024, 1] for name in self.names if name in self._extents]

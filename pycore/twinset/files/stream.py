@@ -45,7 +45,7 @@ class FileStream(Stream):
 
     def interleaved(self, files: int, buffer: int) -> Stream:
         # A row's number over all files is known only if they are read in order.
-        numbers_rows = type(self._format).numbered is not Format.numbered
+        numbers_rows = type(self._format).with_row_numbers is not Format.with_row_numbers
         if numbers_rows or len(self.files) < 2:
             return self
         return FileStream(self.files, self._format, files)
@@ -100,7 +100,7 @@ class _Lane:
             if number != self._start[0]:
                 self._start = [number, None]
             self._block, self._used, self._size = block, 0, len(block.batch)
-            batch = self._format.numbered(block.batch, first)
+            batch = self._format.with_row_numbers(block.batch, first)
             pairs = zip(batch.schema, batch.columns, strict=True)
             columns = {field.name: from_arrow(column, kind_of(field)) for field, column in pairs}
             shape = self._format.shape(list(columns))

@@ -31,7 +31,7 @@ def infer_types(found: FileSet) -> Inferred:
     given = options.columns and set(options.columns) <= set(options.types)
     if options.infer is None and not given and _is_small(found):
         return _of_all_rows(found, _MOST_BLOCKS)
-    filled = [file for file in found.files if not found.is_local or file.info().size] or found.files
+    filled = [file for file in found.files if not found.is_local or file.size()] or found.files
     chosen = np.unique(np.linspace(0, len(filled) - 1, _FEW_FILES).astype(int))
     return format.infer_schema([filled[number] for number in chosen], _FIRST_BLOCKS)
 
@@ -39,8 +39,8 @@ def infer_types(found: FileSet) -> Inferred:
 def _is_small(found: FileSet) -> bool:
     if not found.is_local:
         return len(found.files) <= _REMOTE_FILES and found.stored_bytes() <= _REMOTE_BYTES
-    sizes = (file.info().size * (_COMPRESSION if file.compression else 1) for file in found.files)
-    return int(sum(sizes)) <= _LOCAL_BYTES
+    sizes = (file.size() * (_COMPRESSION if file.compression else 1) for file in found.files)
+    return sum(sizes) <= _LOCAL_BYTES
 
 
 def _of_all_rows(found: FileSet, blocks: int | None) -> Inferred:

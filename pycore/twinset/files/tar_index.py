@@ -18,7 +18,7 @@ from twinset.files.ranged import RangeReader
 from twinset.files.webdataset import KEY, as_array, samples
 from twinset.store.cache_folder import place_for
 
-#: No field's name has it.
+#: Starts the names of the columns of offsets. No field's name has a slash.
 _MARK = "/"
 
 

@@ -47,7 +47,7 @@ class Spans:
             self._ahead.expect(lacking)
 
     def read(self, row: int, offset: int, size: int) -> bytes:
-        span = int(self._spans.edges.searchsorted(row, "right")) - 1
+        span = self._spans.of_row(row)
         data = self._kept.get(span) or self._ahead.take([span])[0]
         with self._lock:
             self._kept_bytes += len(data) - len(self._kept.pop(span, b""))

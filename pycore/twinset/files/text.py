@@ -15,6 +15,8 @@ from twinset.files.records import read_records
 class Text(Format):
     """Each line is a row with the field `text`."""
 
+    takes = ("encoding",)
+
     def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         names = self.options.chosen(["text"], file)
         with closing(read_records(file, self.options, place)) as source:

@@ -34,7 +34,7 @@ class Typed(Format):
 
     @abstractmethod
     def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
-        """Batches that between them show all types and levels. One without rows shows no more."""
+        """Batches that together have all types and levels. An empty one only declares types."""
 
     def mapped(self, file: File) -> list[pa.RecordBatch] | None:
         """The file's own bytes as batches, if they are laid out as Arrow's memory is."""
@@ -43,8 +43,8 @@ class Typed(Format):
     def model(self, files: Sequence[File]) -> pa.RecordBatch | None:
         """A file without rows, or a column without values, often has an arbitrary type."""
         each = map_ahead if files[0].is_local else in_parallel
-        declared, shown = zip(*each(self._types, iter(files)), strict=True)
-        filled = [(file, own) for file, own in zip(files, shown, strict=True) if own is not None]
+        declared, needed = zip(*each(self._types, iter(files)), strict=True)
+        filled = [(file, own) for file, own in zip(files, needed, strict=True) if own is not None]
         if not filled:
             return max(declared, key=lambda own: own.num_columns)
         try:
@@ -63,12 +63,12 @@ class Typed(Format):
 
     def _types(self, file: File) -> tuple[pa.RecordBatch | None, pa.RecordBatch | None]:
         """What a file declares, and what its rows need."""
-        declared = shown = None
+        declared = needed = None
         with file.blamed(), closing(file.open()) as source:
             for batch in self._samples(file, source):
                 declared = widen(None, batch, False) if declared is None else declared
-                shown = widen(shown, batch, False) if len(batch) else shown
-        return declared, shown
+                needed = widen(needed, batch, False) if len(batch) else needed
+        return declared, needed
 
     def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         at, row = 0, place or 0

@@ -136,20 +136,20 @@ class WebDataset(Format):
         """Those that the first `rows` rows of the files have, or the `columns` among them."""
         found, asked = set[str](), self.options.columns
         for file in files:
-            with file.blamed(), closing(_InTurn(file, 0)) as source:
+            with file.blamed(), closing(_ForwardReader(file, 0)) as source:
                 for sample in itertools.islice(
                     samples(source.read, 0, asked, lambda _: False), rows
                 ):
                     found.update(sample.parts)
-        return (
-            list(asked)
-            if asked and rows and found.intersection(asked)
-            else (self.options.chosen(in_order(found), files[0]))
-        )
+        if asked and rows and found.intersection(asked):
+            # The other fields may first come in a later row.
+            spelled = dict(files[0].partitions).keys() - found
+            return [name for name in asked if name not in spelled]
+        return self.options.chosen(in_order(found), files[0])
 
     def blocks(self, file: File, inferred: Inferred, place: Place) -> Generator[Block]:
         rows: list[Sample] = []
-        with closing(_InTurn(file, place or 0)) as source:
+        with closing(_ForwardReader(file, place or 0)) as source:
             for sample in samples(
                 source.read, place or 0, self.options.columns, inferred.__contains__
             ):
@@ -170,19 +170,16 @@ class WebDataset(Format):
 
 def _block(rows: Sequence[Sample], fields: Sequence[str], end: int) -> Block:
     keys = [row.key for row in rows]
-    arrays = [
-        pa.array(keys, pa.large_string())
-        if name == KEY
-        else as_array(name, [row.parts.get(name, (None, None))[1] for row in rows], keys)
-        for name in fields
-    ]
-    schema = pa.schema(map(arrow_field, fields, arrays))
-    return Block(
-        pa.record_batch(arrays, schema=schema), [*(row.start for row in rows), end].__getitem__
-    )
+    arrays = {KEY: pa.array(keys, pa.large_string())}
+    for name in (name for name in fields if name != KEY):
+        arrays[name] = as_array(name, [row.parts.get(name, (None, None))[1] for row in rows], keys)
+    schema = pa.schema(map(arrow_field, arrays, arrays.values()))
+    # `select` keeps the number of rows, even if only a partition's column is wanted.
+    batch = pa.record_batch(list(arrays.values()), schema=schema).select(fields)
+    return Block(batch, [*(row.start for row in rows), end].__getitem__)
 
 
-class _InTurn:
+class _ForwardReader:
     """Reads a file that may be compressed or remote, and so never seeks."""
 
     def __init__(self, file: File, offset: int) -> None:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from twinset.epochs import Epochs
 from twinset.errors import ArgumentError
-from twinset.fetch.contents import Contents
+from twinset.fetch.contents import Contents, Reseeder
 from twinset.fetch.job import Job
 from twinset.fetch.tally import Tally
 from twinset.frameworks.callers import caller_in, check_callers, frames_in, is_counting_passes
@@ -26,7 +26,6 @@ from twinset.frameworks.torch_parts import Collator, known
 from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import limits_in
-from twinset.hashing import derive
 from twinset.output import NumpyOutput
 from twinset.plan.share import Share
 from twinset.plan.task import Task
@@ -103,10 +102,8 @@ class _Tasks:
         whole = splits and not share.own
         self._share = Share(share.batch_size, share.drop_last) if whole else share
         self.drop_last = share.drop_last
-        if (
-            getattr(type(batching), "__iter__", None)
-            is sys.modules["torch"].utils.data.BatchSampler.__iter__
-        ):
+        torchs = sys.modules["torch"].utils.data.BatchSampler
+        if getattr(type(batching), "__iter__", None) is torchs.__iter__:
             batching, self.drop_last = batching.batch_size, batching.drop_last
         #: Batches of unequal size go as one slot each, which Accelerate then never cuts or fills.
         self._is_regular = whole and isinstance(batching, int)
@@ -235,8 +232,7 @@ class _Runner:
         job = self._tasks.epochs.current_job()
         task = slots[0][0] if slots[0][1] is None else Task.of_slots(slots)
         if sys.modules["torch"].utils.data.get_worker_info() is not None:
-            held, draws = _held_by(job)
-            held.reseed([derive(task.key, draw) for draw in draws])
+            _reseeder(job)(task.key)
         assert isinstance(job.output, NumpyOutput)
         run = job.run(task)
         if run.skips is not None:
@@ -245,7 +241,6 @@ class _Runner:
 
 
 @functools.lru_cache(maxsize=1)
-def _held_by(job: Job) -> tuple[Contents, list[int]]:
+def _reseeder(job: Job) -> Reseeder:
     """Each of torch's workers has a copy of the dataset's generators, as each of ours does."""
-    held = Contents.of(job.stages, job.output, job.source)
-    return held, held.draws()
+    return Reseeder(Contents.of(job.stages, job.output, job.source).generators)

@@ -43,6 +43,9 @@ class Partition:
         marks = np.arange(0, self.edges[-1], 1 << max(0, shift - 1))
         return max(0, shift - 1), np.searchsorted(self.edges, marks, side="right") - 1
 
+    def of_row(self, row: int) -> int:
+        return int(self.edges.searchsorted(row, "right")) - 1
+
     def of(self, rows: Indices) -> Indices:
         shift, guesses = self._guesses
         if guesses is None:

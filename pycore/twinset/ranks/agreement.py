@@ -42,14 +42,13 @@ class Agreement:
         rank = 0 if world_size == 1 and rank is None else rank
         if (rank is None) != (world_size is None) or not (rank is None or group is None):
             raise ArgumentError("Give both `rank` and `world_size`, or `group`, or none of them.")
-        if rank is not None and whole_number("rank", rank) >= whole_number(
-            "world_size", world_size, 1
-        ):
+        self._alone, self._group, self._given = alone, group, None
+        if rank is not None:
+            self._given = whole_number("rank", rank), whole_number("world_size", world_size, 1)
+        if self._given and self._given[0] >= self._given[1]:
             raise ArgumentError(
                 f"`rank` counts from 0 and must be below `world_size` ({world_size}), not {rank}."
             )
-        self._alone, self._group = alone, group
-        self._given = None if rank is None else (int(rank), int(world_size or 1))
         self._name = "" if world_size == 1 else messages.next_name(f"{messages.caller()}/{kind}")
         self._forget()
 
@@ -117,8 +116,10 @@ class Agreement:
         plain_stream = not isinstance(pipeline.node, Indexed) and traits.pure and not traits.keyed
         report["settings"] = {
             "seed": progress.seed if pipeline.plan.seeded and not plain_stream else None,
-            **{"epoch": epoch, "position": position},
-            **{"batch_size": self._alone.batch_size, "drop_last": self._alone.drop_last},
+            "epoch": epoch,
+            "position": position,
+            "batch_size": self._alone.batch_size,
+            "drop_last": self._alone.drop_last,
         }
         self._pass = messages.next_name(f"{self._name}/pass")
         peers.post(self._pass, report)
@@ -148,6 +149,7 @@ class Agreement:
         )
 
     def _decide(self, peers: Peers, pipeline: Pipeline, reports: Sequence[Report]) -> bool:
+        """Agree on the share. Says whether each rank has data of its own."""
         own = _differ(reports)
         if own and len({report["splits"] for report in reports}) > 1:
             raise ArgumentError(
@@ -180,7 +182,10 @@ class Agreement:
         count = plan.count(self._alone, key)
         drawn = count if isinstance(plan, SampledPlan) else None
         return {
-            **{"declared": declared, "rows": rows, "count": count, "probes": self._probed[1]},
+            "declared": declared,
+            "rows": rows,
+            "count": count,
+            "probes": self._probed[1],
             "data": zlib.crc32(repr((identity(node), plan.name, rows, drawn)).encode()),
             "splits": zlib.crc32(repr(messages.lone_seeds).encode()),
         }
@@ -221,13 +226,14 @@ def _differ(reports: Sequence[Report]) -> bool:
 
 
 def _readings_differ(name: str, readings: Sequence[Sequence[Reading]]) -> bool | None:
+    """Each rank has read its rows twice. None if too little repeats to tell."""
     firsts = [first for first, _ in readings]
     if all(first == firsts[0] for first in firsts):
         return False
     fields = {field for first in firsts for field in first}
     stable = {f for f in fields if all(first.get(f) == again.get(f) for first, again in readings)}
     if name != "rows":
-        # In a stream, a field that repeats may only count the rows.
+        # A stream's stable field may be just a row counter, so all fields must be stable.
         return True if stable == fields else None
     if any(first.get(field) != firsts[0].get(field) for first in firsts for field in stable):
         return True

@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -113,7 +114,8 @@ def split_seed(drawn: int, may_import_torch: bool = True) -> int:
     if env.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and int(env.get("WORLD_SIZE", 1)) > 1:
         # torchrun's own store is there before the group is, and the same after.
         if not (may_import_torch and importlib.util.find_spec("torch")):
-            return _named.total()
+            # Without torch to reach it, take a seed that every rank can work out alone.
+            return zlib.crc32(name.encode())
         connect = importlib.import_module("torch.distributed").TCPStore
         store = connect(env["MASTER_ADDR"], int(env["MASTER_PORT"]), is_master=False)
         peers = Peers(store, int(env["RANK"]), int(env["WORLD_SIZE"]))

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 
-from twinset.fetch.contents import Contents, restored
+from twinset.fetch.contents import Contents, restored, seed_generator
 from twinset.graph.indexed import Indexed
 from twinset.graph.node import Node
 from twinset.graph.skipped import without_failures
@@ -41,7 +41,8 @@ def _items(node: Indexed | Stream, epoch: int, contents: Contents) -> list[Tree]
             with closing(_cheap_to_read(node).open(epoch, 0, None)) as reader:
                 return reader.read(_STREAMED_ROWS).items()
         # A generator that a map-style dataset holds makes noise, and does not choose the rows.
-        contents.reseed([0] * len(contents.generators))
+        for generator in contents.generators:
+            seed_generator(generator, 0)
         rows = np.unique(np.linspace(0, len(node) - 1, _ROWS).astype(np.int64))
         return without_failures(lambda at: node.fetch(rows[at]).items(), rows)[0] or []
 

@@ -65,7 +65,7 @@ class Concat(Union):
     def item(self, row: int) -> Tree:
         if self._fields is not None or not self.traits.constant:
             return super().item(row)
-        number = int(self._members.edges.searchsorted(row, "right")) - 1
+        number = self._members.of_row(row)
         return self.inputs[number].item(row - int(self._members.edges[number]))
 
     def layout(self) -> Layout:

@@ -26,7 +26,7 @@ class ChildSession(Session):
         self._process = os.getpid()
 
     def is_alive(self) -> bool:
-        return self._process == os.getpid() and self._child.is_alive()
+        return self._child.is_alive()
 
     def exchange(self, message: bytearray) -> Any:
         if self._process != os.getpid():
