@@ -18,6 +18,8 @@ core_call <- function(op, ..., owner = NULL, later = NULL) {
 
 # Runs an operation of `operations` for Python.
 serve <- function(request) {
+  # A user's code may now change a dataset: see `follow_recipe()`.
+  the$followed <- NULL
   notices <- NULL
   calls <- NULL
   notice <- function(kind, condition) {

@@ -237,7 +237,16 @@ describe_fields <- function(x) {
 
 abort_unequal <- function(items, other, index, path, describe) {
   abort_data(
-    "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
+    paste0(
+      "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
+      if (identical(describe, describe_shape)) {
+        paste(
+          " To pad the rows that your code returns, give the loader's `pad` a",
+          "value. After `dataset_pack()`, the last row is shorter unless you set",
+          "its `drop_last`."
+        )
+      }
+    ),
     field = path,
     a = describe(items[[1L]]), first = index[[1L]],
     b = describe(items[[other]]), second = index[[other]]

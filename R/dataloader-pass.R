@@ -170,8 +170,8 @@ new_finisher <- function(loader, check = function(x) x$value) {
   single <- is.null(loader$batch_size) && is.null(loader$.batch_sampler)
   # The last batch from `.getbatch`, emptied, if it was a flat list of tensors.
   model <- NULL
-  # The dataset, if its `.getbatch` made that batch and only indexes tensors.
-  indexer <- NULL
+  # The first such batch's dataset and size, if `is_plain_getbatch()`.
+  plain <- size <- NULL
   finish <- function(expression) {
     rows <- evaluate_rows(expression)
     if (!is.null(model) && is_like_model(rows$batch, model)) {
@@ -179,16 +179,18 @@ new_finisher <- function(loader, check = function(x) x$value) {
     }
     value <- check(finish_rows(rows, output, single))
     model <<- if (!single) as_model(rows$batch, value)
-    plain <- !is.null(model) && expression[[1L]] == "fetch" &&
-      only_indexes_tensors(expression[[2L]])
-    indexer <<- if (plain) expression[[2L]]
+    size <<- length(rows$index)
+    # One row would be a view.
+    quick <- !is.null(model) && expression[[1L]] == "fetch" && size > 1L &&
+      is_plain_getbatch(expression[[2L]])
+    plain <<- if (quick) expression[[2L]]
     value
   }
   function(work) {
     expression <- work[[1L]]
-    if (!is.null(indexer) && identical(expression[[2L]], indexer) &&
-          expression[[1L]] == "fetch" && length(expression[[3L]]) > 1L) {
-      batch <- .subset2(indexer, ".getbatch")(expression[[3L]])
+    if (!is.null(plain) && identical(expression[[2L]], plain) &&
+          expression[[1L]] == "fetch" && length(expression[[3L]]) == size) {
+      batch <- .subset2(plain, ".getbatch")(expression[[3L]])
       if (are_tensors(batch)) {
         return(batch)
       }

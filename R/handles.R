@@ -75,6 +75,11 @@ handle_id <- function(handle) {
 # it until the recipe, or a dataset in it, changes, or until it is read back in
 # another process.
 follow_recipe <- function(holder, recipe) {
+  if (is.null(the$followed)) {
+    # A dataset comes up many times in one recipe, but is checked only once.
+    the$followed <- new.env(parent = emptyenv())
+    on.exit(the$followed <- NULL)
+  }
   inputs <- list(recipe, input_handles(recipe))
   handle <- holder$.handle
   if (!is_live(handle) || !identical(attached(handle$inputs), inputs)) {

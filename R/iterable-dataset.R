@@ -111,11 +111,20 @@ use_once <- function(iterator) {
   }
 }
 
-# Equal for equal items. Reading a tensor is slow, so only the first few count.
-hash_items <- function(items) {
-  tensors <- 0L
-  hash_value(items, function(x) {
-    counts <- is_tensor(x) && (tensors <<- tensors + 1L) <= 4L
-    if (counts) rlang::hash(tensor_bytes(x)) else ""
-  })
+# Equal for equal items. After the first 1,024 of a pass, as in Python, a sample
+# counts. Reading a tensor is slow, so only those of the last item of every
+# eighth batch count.
+hash_items <- function(items, count) {
+  n <- length(items)
+  if (!n) {
+    return("")
+  }
+  others <- if (count < 1024L) -n else seq_len(n %/% 32L) * 32L - 31L
+  with_tensors <- count %/% n %% 8L == 0L
+  paste(
+    hash_value(items[others], function(x) ""),
+    hash_value(items[[n]], function(x) {
+      if (with_tensors && is_tensor(x)) rlang::hash(tensor_bytes(x)) else ""
+    })
+  )
 }

@@ -1,7 +1,8 @@
 # Memory that R's collector does not see, behind tensors and Arrow arrays.
 
 # Has the core write the values of tensors that R has allocated. Each of
-# `blanks` has the core's `id` for the values, the `tensor` and its `address`.
+# `blanks` has the core's `id` for the values, the `tensors` that share their
+# rows equally, and the `addresses` of those.
 #
 # With `later`, the core goes on writing in the background, and the tensors must
 # not be used before `await_tensors(later)`. `later` is an environment that
@@ -11,7 +12,7 @@ fill_tensors <- function(blanks, later = NULL) {
   # Nothing that the core's threads use may be freed, even after an interrupt.
   the$filling <- c(the$filling, own)
   each <- function(name) lapply(blanks, .subset2, name)
-  core_call("fill", each("id"), each("address"), is.null(later))
+  core_call("fill", each("id"), each("addresses"), is.null(later))
   the$filling <- if (!is.null(later)) own
 }
 

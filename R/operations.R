@@ -80,7 +80,7 @@ operations <- list(
   },
   read = function(reader, n, count, seed, checks) {
     rows <- read_rows(reader, n, count, seed)
-    hash <- if (checks) hash_items(rows$items) else ""
+    hash <- if (checks) hash_items(rows$items, count) else ""
     list(register_object(rows), length(rows$index), hash)
   },
   draw = function(reader, ...) draw_rows(reader, ...),

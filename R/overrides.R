@@ -75,11 +75,20 @@ core_of <- function(dataset) {
   if (!is.function(dataset$.core)) {
     return(NULL)
   }
+  followed <- the$followed
+  key <- rlang::obj_address(dataset)
+  if (!is.null(followed[[key]])) {
+    return(followed[[key]]$core)
+  }
   methods <- mget(
     c(".getitem", ".getbatch", ".iter", ".length"), dataset,
     ifnotfound = list(NULL)
   )
   if (all(vapply(methods, function(f) is.null(f) || is_built_in(f), NA))) {
-    dataset$.core()
+    core <- dataset$.core()
+    if (!is.null(followed)) {
+      followed[[key]] <- list(core = core, dataset = dataset)
+    }
+    core
   }
 }

@@ -27,8 +27,6 @@ new_tensor_look <- function(x) {
   function() list(version(), is_set_to(alias), address())
 }
 
-tensor_version <- function(x) x$`_version`()
-
 # A tensor as the core can gather it, or NULL if only R torch can. The core
 # reads its own memory where that is laid out plainly, and otherwise a copy.
 # The recipe holds the result, and so changes whenever the tensor does.
@@ -57,16 +55,28 @@ is_readable_in_place <- function(x) {
 # Memory that torch does not own can be neither cloned in this way nor resized.
 describe_clone <- function(x) {
   clone <- tryCatch(x$`_lazy_clone`(), error = function(e) x$detach())
-  structure(describe_tensor(x, clone$storage()$data_ptr()), clone = clone)
+  structure(describe_tensor(x, address_of(clone)), clone = clone)
 }
 
-# Unless the core is in another process, the tensor is only allocated here, and
-# `open_message()` has the core write into it. Several batches come in one
-# block, for `cut_block()`.
+# From so many bytes on, a batch is written to its own tensor. Finding that
+# tensor's address takes as long as copying this much out of a block.
+large_batch <- 2^17
+
+# Unless the core is in another process, tensors are only allocated here, and
+# `open_message()` has the core write into them. Several small batches come in
+# one block, for `cut_block()`.
 receive_tensors <- function(id, about) {
   load_torch()
   n <- as.integer(about[[1L]])
-  note_unseen_memory(as.numeric(about[[4L]]))
+  bytes <- as.numeric(about[[4L]])
+  note_unseen_memory(bytes)
+  if (the$shares_memory && (n <= 1L || bytes >= n * large_batch)) {
+    shape <- shape_of(about)
+    shape[seq_len(n > 1L)] <- shape[1L] / n
+    tensors <- empty_tensors(max(1L, n), shape, about[[2L]])
+    expect_values(id, tensors, vapply(tensors, address_of, ""))
+    return(if (n) as_cells(tensors) else tensors[[1L]])
+  }
   key <- paste(about[1:3], collapse = " ")
   spare <- if (n) spare_blocks()
   block <- spare[[key]][[1L]] %||% new_block(about, n, key)
@@ -74,23 +84,33 @@ receive_tensors <- function(id, about) {
     spare[[key]] <- if (length(spare[[key]]) > 1L) spare[[key]][-1L]
   }
   if (!is.null(block$address)) {
-    blank <- list(id = id, tensor = block$whole, address = block$address)
-    the$unfilled <- c(the$unfilled, list(blank))
+    expect_values(id, block$whole, block$address)
   }
   if (n) structure(block, class = "twinset_block") else block$whole
 }
 
+shape_of <- function(about) {
+  as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
+}
+
+address_of <- function(x) x$storage()$data_ptr()
+
+expect_values <- function(id, tensors, addresses) {
+  blank <- list(id = id, tensors = tensors, addresses = as.list(addresses))
+  the$unfilled <- c(the$unfilled, list(blank))
+}
+
 new_block <- function(about, n, key) {
-  shape <- as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
+  shape <- shape_of(about)
   sent <- length(about) > 4L
   whole <- if (sent) {
     tensor_from_bytes(jsonlite::base64_dec(about[[5L]]), shape, about[[2L]])
   } else {
-    empty_tensor(shape, torch_type(about[[2L]]))
+    empty_tensor(shape, about[[2L]])
   }
   list(
     whole = whole, key = key,
-    address = if (!sent) whole$storage()$data_ptr(),
+    address = if (!sent) address_of(whole),
     parts = if (n) whole$split(shape[[1L]] / n)
   )
 }

@@ -31,7 +31,7 @@ draw_from_torch <- function(n, limit, advance) {
   before <- use_default_generator()
   on.exit(options(as.list(before)))
   bytes <- torch::buffer_from_torch_tensor(torch::torch_get_rng_state())
-  drawn <- empty_tensor(n, torch_type("float64"))$random_(0L, limit)
+  drawn <- empty_tensor(n, "float64")$random_(0L, limit)
   places <- 256^(0:2)
   count <- sum(as.integer(bytes[6:8]) * places)
   if (!advance) {

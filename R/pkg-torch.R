@@ -61,13 +61,18 @@ set_default_torch_type <- function(name) {
 }
 
 # On the CPU, whatever the default device is.
-empty_tensor <- function(shape, dtype) {
-  the$cpu <- the$cpu %||% torch::torch_device("cpu")
+empty_tensors <- function(n, shape, type) {
+  the$cpu <- cpu <- the$cpu %||% torch::torch_device("cpu")
+  dtype <- torch_type(type)
   if (!length(shape)) {
-    return(torch::torch_scalar_tensor(0, dtype = dtype, device = the$cpu))
+    return(list(torch::torch_scalar_tensor(0, dtype = dtype, device = cpu)))
   }
-  torch::torch_empty(shape, dtype = dtype, device = the$cpu)
+  # This method is four times as fast as `torch_empty()`, once it is looked up.
+  the$new_empty <- the$new_empty %||% torch::torch_empty(0L)$new_empty
+  lapply(rep(list(shape), n), the$new_empty, list(dtype = dtype, device = cpu))
 }
+
+empty_tensor <- function(shape, type) empty_tensors(1L, shape, type)[[1L]]
 
 tensor_bytes <- function(x) {
   the$row_major <- the$row_major %||% torch::torch_contiguous_format()
@@ -79,10 +84,10 @@ tensor_bytes <- function(x) {
 }
 
 tensor_from_bytes <- function(bytes, shape, type) {
-  dtype <- torch_type(type)
   if (!length(bytes)) {
-    return(empty_tensor(shape, dtype))
+    return(empty_tensor(shape, type))
   }
+  dtype <- torch_type(type)
   # The tensor over the buffer does not own its memory, so clone it.
   torch::local_device("cpu")
   flat <- torch::torch_tensor_from_buffer(bytes, max(1, prod(shape)), dtype)

@@ -58,31 +58,3 @@ is_from_base <- function(name, home) {
 is_plain <- function(x) {
   !is.object(x) && (is.null(x) || is.atomic(x))
 }
-
-# Whether `.getbatch` is just `list(x = self$x[i, ], y = self$y[i])`, with
-# tensor fields. For several rows, it then draws no random number, and gives new
-# tensors with equally many rows. So a loader need not seed, copy or check.
-only_indexes_tensors <- function(dataset) {
-  method <- .subset2(dataset, ".getbatch")
-  home <- environment(method)
-  code <- body(method)
-  if (rlang::is_call(code, "{", 1L)) {
-    code <- code[[2L]]
-  }
-  identical(home$self, dataset) && rlang::is_call(code, "list", ns = "") &&
-    all(vapply(c("{", "list", "[", "$"), is_from_base, NA, home)) &&
-    !has_dollar(dataset, home) &&
-    all(vapply(as.list(code)[-1L], indexes_tensor, NA, method, dataset))
-}
-
-indexes_tensor <- function(x, method, dataset) {
-  if (!rlang::is_call(x, "[", ns = "") || !rlang::is_call(x[[2L]], "$")) {
-    return(FALSE)
-  }
-  field <- as.character(x[[2L]][[3L]])
-  subscripts <- vapply(as.list(x)[-(1:2)], deparse1, "")
-  identical(x[[2L]][[2L]], quote(self)) && field %in% names(dataset) &&
-    !bindingIsActive(field, dataset) && is_tensor(.subset2(dataset, field)) &&
-    identical(unname(subscripts[1L]), names(formals(method))[1L]) &&
-    all(subscripts[-1L] %in% c("", "..", "FALSE"))
-}

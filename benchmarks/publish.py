@@ -30,6 +30,11 @@ JOBS = {
     "Python, with a `collate_fn`": ("Python, a `collate_fn`", "twinset at 64", "torch at 64"),
     "Python, with torch's sampler": ("Python, torch's sampler", "twinset at 64", "torch at 64"),
     "Python, your iterable of tensors": ("Python, an iterable", "twinset at 64", "torch at 64"),
+    "Python, that iterable with a `collate_fn`": (
+        "Python, an iterable and a `collate_fn`",
+        "twinset at 64",
+        "torch at 64",
+    ),
     "Python, the first batch of 2 workers": (
         "Python, first batch from 2 workers",
         "twinset",
@@ -37,6 +42,7 @@ JOBS = {
     ),
     "R, your `.getitem`": ("R, table by `.getitem`", "twinset", "R torch"),
     "R, your `.getbatch` that computes": ("R, `.getbatch` that computes", "twinset", "R torch"),
+    "R, your `.getbatch` that adds noise": ("R, `.getbatch` that draws", "twinset", "R torch"),
     "R, your batch sampler": ("R, an own batch sampler", "twinset", "R torch"),
     "R, your iterable of tensors": ("R, an iterable of tensors", "twinset", "R torch"),
     "R, a new loader for each fold": ("R, a new loader for each fold", "twinset", "R torch"),

@@ -63,6 +63,18 @@ compare("R, `.getbatch` that computes", "µs a batch", 1.25, function(pkg) {
   epochs_of(pkg$dataloader(data(), 64, shuffle = TRUE))
 })
 
+compare("R, `.getbatch` that draws", "µs a batch", 1.25, function(pkg) {
+  data <- pkg$dataset(
+    initialize = function() list2env(tensors, self),
+    .getbatch = function(i) {
+      x <- self$x[i, ]
+      list(x = x + torch::torch_randn_like(x) / 10, y = self$y[i])
+    },
+    .length = function() n
+  )
+  epochs_of(pkg$dataloader(data(), 64, shuffle = TRUE))
+})
+
 compare("R, a `collate_fn`", "µs a batch", 1.25, function(pkg) {
   collate <- function(items) {
     list(

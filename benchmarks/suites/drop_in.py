@@ -42,6 +42,7 @@ CASES = {
     "`__getitem__` of numpy values": (NumpyValues(), {"shuffle": True}),
     "an iterable": (Iterable(), {}),
     "a `collate_fn`": (Tensors(), {"shuffle": True, "collate_fn": stack}),
+    "an iterable and a `collate_fn`": (Iterable(), {"collate_fn": stack}),
     "torch's sampler": (
         Tensors(),
         {"sampler": data.WeightedRandomSampler(np.ones(len(Y)), len(Y))},

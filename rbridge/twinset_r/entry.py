@@ -119,8 +119,12 @@ def versions(session: Session) -> object:
 
 
 @operation
-def fill(session: Session, keys: Sequence[int], addresses: Sequence[str], wait: bool) -> None:
-    session.fill(zip(keys, (int(each, 16) for each in addresses), strict=True), wait)
+def fill(
+    session: Session, keys: Sequence[int], addresses: Sequence[Sequence[str]], wait: bool
+) -> None:
+    session.fill(
+        zip(keys, ([int(one, 16) for one in each] for each in addresses), strict=True), wait
+    )
 
 
 @operation

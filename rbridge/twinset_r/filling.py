@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import itertools
 import mmap
 import os
 import threading
@@ -31,21 +32,30 @@ class Filling:
     def __len__(self) -> int:
         return len(self._parts)
 
-    def start(self, values: Array | LazyTake, address: int) -> None:
-        """Begin to write an array or a `LazyTake`. A small one is written at once."""
-        size = values.nbytes
-        if not size:
+    def start(self, values: Array | LazyTake, addresses: list[int]) -> None:
+        """Begin to write equally many rows to each address. A little is written at once."""
+        if not values.nbytes:
             return
-        memory = (ctypes.c_char * size).from_address(address)
-        target = np.frombuffer(memory, values.dtype).reshape(values.shape)
-        if size < _PART_BYTES // 4:
-            _write(values, target)
+        if values.nbytes < _PART_BYTES // 4:
+            _write(values, addresses)
             return
-        _prefer_huge_pages(address, size)
-        step = max(1, _PART_BYTES * len(target) // size)
-        for at in range(0, len(target), step):
-            self._parts.append(_Part(values[at : at + step], target[at : at + step]))
-            _queue(os.getpid()).put(self._parts[-1])
+        rows, size = values.shape[0] // len(addresses), values.nbytes // len(addresses)
+        if size <= _PART_BYTES:
+            each = _PART_BYTES // size
+            for at in range(0, len(addresses), each):
+                self._add(values[at * rows : (at + each) * rows], addresses[at : at + each])
+            return
+        step, row_bytes = max(1, _PART_BYTES * rows // size), size // rows
+        for first, address in zip(itertools.count(0, rows), addresses):
+            _prefer_huge_pages(address, size)
+            for at in range(0, rows, step):
+                self._add(
+                    values[first + at : first + min(at + step, rows)], [address + at * row_bytes]
+                )
+
+    def _add(self, values: Array | LazyTake, addresses: list[int]) -> None:
+        self._parts.append(_Part(values, addresses))
+        _queue(os.getpid()).put(self._parts[-1])
 
     def finish(self, keep: int) -> None:
         """Wait for all but the last `keep` parts, and meanwhile do those that no thread has."""
@@ -60,8 +70,8 @@ class Filling:
 class _Part:
     """Written by the first thread to ask. With a `Future`, Ctrl-C could leave a lock held."""
 
-    def __init__(self, values: Array | LazyTake, target: Array) -> None:
-        self._work: tuple[Array | LazyTake, Array] | None = (values, target)
+    def __init__(self, values: Array | LazyTake, addresses: list[int]) -> None:
+        self._work: tuple[Array | LazyTake, list[int]] | None = (values, addresses)
         self._lock, self._process = threading.RLock(), os.getpid()
 
     def write(self) -> None:
@@ -72,11 +82,17 @@ class _Part:
                 self._work = None
 
 
-def _write(values: Array | LazyTake, target: Array) -> None:
-    if isinstance(values, LazyTake):
-        values.into(target)
-    else:
-        target[...] = values
+def _write(values: Array | LazyTake, addresses: list[int]) -> None:
+    n = len(addresses)
+    memory = ctypes.c_char * (values.nbytes // n)
+    rows = values.shape[0] // n if n > 1 else 0
+    for at, address in enumerate(addresses):
+        part = values[at * rows : (at + 1) * rows] if rows else values
+        target = np.ndarray(part.shape, part.dtype, memory.from_address(address))
+        if isinstance(part, LazyTake):
+            part.into(target)
+        else:
+            target[...] = part
 
 
 @functools.cache

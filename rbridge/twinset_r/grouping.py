@@ -54,7 +54,7 @@ class Grouping:
     def __call__(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
         output = job.output
         leaves_work = isinstance(output, OutputInR) and output.leaves_work
-        size = GROUP_BATCHES if leaves_work else 1
+        size = 4 * GROUP_BATCHES if leaves_work else 1
         while group := list(itertools.islice(tasks, size)):
             start, cursors = time.perf_counter(), [task.cursors[0] for task in group]
             if leaves_work:

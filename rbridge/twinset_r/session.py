@@ -32,8 +32,6 @@ from twinset_r.wire import Vector
 
 #: Within one process, a vector of at least so many numbers goes through Arrow's C interface.
 _LONG = 2**16
-#: From so many bytes on, each batch is written to its own tensor, and not copied from a block.
-_LARGE_BATCH = 2**19
 
 
 class Services(NamedTuple):
@@ -161,10 +159,6 @@ class Session(ABC):
 
     def tensors(self, values: Array | LazyTake, n: int | None) -> Vector:
         """An array or a `LazyTake` as an R torch tensor, or as a list of `n` of equal size."""
-        if n and values.nbytes >= n * _LARGE_BATCH:
-            size = values.shape[0] // n
-            each = [self.tensors(values[k * size : (k + 1) * size], None) for k in range(n)]
-            return wire.cells(each)
         key = self.hold(values) if self.shares_memory else 0
         about = [str(key), str(n or 0), values.dtype.name, " ".join(map(str, values.shape))]
         about.append(str(values.nbytes))
@@ -172,11 +166,11 @@ class Session(ABC):
             about.append(base64.b64encode(gathered(values).tobytes()).decode())
         return Vector(wire.PERSISTENT, ["tensor", *about])
 
-    def fill(self, targets: Iterable[tuple[int, int]], wait: bool) -> None:
-        """Start writing these (key, address) tensors, and finish the earlier ones, or all."""
+    def fill(self, targets: Iterable[tuple[int, list[int]]], wait: bool) -> None:
+        """Start writing these (key, addresses) tensors, and finish the earlier ones, or all."""
         earlier = len(self._filling)
-        for key, address in targets:
-            self._filling.start(self._held.pop(key), address)
+        for key, addresses in targets:
+            self._filling.start(self._held.pop(key), addresses)
         self._filling.finish(keep=0 if wait else len(self._filling) - earlier)
 
 

@@ -28,6 +28,8 @@ ITEMS = {
     "a tensor": lambda i: GRID[i],
     "a tuple": lambda i: (GRID[i], torch.tensor(i), i, str(i), np.full(2, i, np.int16)),
     "a dict": lambda i: {"x": GRID[i].half(), "y": torch.tensor(i % 2 == 0), "z": (i, GRID[i])},
+    "arrays": lambda i: {"x": GRID[i].numpy().T, "y": np.array(i), "z": np.float32(i), "t": [i]},
+    "arrays of another type later": lambda i: np.full(2, i, np.int8 if i < 6 else np.float32),
     "keys in two orders": lambda i: dict([("a", GRID[i]), ("b", -GRID[i])][:: 1 if i < 9 else -1]),
     "strided": lambda i: (GRID[i].T, i),
     "strided later": lambda i: (i, GRID[i, 0] if i < 13 else GRID[i : i + 3, 0, 0]),
@@ -136,6 +138,10 @@ ORDERS = {
     "in turn": dict,
     "shuffled": lambda: {"shuffle": True},
     "sampled": lambda: {"sampler": data.RandomSampler(range(5000))},
+    "in batches": lambda: {
+        "batch_size": 1,
+        "batch_sampler": data.BatchSampler(data.RandomSampler(range(5000)), 24, False),
+    },
     "sampled on a rank": lambda: ORDERS["sampled"]() | {"rank": 1, "world_size": 3},
 }
 
@@ -143,7 +149,7 @@ ORDERS = {
 @pytest.mark.parametrize("order", ORDERS)
 def test_batches_that_share_a_task_are_those_of_workers_and_of_a_resume(order):
     def loader(**more):
-        return ts.DataLoader(Noisy(), 24, seed=3, **ORDERS[order](), **more)
+        return ts.DataLoader(Noisy(), seed=3, **{"batch_size": 24} | ORDERS[order]() | more)
 
     here, batches, states = loader(), [], []
     for batch in here:
@@ -159,7 +165,8 @@ def test_batches_that_share_a_task_are_those_of_workers_and_of_a_resume(order):
 @pytest.mark.parametrize("order", ORDERS)
 def test_a_batch_is_loaded_only_when_it_is_due(order):
     dataset = Noisy()
-    for step, (_, stage, _) in enumerate(ts.DataLoader(dataset, 100, **ORDERS[order]())):
+    loader = ts.DataLoader(dataset, **{"batch_size": 100} | ORDERS[order]())
+    for step, (_, stage, _) in enumerate(loader):
         assert set(stage.tolist()) == {step}
         dataset.stage += 1
     assert dataset.stage > 15

@@ -207,11 +207,69 @@ test_that("a `.getbatch` that only indexes tensors gives new ones", {
     .getbatch = function(i) list(x = self$x[i, .., drop = FALSE]),
     .length = function() 7
   )()
-  expect_true(only_indexes_tensors(data))
+  expect_true(is_plain_getbatch(data))
   batches <- coro::collect(dataloader(data, 2))
   seen <- lapply(batches, \(batch) as.numeric(batch$x$neg_()))
   expect_identical(unlist(seen), -1:-7 + 0)
   expect_identical(as.numeric(data$x), 1:7 + 0)
+})
+
+test_that("a `.getbatch` goes unchecked only if its code shows that it can", {
+  is_plain <- function(getbatch) {
+    is_plain_getbatch(dataset(
+      initialize = function() list2env(list(x = tensor(1:8), sd = 2), self),
+      .getbatch = getbatch,
+      active = list(noise = function() runif(1)),
+      .length = function() 8
+    )())
+  }
+  expect_true(is_plain(\(i) list(x = self$x[i, , drop = FALSE], self$x[i])))
+  expect_true(is_plain(function(rows) {
+    x <- self$x[rows, ..]$to(dtype = torch::torch_float())$view(c(-1, 2))
+    list(x = (x[, 1:2] - 0.5) / self$sd, y = -x * x)
+  }))
+  torch_float <- function() runif(1)
+  others <- list(
+    \(i) list(self$x),
+    \(i) list(self$x[1:2]),
+    \(i) list(self$x[i] + runif(1)),
+    \(i) list(self$x[i] + self$noise),
+    \(i) list(self$x[i] + torch_float()),
+    \(i) list(self$x[i]$normal_()),
+    \(i) list(self$x[i][self$x[i] > 2]),
+    \(i) list(self$x[i][self$x]),
+    \(i) list(self$x$add(self$x[i])),
+    \(i) list(self$x[sample(i)]),
+    function(i) {
+      i <- 1
+      list(self$x[i])
+    },
+    function(i) {
+      self$last <- self$x[i]
+      list(self$last)
+    }
+  )
+  expect_identical(vapply(others, is_plain, NA), logical(length(others)))
+})
+
+test_that("a short last batch of a plain `.getbatch` is checked", {
+  data <- dataset(
+    initialize = function() self$x <- torch::torch_ones(10, 2),
+    .getbatch = \(i) list(x = self$x[i, ]$view(c(4, -1)), y = self$x[i, ]),
+    .length = function() 10
+  )()
+  expect_error(coro::collect(dataloader(data, 4)), "has 4 rows")
+})
+
+test_that("large batches have their own rows, whatever the default device", {
+  x <- torch::torch_arange(1, 45)$unsqueeze(2)$expand(c(45, 2e4))$contiguous()
+  data <- tensor_dataset(x = x, y = tensor(1:45))
+  loader <- dataloader(data, 2, shuffle = TRUE, seed = 1)
+  batches <- torch::with_device(device = "meta", coro::collect(loader))
+  rows <- unlist(lapply(batches, \(batch) as.integer(batch$y)))
+  expect_setequal(rows, 1:45)
+  given <- torch::torch_cat(lapply(batches, `[[`, "x"))
+  expect_true(torch::torch_equal(given, x[rows, ]))
 })
 
 test_that("a later batch of tensors is checked like the first", {

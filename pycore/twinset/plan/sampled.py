@@ -5,11 +5,12 @@ from __future__ import annotations
 import array
 import contextlib
 import copy
+import functools
 import itertools
 import operator
 import sys
 import zlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -32,14 +33,14 @@ from twinset.values.column import Column, as_column
 from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
 
-_BLOCK = 2048
+_BLOCK, _BLOCK_BATCHES = 2048, 32
 #: By a checksum of the state in which a loader left a sampler's generator: the next turn.
 _turns: dict[int, int] = {}
 
 
 class SampledPlan(StreamedPlan):
     def __init__(self, node: Indexed, sampler: Any, of_batches: bool, has_seed: bool) -> None:
-        self._draws = _SamplerStream(sampler, 0 if has_seed else None)
+        self._draws = _SamplerStream(sampler, 0 if has_seed else None, of_batches)
         super().__init__(self._draws)
         self.node, self._of_batches = node, of_batches
         self.name = "batch sampler" if of_batches else "sampler"
@@ -57,7 +58,8 @@ class SampledPlan(StreamedPlan):
         length = self._draws.rows = len(self.node)
         for task in super().tasks(start, seed, self._in_draws(share), merge):
             draws = cast(Rows, task.rows)
-            rows = draws.rows if type(draws) is _RowDraws else self._rows(draws.items(), length)
+            known = type(draws) is _RowDraws
+            rows = draws.batch().reshape(-1) if known else self._rows(draws.items(), length)
             if not len(rows):
                 raise RowError("The batch sampler gave a batch without rows.")
             task.rows, task.upcoming = rows, rows if isinstance(rows, np.ndarray) else None
@@ -94,6 +96,14 @@ def _as_rows(draws: list[Any], length: int) -> Indices | None:
     return None
 
 
+def _as_batches(draws: list[Any], length: int) -> Indices | None:
+    """A row of the result for each draw, if those are equally long lists of such rows."""
+    if set(map(type, draws)) != {list} or len(set(map(len, draws))) > 1:
+        return None
+    rows = _as_rows(draws[0] if len(draws) == 1 else list(itertools.chain(*draws)), length)
+    return None if rows is None else rows.reshape(len(draws), -1)
+
+
 def _is_one_row(draw: object) -> bool:
     return type(draw) is int or not np.ndim(as_column(draw).values)
 
@@ -115,7 +125,7 @@ def _flatten(draws: list[Any]) -> Indices:
 
 
 class _RowDraws(Rows):
-    """Draws that are known to be rows of the dataset."""
+    """Draws that are known to be rows of the dataset, or batches of them."""
 
     def __init__(self, rows: Indices) -> None:
         self.rows = self.index = rows
@@ -137,10 +147,10 @@ class _SamplerStream(Stream):
     #: The length of the dataset.
     rows = 0
 
-    def __init__(self, sampler: Any, turn: int | None) -> None:
+    def __init__(self, sampler: Any, turn: int | None, of_batches: bool) -> None:
         """Loaders without a seed that share a sampler's generator differ by their `turn`."""
         self._sampler, self._stream = sampler, _as_stream(sampler)
-        self._turn = turn
+        self._turn, self._of_batches = turn, of_batches
         by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
@@ -148,7 +158,8 @@ class _SamplerStream(Stream):
         """torch's own samplers are read many steps at a time."""
         if not _is_torchs(self._sampler):
             return {}
-        return {"reads": -(-_BLOCK // step) * step, "state": [0, 0, None, self._own_turn()]}
+        draws = _BLOCK_BATCHES if hasattr(self._sampler, "sampler") else _BLOCK
+        return {"reads": -(-draws // step) * step, "state": [0, 0, None, self._own_turn()]}
 
     def _own_turn(self) -> int:
         if self._turn is None:
@@ -161,8 +172,8 @@ class _SamplerStream(Stream):
         turn = self._own_turn()
         sampler = _for_epoch(self._sampler, epoch or 0, turn)
         stream = self._stream if sampler is self._sampler else _as_stream(sampler)
-        rows = self.rows if _is_torchs(sampler) else None
-        return _SamplerReader(stream, epoch, derive(key), state, rows, turn)
+        as_rows = functools.partial(_as_batches if self._of_batches else _as_rows, length=self.rows)
+        return _SamplerReader(stream, epoch, derive(key), state, as_rows, turn, _is_torchs(sampler))
 
     def length(self) -> int | None:
         return self._stream.length()
@@ -176,7 +187,7 @@ def _as_stream(sampler: Any) -> Stream:
 def _is_torchs(sampler: object) -> bool:
     """Whether it only draws numbers, so that nothing shows if it does so early."""
     own = type(sampler).__module__ in ("torch.utils.data.sampler", "torch.utils.data.distributed")
-    return own and not hasattr(sampler, "sampler")
+    return own and (not hasattr(sampler, "sampler") or _is_torchs(sampler.sampler))
 
 
 def _take_turn(sampler: Any) -> int:
@@ -212,16 +223,22 @@ class _SamplerReader(Reader):
     """Resumes by the sampler's own state, or by a replay that must give the same rows."""
 
     def __init__(
-        self, source: Stream, epoch: int | None, key: int, state: State, rows: int | None, turn: int
+        self,
+        source: Stream,
+        epoch: int | None,
+        key: int,
+        state: State,
+        as_rows: Callable[[list[Any]], Indices | None],
+        turn: int,
+        is_torchs: bool,
     ):
-        """`rows` is the length of the dataset, if the reads are long."""
         self._scope = Scope(key, lasting=True)
-        self._rows, self._turn = rows, turn
+        self._as_rows, self._turn, self._is_torchs = as_rows, turn, is_torchs
         count, checksum, inner, *_ = state or (0, 0, None)
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
-        if isinstance(self.inputs[0], IteratorReader):
-            self.inputs[0].checks, self.inputs[0].is_plain = False, rows is not None
+        if isinstance(reader := self.inputs[0], IteratorReader):
+            reader.checks, reader.is_plain = False, is_torchs or reader.runs_no_code
         self._count, self._checksum = (0, 0) if inner is None else (count, checksum)
         while self._count < count and len(self.read(min(count - self._count, 4096))):
             pass
@@ -235,7 +252,7 @@ class _SamplerReader(Reader):
         with self._scope:
             draws = self.inputs[0].read(n).items()
         self._count += len(draws)
-        if self._rows and (rows := _as_rows(draws, self._rows)) is not None:
+        if (rows := self._as_rows(draws)) is not None:
             self._checksum = zlib.crc32(rows.astype("<i8", copy=False).data, self._checksum)
             return _RowDraws(rows)
         if draws:
@@ -247,4 +264,4 @@ class _SamplerReader(Reader):
 
     def digest(self) -> Digest:
         """A state vouches only for whole reads."""
-        return {"sampler": self._checksum} if self._rows is not None else {}
+        return {"sampler": self._checksum} if self._is_torchs else {}

@@ -27,6 +27,7 @@ from twinset.values.tree import Tree
 
 #: A replay is checked by the first items, and after those by a sample of each read.
 _ALL_CHECKED, _CHECKED_EVERY = 1024, 32
+_BUILT_IN_ITERATORS = {type(iter([0])), type(iter((0,))), type(iter(range(1)))}
 
 
 @dataclass
@@ -149,6 +150,7 @@ class IteratorReader(Reader):
             self.iterator.load_state_dict(jsonable.decode(saved))
         holders = {"iterator": self.iterator, "dataset": iterable}
         self._holder = next(((k, v) for k, v in holders.items() if _has_own_state(v)), None)
+        self.runs_no_code = type(self.iterator) in _BUILT_IN_ITERATORS
         self._closes = self.iterator is not iterable
         self.continuous = self._holder is None
         #: Whether a saved state will need `checksum`, which follows the items.
@@ -168,19 +170,18 @@ class IteratorReader(Reader):
                 first = list(itertools.islice(items, 1))
                 if not first:
                     return self._counted(no_rows(), n)
-                stacking = self._stacking = Stacking(sys.modules["torch"], first[0])
+                stacking = self._stacking = Stacking(sys.modules["torch"], first[0], n)
                 items = itertools.chain(first, items)
-            stacking.read(items)
+            rows, item_at = stacking.read(items, self.count)
         except Exception as error:
             blame_row(error, self.count + (stacking.count if stacking else 0))
             raise
-        count = stacking.count
-        rows, item_at = stacking.take(self.count)
-        self._add_to_checksum(item_at, count)
+        self._add_to_checksum(item_at, stacking.count)
         return self._counted(rows if type(rows) is Stacked else self._as_rows(rows), n)
 
     def take(self, n: int) -> Rows:
-        seed_globals()
+        if not (self.is_plain and self.runs_no_code):
+            seed_globals()
         items, self._first[:n] = self._first[:n], []
         try:
             if self.is_plain:

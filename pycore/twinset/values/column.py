@@ -178,6 +178,9 @@ def take(leaf: Leaf, rows: Indices) -> Leaf:
     return take(np.asarray(leaf), rows)
 
 
+_IMMUTABLE = {int, float, bool, str, bytes, type(None)}
+
+
 def duplicate(leaf: Leaf, path: Path = ()) -> Leaf:
     """A leaf that can be written to without changing the original."""
     if isinstance(leaf, np.ndarray):
@@ -185,7 +188,10 @@ def duplicate(leaf: Leaf, path: Path = ()) -> Leaf:
     if isinstance(leaf, Column):
         return Column(duplicate(leaf.values), leaf.missing, leaf.kind)
     if isinstance(leaf, list):
-        if all(type(value) is list for value in leaf):
+        types = set(map(type, leaf))
+        if types <= _IMMUTABLE:
+            return list(leaf)
+        if types == {list}:
             return list(map(list.copy, leaf))
         return [duplicate(value) if is_array(value) else copy.copy(value) for value in leaf]
     return leaf.clone() if is_tensor(leaf) else leaf

@@ -1,6 +1,6 @@
-"""Copies the tensors of an iterator's items straight into their batch.
+"""Copies the arrays and tensors of an iterator's items straight into their batch.
 
-An iterator may refill one tensor for every item, so each must be copied before the next is asked
+An iterator may refill one buffer for every item, so each must be copied before the next is asked
 for. `clone` and then `torch.stack` would take four times as long as `torch.stack` alone.
 """
 
@@ -10,7 +10,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from twinset.values.plain import Stacker
 from twinset.values.rows import Columns
 from twinset.values.tree import Tree, branches, map_leaves
 
+ItemAt = Callable[[int], Tree]
+
 _TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-#: Where a field is in an item; the dtype, shape and bytes of its tensors, if those are copied by
-#: address; whether they could carry a sign bit; and its values so far, as bytes or in a list.
-_Field = tuple[Any, Any, Any, int, bool, Any]
+#: A batch size may be far more than the rows that exist, so no more is allocated ahead.
+_MOST_BYTES = 2**30
 
 
 def snapshot(item: Tree) -> Tree:
@@ -39,6 +40,8 @@ def snapshot(item: Tree) -> Tree:
         return item.copy("K")
     if kind is dict:
         return {name: snapshot(value) for name, value in item.items()}
+    if kind is list:
+        return duplicate(item)
     if kind is tensor:
         return item.clone()
     return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
@@ -51,57 +54,100 @@ class Stacked(Columns):
         self.tree, self.index, self.outline = tree, index, outline
 
 
+class _Field(NamedTuple):
+    key: Any
+    #: The class, dtype and shape that its values must have, and the bytes of one. Without bytes,
+    #: they are anything but arrays, and are collected in a list.
+    cls: Any = None
+    dtype: object = None
+    shape: tuple[int, ...] = ()
+    size: int = 0
+    #: Of contiguous tensors, only a single float can have a sign bit, as in `z.conj().imag`.
+    signed: bool = False
+
+
 @functools.cache
 def _numpy_types(torch: Any) -> dict[object, np.dtype[Any]]:
-    return {getattr(torch, name): np.dtype(name) for name in _TYPES}
+    """By torch's dtype, and by numpy's own."""
+    return {
+        key: np.dtype(name) for name in _TYPES for key in (getattr(torch, name), np.dtype(name))
+    }
 
 
 def _field(torch: Any, key: object, value: Any) -> _Field:
-    usual = type(value) is torch.Tensor and not value.is_nested and value.layout is torch.strided
-    if not (usual and value.dtype in _numpy_types(torch) and value.numel()):
-        return key, None, None, 0, False, []
-    # Of contiguous tensors, only a single number can have that bit, as in `z.conj().imag`.
-    signed = value.numel() == 1 and value.is_floating_point()
-    return key, value.dtype, value.shape, value.nbytes, signed, bytearray()
+    cls = type(value)
+    usual = cls is torch.Tensor and not value.is_nested and value.layout is torch.strided
+    if not ((usual or cls is np.ndarray) and value.dtype in _numpy_types(torch) and value.nbytes):
+        return _Field(key)
+    signed = usual and value.numel() == 1 and value.is_floating_point()
+    return _Field(key, cls, value.dtype, value.shape, value.nbytes, signed)
 
 
 class Stacking:
-    """For items like `model`: a tensor, or a tuple or a dict that has one among its values."""
+    """For `n` items at a time like `model`: an array, or a tuple or a dict that has some."""
 
-    def __init__(self, torch: Any, model: Tree) -> None:
-        self._torch, self._stacker, self._kind = torch, Stacker(torch), type(model)
+    def __init__(self, torch: Any, model: Tree, n: int) -> None:
+        self._torch, self._stacker, self._kind, self._n = torch, Stacker(torch), type(model), n
         self._names = list(model) if self._kind is dict else None
         self._is_alone = self._kind not in (tuple, dict)
         model = (model,) if self._is_alone else model
         self._fields = [_field(torch, key, model[key]) for key in self._names or range(len(model))]
         #: False once an item did not fit, since more of those will follow.
-        self.fits = any(dtype for _, dtype, *_ in self._fields)
-        #: How many items have been read since the last `take`, and those after the first misfit.
+        self.fits = 0 < n * sum(field.size for field in self._fields) <= _MOST_BYTES
+        #: How many items the last `read` has got so far.
         self.count = 0
-        self._others: list[Tree] = []
 
-    def read(self, items: Iterator[Tree]) -> None:
-        misfit = self._copy(items) if self.fits else []
+    def read(self, items: Iterator[Tree], first: int) -> tuple[Stacked | list[Tree], ItemAt]:
+        """The batch, or else the items; and what gives the values of an item, for a checksum."""
+        types, n = _numpy_types(self._torch), self._n * self.fits
+        columns: list[Any] = [
+            np.empty((n, *shape), types[dtype]) if size else []
+            for _, _, dtype, shape, size, _ in self._fields
+        ]
+        self.count = 0
+        misfit = self._copy(items, columns) if self.fits else []
+        count = self.count
+        if count < n:
+            columns = [column[:count].copy() for column in columns]
+        if (
+            self.fits
+            and count
+            and not misfit
+            and (batch := self._batch(columns, first)) is not None
+        ):
+            return batch, lambda row: tuple([column[row] for column in columns])
+        whole = list(
+            map(self._like_model, zip(*map(self._cells, self._fields, columns), strict=True))
+        )
         # An iterator that has ended must not be asked again, since it might start anew.
         for item in itertools.chain(misfit, items) if misfit or not self.fits else ():
-            self._others.append(snapshot(item))
+            whole.append(snapshot(item))
             self.count += 1
+        self.fits = False
+        return whole, whole.__getitem__
 
-    def _copy(self, items: Iterator[Tree]) -> list[Tree]:
+    def _copy(self, items: Iterator[Tree], columns: list[Any]) -> list[Tree]:
         """Returns the first item that does not fit."""
-        kind, names, fields, is_alone = self._kind, self._names, self._fields, self._is_alone
-        tensor, width, memory = self._torch.Tensor, len(fields), BYTES
+        kind, names, is_alone, width = self._kind, self._names, self._is_alone, len(columns)
+        array, memory, row = np.ndarray, BYTES, 0
+        fields: list[Any] = [
+            (*field, column.data.cast("B") if field.cls not in (None, array) else column)
+            for field, column in zip(self._fields, columns, strict=True)
+        ]
         for item in items:
             parts = (item,) if is_alone else item
             if type(item) is not kind or len(parts) != width or (names and list(item) != names):
                 return [item]
-            for key, dtype, shape, size, signed, values in fields:
+            for key, cls, dtype, shape, size, signed, column in fields:
                 value = parts[key]
-                if not size:
-                    values.append(snapshot(value))
+                if cls is None:
+                    column.append(snapshot(value))
+                elif type(value) is not cls or value.dtype is not dtype:
+                    return [item]
+                elif cls is array and value.shape == shape:
+                    column[row] = value
                 elif (
-                    type(value) is tensor
-                    and value.dtype is dtype
+                    cls is not array
                     and value.is_cpu
                     and (
                         value.shape == shape and value.is_contiguous() if shape else not value.ndim
@@ -109,36 +155,34 @@ class Stacking:
                     and not (value.requires_grad or (signed and value.is_neg()))
                     and (start := value.data_ptr())
                 ):
-                    values += memory[start : start + size]
+                    at = row * size
+                    column[at : at + size] = memory[start : start + size]
                 else:
                     return [item]
-            self.count += 1
+            self.count = row = row + 1
         return []
 
-    def take(self, first: int) -> tuple[Stacked | list[Tree], Callable[[int], Tree]]:
-        """The batch, or else the items; and what gives the values of an item, for a checksum."""
-        count, others, self.count, self._others = self.count, self._others, 0, []
-        types, from_numpy = _numpy_types(self._torch), self._torch.from_numpy
-        columns: list[Any] = []
-        for at, (key, dtype, shape, size, signed, values) in enumerate(self._fields):
-            self._fields[at] = key, dtype, shape, size, signed, type(values)()
-            rows = size and len(values) // size
-            columns.append(np.ndarray((rows, *shape), types[dtype], values) if size else values)
-        if count and not others:
-            stacked = [
-                self._stacker(each) if type(each) is list else (from_numpy(each), each.dtype.char)
-                for each in columns
-            ]
-            parts, outline = zip(*stacked, strict=True)
-            if None not in outline:
-                index = np.arange(first, first + count)
-                batch = Stacked(self._like_model(parts), index, (self._names, outline))
-                return batch, lambda row: tuple([column[row] for column in columns])
-        self.fits = False
-        cells = [c if type(c) is list else [from_numpy(np.array(v)) for v in c] for c in columns]
-        whole = itertools.islice(zip(*cells, strict=False), count - len(others))
-        items = [*map(self._like_model, whole), *others]
-        return items, items.__getitem__
+    def _batch(self, columns: list[Any], first: int) -> Stacked | None:
+        parts: list[Tree] = []
+        outline: list[object] = [self._names]
+        for column in columns:
+            if type(column) is list:
+                column, types = self._stacker(column)
+                if types is None:
+                    return None
+            else:
+                column, types = self._torch.from_numpy(column), column.dtype.char
+            parts.append(column)
+            outline.append(types)
+        return Stacked(
+            self._like_model(tuple(parts)), np.arange(first, first + self.count), outline
+        )
+
+    def _cells(self, field: _Field, column: Any) -> list[Tree]:
+        copies = map(np.array, column) if field.size else column
+        return list(
+            map(self._torch.from_numpy, copies) if field.cls is self._torch.Tensor else copies
+        )
 
     def _like_model(self, values: tuple[Tree, ...]) -> Tree:
         if self._names:

@@ -1,0 +1,105 @@
+# Most `.getbatch` methods on tensors only index, scale and reshape them. Such
+# code draws no random number, and gives new tensors whose shapes depend only on
+# the number of rows. So once one batch has passed, a loader need not seed, copy
+# or check the others of its size. Those steps cost half as much as the method.
+
+plain_operators <- c("(", "+", "-", "*", "/", "^")
+plain_methods <- c(
+  "to", "view", "reshape", "permute", "transpose", "flatten", "squeeze",
+  "unsqueeze", "contiguous", "add", "sub", "mul", "div"
+)
+
+is_plain_getbatch <- function(dataset) {
+  method <- .subset2(dataset, ".getbatch")
+  home <- environment(method)
+  code <- body(method)
+  steps <- if (rlang::is_call(code, "{")) as.list(code)[-1L] else list(code)
+  syntax <- c("{", "<-", "list", "c", ":", "[", "$", plain_operators)
+  if (!length(steps) || !identical(home$self, dataset) ||
+        !all(vapply(syntax, is_from_base, NA, home)) ||
+        has_dollar(dataset, home)) {
+    return(FALSE)
+  }
+  # `made` names the variables that hold new tensors.
+  scope <- list(home = home, arguments = names(formals(method)), made = NULL)
+  for (step in steps[-length(steps)]) {
+    name <- if (is_call_to(step, "<-")) deparse1(step[[2L]])
+    if (is.null(name) || !is.symbol(step[[2L]]) ||
+          name %in% c("self", scope$arguments) ||
+          !is_new_tensor(step[[3L]], scope)) {
+      return(FALSE)
+    }
+    scope$made <- c(scope$made, name)
+  }
+  result <- steps[[length(steps)]]
+  is_call_to(result, "list") && all_are(is_new_tensor, result, 1L, scope)
+}
+
+is_call_to <- function(x, names) {
+  is.call(x) && is.symbol(x[[1L]]) && any(as.character(x[[1L]]) == names)
+}
+
+# Whether `test` holds for all parts of a call but those at `skipped`.
+all_are <- function(test, call, skipped, scope) {
+  all(vapply(as.list(call)[-skipped], test, NA, scope))
+}
+
+is_new_tensor <- function(x, scope) {
+  if (!is.call(x)) {
+    return(is.symbol(x) && as.character(x) %in% scope$made)
+  }
+  if (is_call_to(x, "[")) {
+    indexed <- length(x) > 2L && is_tensor(stored_field(x[[2L]], scope)) &&
+      is.symbol(x[[3L]]) &&
+      identical(as.character(x[[3L]]), scope$arguments[1L])
+    return(
+      if (indexed) all_are(is_subscript, x, 1:3, scope) else
+        is_new_tensor(x[[2L]], scope) && all_are(is_subscript, x, 1:2, scope)
+    )
+  }
+  if (is_call_to(x, plain_operators)) {
+    new <- vapply(as.list(x)[-1L], is_new_tensor, NA, scope)
+    return(any(new) && all_are(is_constant, x, c(1L, which(new) + 1L), scope))
+  }
+  method <- x[[1L]]
+  is_call_to(method, "$") && as.character(method[[3L]]) %in% plain_methods &&
+    is_new_tensor(method[[2L]], scope) && all_are(is_constant, x, 1L, scope)
+}
+
+# A stored tensor is none, since the shape could depend on its values.
+is_subscript <- function(x, scope) {
+  is.atomic(x) || (is.symbol(x) && as.character(x) %in% c("", "..")) ||
+    (is_call_to(x, ":") && is.numeric(x[[2L]]) && is.numeric(x[[3L]]))
+}
+
+is_constant <- function(x, scope) {
+  if (!is.call(x)) {
+    return(is.atomic(x))
+  }
+  if (is_call_to(x, c("c", plain_operators))) {
+    return(all_are(is_constant, x, 1L, scope))
+  }
+  field <- stored_field(x, scope)
+  is_tensor(field) || (is.numeric(field) && is_plain(field)) ||
+    is_dtype_call(x, scope)
+}
+
+# As in `torch_float()`.
+is_dtype_call <- function(x, scope) {
+  name <- sub("^torch::", "", deparse1(x[[1L]]))
+  length(x) == 1L &&
+    grepl("^torch_(float|double|half|long|u?int|bool)[0-9]*$", name) &&
+    (is.call(x[[1L]]) ||
+       identical(get0(name, scope$home), asNamespace("torch")[[name]]))
+}
+
+# The value of `self$name`, unless reading it would run code.
+stored_field <- function(x, scope) {
+  if (is_call_to(x, "$") && identical(x[[2L]], quote(self))) {
+    name <- as.character(x[[3L]])
+    self <- scope$home$self
+    if (exists(name, self, inherits = FALSE) && !bindingIsActive(name, self)) {
+      .subset2(self, name)
+    }
+  }
+}
