@@ -18,7 +18,10 @@ _sharers = 1
 def variable(name: str) -> str | None:
     """An environment variable. `os.environ` misses what an R host sets."""
     if sys.platform == "win32":
-        return os.environ.get(name)
+        # Every C runtime passes its changes on to the system, which has no empty variables.
+        text = ctypes.create_unicode_buffer(32768)
+        length = ctypes.windll.kernel32.GetEnvironmentVariableW(name, text, len(text))
+        return text.value if length or os.environ.get(name) == "" else None
     value: bytes | None = _getenv()(os.fsencode(name))
     return None if value is None else os.fsdecode(value)
 

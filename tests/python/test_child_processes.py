@@ -70,3 +70,14 @@ def test_r_is_found_in_the_registry(tmp_path, monkeypatch):
 
 def test_the_size_of_memory_is_known():
     assert 2**28 < resources.memory() < 2**46
+
+
+def test_a_variable_is_seen_that_another_language_has_set(monkeypatch):
+    monkeypatch.setenv("TWINSET_LATE", "")
+    assert resources.variable("TWINSET_LATE") == ""
+    monkeypatch.setenv("TWINSET_LATE", "early")
+    # Like R's `Sys.setenv()`, these go through C and leave `os.environ` as it was.
+    os.putenv("TWINSET_LATE", "späť")
+    assert resources.variable("TWINSET_LATE") == "späť"
+    os.unsetenv("TWINSET_LATE")
+    assert resources.variable("TWINSET_LATE") is None
