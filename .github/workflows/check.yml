@@ -34,8 +34,11 @@ jobs:
       - run: Rscript -e 'torch::install_torch()'
       # Without this, a failed install would only skip the tests.
       - run: Rscript -e 'library(luz); torch::torch_ones(1)'
-      - run: pip install ".[torch,images,dev]"
-      - run: Rscript tools/test.R
+      - run: pip install ".[torch,images,r,dev]" lightning torchvision
+      # Besides testthat: the manual's blocks and the bridge's tests that need R torch.
+      - run: |
+          Rscript tools/test.R
+          pytest tests/cross/test_{manual,lifetime,r_datasets}.py
         env:
           RETICULATE_PYTHON: ${{ steps.python.outputs.python-path }}
 
@@ -59,6 +62,8 @@ jobs:
       - uses: r-lib/actions/setup-pandoc@v2
       - uses: r-lib/actions/setup-r-dependencies@v2
         with:
+          # The default adds Enhances. R torch would then be there without libtorch, and fail.
+          dependencies: 'c("hard", "Suggests")'
           extra-packages: any::rcmdcheck
       - run: pip install ".[torch,images,dev]"
       - run: pytest tests/python -m "not slow and not linux"
