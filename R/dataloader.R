@@ -8,14 +8,16 @@
 #'
 #' * `state_dict()` and `load_state_dict(state)`, `save_state(path)` and
 #'   `load_state(path)`: its position, which Python's loader can load too.
-#' * `epoch`: how many epochs are behind.
-#' * `set_epoch(epoch)`: run that epoch next, counting as `epoch` does.
+#' * `epoch`: how many epochs are finished.
+#' * `set_epoch(epoch)`: run that epoch next. The first epoch is 0.
 #' * `peek()`: the batch that a new pass would start with.
 #' * `memory_needed()`: the bytes of a stored dataset that its order keeps.
+#' * `skipped`: the rows that [dataset_skip_errors()] left out of the last pass.
 #' * `close()`: stop the workers.
 #' * `sampler`, `batch_sampler` and `collate_fn`: those that were given, or else
-#'   the loader's own. Its samplers give this rank's rows in the next pass, and
-#'   each further look shows a later epoch. Their `set_epoch()` is the loader's.
+#'   the loader's own. Its samplers give this rank's rows in the next pass. Each
+#'   time you iterate them again, they give those of a later epoch. Their
+#'   `set_epoch()` is the loader's.
 #'
 #' @param dataset A dataset, of twinset or of R torch.
 #' @param batch_size Rows in a batch, or `NULL` for single items. A fraction is

@@ -16,9 +16,9 @@
 #'   `"integer"`. The default is `"float32"`. An integer that the type cannot
 #'   hold is an error. A floating-point type also applies to a lone field of
 #'   doubles.
-#' @param value One value for all fields of its sort, numbers or text, or a
-#'   named list with a value for each field. A named factor gains the value as
-#'   a level.
+#' @param value A number for all fields of numbers, a string for all fields of
+#'   text, or a named list with a value for each field. A factor that the list
+#'   names gains the value as a level.
 #' @param statistics From [dataset_statistics()]. The other fields in them get
 #'   their mean, which makes integers doubles, or their most frequent level.
 #' @param field A field's name or position.

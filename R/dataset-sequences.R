@@ -1,11 +1,11 @@
-#' Go by the length of rows
+#' Sort or filter rows by their length
 #'
 #' A row's size is the length of its longest list. A dataset of your own gives
 #' its sizes in a field or a method called `sizes`. No item is fetched. On a
 #' [dataset_round_robin_zip()], these act on each member.
 #'
 #' @param dataset A map-style dataset.
-#' @param limit The largest size to keep. For a zip, it may be one by member.
+#' @param limit The largest size to keep. A zip takes one for each member too.
 #' @return The sizes, or a dataset. After filtering, its field `dropped` has
 #'   the source rows that were too long.
 #' @examplesIf twinset_ready()

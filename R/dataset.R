@@ -2,8 +2,9 @@
 #'
 #' Makes a generator, whose arguments are those of `initialize`. Define
 #' `.length` and `.getitem`, `.getbatch` or both. `.getbatch` gets a vector of
-#' rows and returns values with a batch dimension; it is the fast path. The most
-#' derived definition wins.
+#' rows and returns values with a batch dimension; it is the fast path. If a
+#' child defines only one of the two, the other is derived from it, and not
+#' inherited.
 #'
 #' `ds[[i]]` is an item. `ds[i]` is a batch, and takes positive, negative and
 #' logical indices; without a `.getbatch`, one index gives the item. `ds[i, ]`

@@ -17,11 +17,11 @@
 #' @param memory_limit Without `os_cache`, the most memory that it may keep: a
 #'   number of bytes, or text such as `"2 GB"`.
 #' @param columns The columns to read.
-#' @param ... What settles an open question about a file: `format`, `split`,
+#' @param ... Options that say how to read a file: `format`, `split`,
 #'   `config`, `infer`, `na`, `delimiter`, `decimal`, `date_format`,
 #'   `header`, `skip`, `quote`, `empty_rows`, `encoding`, `max_record_bytes`,
 #'   and the `dtype` of the numbers in a flat `.bin` file, such as `"uint16"`.
-#'   An error says which.
+#'   If a file is ambiguous, the error says which option to give.
 #' @param types The types of some columns of a CSV or JSON file, by name: such
 #'   as `"factor"`, `"character"`, `"integer"`, `"numeric"`, `"logical"`,
 #'   `"Date"` and `"POSIXct"`, or Arrow's names, such as `"float32"`.

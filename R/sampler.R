@@ -31,7 +31,8 @@
 #' )
 #' ds <- tensor_dataset(x = 1:3)
 #' dataloader(ds, 3, sampler = backwards(3), output = "array")$peek()
-#' dataloader(ds, 3, sampler = weighted_sampler(c(0, 0, 1)))$peek()
+#' only_third <- weighted_sampler(c(0, 0, 1))
+#' dataloader(ds, 3, sampler = only_third, output = "array")$peek()
 #' @export
 sampler <- function(name = NULL, inherit = NULL, ..., private = NULL,
                     active = NULL, parent_env = parent.frame()) {

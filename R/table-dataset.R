@@ -2,8 +2,8 @@
 #'
 #' Items and batches are named lists. Columns keep their types: doubles stay
 #' 64-bit as tensors, unless [dataset_select()] stacks them or is given a
-#' `dtype`. A labelled column gives its values. A column of a class that the
-#' core does not know is an error only when it is read.
+#' `dtype`. A labelled column gives its values. A column of a class that
+#' twinset does not know is an error only when it is read.
 #'
 #' @param data A data frame, or anything that
 #'   [nanoarrow::as_nanoarrow_array_stream()] accepts.

@@ -1,6 +1,6 @@
 #' A dataset of arrays or tensors
 #'
-#' The first dimension holds the rows. Tensors are shared with the core, and a
+#' The first dimension holds the rows. Tensors are not copied, and a
 #' change to one takes effect from the next epoch. R arrays are copied once into
 #' row order, when they are first loaded.
 #'

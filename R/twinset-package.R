@@ -1,3 +1,6 @@
+#' @details
+#' Start with `vignette("twinset")`. Make a dataset with [table_dataset()],
+#' [read_dataset()] or [dataset()], and load it with [dataloader()].
 #' @keywords internal
 #' @importFrom R6 R6Class
 #' @importFrom rlang %||%

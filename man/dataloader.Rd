@@ -108,14 +108,16 @@ A loader has these members:
 \itemize{
 \item \code{state_dict()} and \code{load_state_dict(state)}, \code{save_state(path)} and
 \code{load_state(path)}: its position, which Python's loader can load too.
-\item \code{epoch}: how many epochs are behind.
-\item \code{set_epoch(epoch)}: run that epoch next, counting as \code{epoch} does.
+\item \code{epoch}: how many epochs are finished.
+\item \code{set_epoch(epoch)}: run that epoch next. The first epoch is 0.
 \item \code{peek()}: the batch that a new pass would start with.
 \item \code{memory_needed()}: the bytes of a stored dataset that its order keeps.
+\item \code{skipped}: the rows that \code{\link[=dataset_skip_errors]{dataset_skip_errors()}} left out of the last pass.
 \item \code{close()}: stop the workers.
 \item \code{sampler}, \code{batch_sampler} and \code{collate_fn}: those that were given, or else
-the loader's own. Its samplers give this rank's rows in the next pass, and
-each further look shows a later epoch. Their \code{set_epoch()} is the loader's.
+the loader's own. Its samplers give this rank's rows in the next pass. Each
+time you iterate them again, they give those of a later epoch. Their
+\code{set_epoch()} is the loader's.
 }
 }
 \examples{

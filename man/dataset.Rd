@@ -32,8 +32,9 @@ A function that makes datasets.
 \description{
 Makes a generator, whose arguments are those of \code{initialize}. Define
 \code{.length} and \code{.getitem}, \code{.getbatch} or both. \code{.getbatch} gets a vector of
-rows and returns values with a batch dimension; it is the fast path. The most
-derived definition wins.
+rows and returns values with a batch dimension; it is the fast path. If a
+child defines only one of the two, the other is derived from it, and not
+inherited.
 }
 \details{
 \code{ds[[i]]} is an item. \code{ds[i]} is a batch, and takes positive, negative and

@@ -31,9 +31,9 @@ A function runs when rows are read, and sees the fields before it.}
 hold is an error. A floating-point type also applies to a lone field of
 doubles.}
 
-\item{value}{One value for all fields of its sort, numbers or text, or a
-named list with a value for each field. A named factor gains the value as
-a level.}
+\item{value}{A number for all fields of numbers, a string for all fields of
+text, or a named list with a value for each field. A factor that the list
+names gains the value as a level.}
 
 \item{statistics}{From \code{\link[=dataset_statistics]{dataset_statistics()}}. The other fields in them get
 their mean, which makes integers doubles, or their most frequent level.}

@@ -4,7 +4,7 @@
 \alias{dataset_sizes}
 \alias{dataset_sort_by_size}
 \alias{dataset_filter_by_size}
-\title{Go by the length of rows}
+\title{Sort or filter rows by their length}
 \usage{
 dataset_sizes(dataset)
 
@@ -15,7 +15,7 @@ dataset_filter_by_size(dataset, limit)
 \arguments{
 \item{dataset}{A map-style dataset.}
 
-\item{limit}{The largest size to keep. For a zip, it may be one by member.}
+\item{limit}{The largest size to keep. A zip takes one for each member too.}
 }
 \value{
 The sizes, or a dataset. After filtering, its field \code{dropped} has

@@ -35,11 +35,11 @@ number of bytes, or text such as \code{"2 GB"}.}
 
 \item{columns}{The columns to read.}
 
-\item{...}{What settles an open question about a file: \code{format}, \code{split},
+\item{...}{Options that say how to read a file: \code{format}, \code{split},
 \code{config}, \code{infer}, \code{na}, \code{delimiter}, \code{decimal}, \code{date_format},
 \code{header}, \code{skip}, \code{quote}, \code{empty_rows}, \code{encoding}, \code{max_record_bytes},
 and the \code{dtype} of the numbers in a flat \code{.bin} file, such as \code{"uint16"}.
-An error says which.}
+If a file is ambiguous, the error says which option to give.}
 
 \item{types}{The types of some columns of a CSV or JSON file, by name: such
 as \code{"factor"}, \code{"character"}, \code{"integer"}, \code{"numeric"}, \code{"logical"},

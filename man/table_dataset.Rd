@@ -16,8 +16,8 @@ A dataset. \code{table_dataset} is a generator, so it can be inherited.
 \description{
 Items and batches are named lists. Columns keep their types: doubles stay
 64-bit as tensors, unless \code{\link[=dataset_select]{dataset_select()}} stacks them or is given a
-\code{dtype}. A labelled column gives its values. A column of a class that the
-core does not know is an error only when it is read.
+\code{dtype}. A labelled column gives its values. A column of a class that
+twinset does not know is an error only when it is read.
 }
 \examples{
 \dontshow{if (twinset_ready()) withAutoprint(\{ # examplesIf}

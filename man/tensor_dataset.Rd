@@ -15,7 +15,7 @@ stays sparse, and its batches are dense.}
 A dataset. \code{tensor_dataset} is a generator, so it can be inherited.
 }
 \description{
-The first dimension holds the rows. Tensors are shared with the core, and a
+The first dimension holds the rows. Tensors are not copied, and a
 change to one takes effect from the next epoch. R arrays are copied once into
 row order, when they are first loaded.
 }

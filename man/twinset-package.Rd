@@ -8,6 +8,10 @@
 \description{
 Defines datasets and loads them in batches for machine learning, with the interface of 'torch'. A 'Python' core decides the order, so that R and 'Python' see the same batches and each resumes what the other saved.
 }
+\details{
+Start with \code{vignette("twinset")}. Make a dataset with \code{\link[=table_dataset]{table_dataset()}},
+\code{\link[=read_dataset]{read_dataset()}} or \code{\link[=dataset]{dataset()}}, and load it with \code{\link[=dataloader]{dataloader()}}.
+}
 \author{
 \strong{Maintainer}: twinset authors \email{maintainers@users.noreply.twinset.example}
 
