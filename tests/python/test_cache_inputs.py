@@ -53,6 +53,11 @@ def arrow_reads(path):
     return pyarrow.fs.LocalFileSystem().open_input_file(path).read()
 
 
+def child_reads(path):
+    code = 'import sys; print("a b", open(sys.argv[1]).read())'
+    return subprocess.check_output([sys.executable, "-c", code, path])
+
+
 def rewrite():
     Path("in77/a").write_text("two")
 
@@ -68,7 +73,7 @@ def add():
         (lambda folder: np.loadtxt(folder + "/a", str), rewrite, "in77/a"),
         (in_thread, rewrite, "file in77/a"),
         (lambda folder: arrow_reads(os.path.join(folder, "a")), rewrite, "file in77/a"),
-        (lambda folder: subprocess.check_output(["cat", folder + "/a"]), rewrite, "file in77/a"),
+        (lambda folder: child_reads(folder + "/a"), rewrite, "file in77/a"),
         pytest.param(
             lambda folder: pa.OSFile(folder + "/a").read(),
             rewrite,

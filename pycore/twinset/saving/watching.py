@@ -12,6 +12,7 @@ import functools
 import importlib
 import os
 import pathlib
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -36,6 +37,7 @@ _WRAPPED = [
     (importlib.import_module("importlib._bootstrap"), "_gcd_import", "module", 0),
 ]
 _PATH_BUILDERS = [(os.path, "join"), (pathlib.PurePath, "__truediv__")]
+_WORD = re.compile(r'"(?:\\.|[^"\\])*"|\S+', re.DOTALL)
 _LONGEST_PATH = 1024
 _open: list[Watch] = []
 _lock = threading.Lock()
@@ -109,8 +111,12 @@ def _add_hook() -> None:
             writes = event == "open" and arguments[2] & _WRITES
             _note("written" if writes else _EVENTS[event], arguments[0] or ".")
 
-        elif _open and event == "subprocess.Popen" and isinstance(arguments[1], list | tuple):
-            for argument in arguments[1][1:]:
+        elif _open and event == "subprocess.Popen":
+            command = arguments[1]
+            if isinstance(command, str):
+                # On Windows, the arguments have been joined into one line.
+                command = [word.strip('"') for word in _WORD.findall(command)]
+            for argument in command[1:]:
                 _note_path(argument)
 
     sys.addaudithook(hook)
