@@ -63,7 +63,8 @@ def array_maker(r):
             "f8",
             ">i4",
             "c8",
-            "g",
+            # Where a long double is a double, it comes back under that name.
+            "g" if np.dtype("g") != np.float64 else "f8",
             "M8[s]",
             "m8[h]",
             "U3",
@@ -137,6 +138,13 @@ def maker(r, depth=0):
         make = lambda: build(a(), b())  # noqa: E731
     gaps = r.choice([0, 0, 0.3, 0.9]) if depth else 0
     return lambda: None if r.random() < gaps else make()
+
+
+def test_lists_of_long_doubles(tmp_path):
+    item = {"numbers": [np.longdouble(0.5)], "arrays": [np.full(n, 2, "g") for n in (1, 2)]}
+    [back] = ts.as_dataset([item]).cache(tmp_path)
+    assert back["numbers"] == [0.5]
+    assert [each.tolist() for each in back["arrays"]] == [[2], [2, 2]]
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -283,7 +283,7 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
         if value.dtype.kind in "US":
             return value.item(), ("scalar", value.dtype.kind)
         native = fits_arrow(value.dtype) or value.dtype.str in _ARROW_UNITS
-        data = value if native else _reduce_array(np.asarray(value), classes, depth)[0]
+        data = _unaliased(value) if native else _reduce_array(np.asarray(value), classes, depth)[0]
         return data, ("scalar", _spelled(value.dtype))
     if cls not in (np.ndarray, np.memmap) or (value.dtype.names and value.dtype.hasobject):
         raise UnstorableError(cls.__name__)
@@ -294,12 +294,17 @@ def _reduce_array(value: Tree, classes: Classes, depth: int) -> tuple[Tree, Form
     if not value.size:
         return [], ("array", _spelled(dtype), repr(value.shape))
     if fits_arrow(dtype):
-        data = value.astype(dtype.newbyteorder("="), copy=False)
+        data = _unaliased(value.astype(dtype.newbyteorder("="), copy=False))
     elif dtype.kind in "UST":
         data = value.tolist()
     else:
         data = np.frombuffer(value.tobytes(), np.uint8).reshape(*value.shape, dtype.itemsize)
     return data, ("array", _spelled(dtype), None)
+
+
+def _unaliased(values: Array | np.generic) -> Array | np.generic:
+    """A long double that fits Arrow, as on Windows, is a double under a name that Arrow lacks."""
+    return values.view(np.float64) if values.dtype.char == "g" else values
 
 
 def is_native(values: Array | np.generic) -> bool:
