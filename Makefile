@@ -1,6 +1,6 @@
 ENV := $(CURDIR)/.conda
 WINDOWS := $(CURDIR)/.windows
-WINDOWS_SECONDS := 1200
+WINDOWS_SECONDS := 1800
 BOOTSTRAP := $(CURDIR)/.bootstrap
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 ifeq ($(CONDA),)
@@ -75,12 +75,10 @@ $(WINDOWS)/.created: tests/windows/requirements.txt tests/windows/random.def | $
 	touch "$@"
 
 # For some of the tests only: make test-windows TESTS=tests/python/test_cache.py
-# Processes start slowly under wine, so a test runs with at most CASES of its cases. 0 runs all.
-CASES := 4
 test-windows: env env-windows
 	trap 'WINEPREFIX="$(WINDOWS)/wine" wineserver -k || true' EXIT; trap 'exit 1' INT TERM; \
 	$(IN_ENV) timeout --foreground 300 pytest tests/windows && \
-	TWINSET_TEST_CASES=$(CASES) timeout --foreground $(WINDOWS_SECONDS) \
+	timeout --foreground $(WINDOWS_SECONDS) \
 		tools/wine-python -m pytest -n 4 --dist worksteal -p no:cacheprovider -m "not slow" \
 		$(or $(TESTS),tests/python pycore)
 

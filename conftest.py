@@ -1,7 +1,7 @@
 import os
-import random
 import re
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy
@@ -35,17 +35,9 @@ def pages_read(monkeypatch):
     return pages
 
 
-def pytest_collection_modifyitems(config, items):
-    """TWINSET_TEST_CASES is the most cases that a test runs with. The choice is always the same."""
-    most = int(os.environ.get("TWINSET_TEST_CASES") or 0)
-    cases = {}
-    for item in items if most else ():
-        cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    dropped = set()
-    for each in cases.values():
-        dropped.update(random.Random(0).sample(each, max(0, len(each) - most)))
-    config.hook.pytest_deselected(items=list(dropped))
-    items[:] = [item for item in items if item not in dropped]
+def pytest_runtest_teardown():
+    # A test that is skipped halfway may leave it on, which slows and misleads all later ones.
+    tracemalloc.stop()
 
 
 def pytest_runtest_setup(item):

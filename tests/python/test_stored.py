@@ -49,6 +49,8 @@ def test_every_case_has_a_sample():
 @pytest.mark.parametrize("os_cache", [True, False], ids=["mapped", "read"])
 @pytest.mark.parametrize(("path", "expected"), DATASETS)
 def test_a_dataset_opens_whole(path, expected, os_cache):
+    if "torch." in str(expected):
+        pytest.importorskip("torch", reason="needs torch, or tensors come back as arrays")
     assert cases.contents(ts.read(path, os_cache)) == expected
 
 
