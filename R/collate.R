@@ -236,17 +236,17 @@ describe_fields <- function(x) {
 }
 
 abort_unequal <- function(items, other, index, path, describe) {
+  advice <- if (identical(describe, describe_shape)) {
+    paste(
+      " To pad the rows that your code returns, give the loader's `pad` a",
+      "value. After `dataset_pack()`, the last row is shorter unless you set",
+      "its `drop_last`."
+    )
+  }
+  problem <-
+    "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}."
   abort_data(
-    paste0(
-      "Cannot batch {field}: it has {a} in row {first} and {b} in row {second}.",
-      if (identical(describe, describe_shape)) {
-        paste(
-          " To pad the rows that your code returns, give the loader's `pad` a",
-          "value. After `dataset_pack()`, the last row is shorter unless you set",
-          "its `drop_last`."
-        )
-      }
-    ),
+    paste0(problem, advice),
     field = path,
     a = describe(items[[1L]]), first = index[[1L]],
     b = describe(items[[other]]), second = index[[other]]

@@ -23,6 +23,10 @@ twinset_config <- function() {
   python <- tryCatch(core_call("versions"), error = conditionMessage)
   config <- if (is.list(python)) c(config, python) else config
   config$problems <- if (is.list(python)) character() else python
+  if (isNamespaceLoaded("torch") && !torch::torch_is_installed()) {
+    advice <- "R torch lacks its libraries. Run torch::install_torch()."
+    config$problems <- c(config$problems, advice)
+  }
   structure(config, class = "twinset_config")
 }
 

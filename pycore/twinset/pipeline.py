@@ -40,10 +40,13 @@ class Pipeline:
         alone = isinstance(node, Stream) or (has_workers and node.traits.limited)
         source, stages = walk.peel_stages(node)
         self.plan = plan_for(node if isinstance(node, Indexed) else source)
+        budget = None
         if isinstance(self.plan, BudgetedStreamPlan):
             # A row's size is known only after all stages, such as a tokenizer.
-            source, stages, self.plan = node, [], plan_for(node)
+            source, stages, budget, self.plan = node, [], self.plan.budget, plan_for(node)
             output.padding = replace(output.padding, measured=True)
+        elif type(self.plan) is StreamedPlan:
+            self.plan.stacks = output.takes_stacked and not (stages or has_workers)
         #: Whether a thread makes the next batch, as far as that takes no user's code.
         self._works_ahead = (
             node.traits.costly
@@ -51,13 +54,8 @@ class Pipeline:
             and not (has_workers or source.traits.prefetches)
         )
         self.node = node
-        self.job = (
-            Job(source, stages, output) if alone or self._works_ahead else Job(node, [], output)
-        )
-        if isinstance(self.plan, BudgetedStreamPlan):
-            self.job.budget = self.plan.budget
-        elif type(self.plan) is StreamedPlan:
-            self.plan.stacks = output.takes_stacked and not (stages or has_workers)
+        apart = alone or self._works_ahead
+        self.job = Job(source, stages, output, budget) if apart else Job(node, [], output)
         self._peeked: tuple[Start, Iterator[Task]] | None = None
         #: Whether a framework counts on as many batches as the loader's length says.
         self.is_counted = False

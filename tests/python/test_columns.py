@@ -96,7 +96,7 @@ def test_a_column_that_nobody_reads_is_not_computed(ds):
         (lambda ds: ds.with_columns(b=lambda x: x["gaps"])[:], "`gaps` is missing in row 0"),
         (lambda ds: ds.select("a").with_columns(b=[1, 2, 3]), "needs fields with names"),
         (lambda ds: ts.as_dataset(iter(ds)).with_columns(b=[1]), "must be a function"),
-        (lambda ds: ds.filter(lambda x: x["t"] == "x", batched=True), "For 3 rows it gave false"),
+        (lambda ds: ds.filter(lambda x: "z" in x["t"], batched=True), "For 3 rows it gave false"),
         (lambda ds: ds.filter(lambda x: x["a"], batched=True), "3 of the type int64"),
         (lambda ds: ds.filter(lambda x: [True, None, True], batched=True), "row 1 is missing"),
         (lambda ds: ds.drop("typo"), "no field `typo`"),
@@ -179,3 +179,11 @@ def test_a_sparse_matrix_stays_sparse_and_adds_up_repeated_entries():
     assert (x.shape, x[0, 7], x.sum()) == ((2, n), 3, 3)
     assert load(huge, 2).peek().shape == (2, n)
     assert huge.nnz == 2
+
+
+def test_text_compares_row_by_row_in_a_function_of_the_batch():
+    ds = ts.TableDataset({"a": [1, 2, 3], "t": ["x", "y", "x"]})
+    both = ds.filter(lambda batch: (batch["t"] == "x") & (batch["a"] > 1), batched=True)
+    assert both.indices.tolist() == [2]
+    chosen = ds.with_columns(z=lambda batch: np.where(batch["t"] != "x", batch["a"], 0))
+    assert chosen.column("z").tolist() == [0, 2, 0]

@@ -109,7 +109,7 @@ def as_table(table: Any) -> pa.Table:
             table = pa.Table.from_pandas(table, preserve_index=named)
         elif not isinstance(table, pa.Table):
             table = pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(
             f"Cannot read this {type(table).__name__} as a table: {error}"
         ) from error

@@ -175,6 +175,19 @@ def _with_kinds(result: Tree, originals: _Originals) -> Tree:
     return map_leaves(restore, result)
 
 
+class _Cells(list[Tree]):
+    """A column that is a list, such as text. Like an array, it compares with a value row by row."""
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, np.ndarray):
+            return NotImplemented
+        others = other if isinstance(other, list) else [other] * len(self)
+        return np.array([a == b for a, b in zip(self, others, strict=True)], bool)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+
 class LazyFields(Mapping[Key, Tree]):
     """A batch whose fields are copied and presented only when a user's function asks for them.
 
@@ -189,7 +202,8 @@ class LazyFields(Mapping[Key, Tree]):
     def __getitem__(self, key: Key) -> Tree:
         if key not in self._shown:
             own = map_leaves(duplicate, self._batch[key])
-            self._shown[key] = present(own, self._index, (key,))
+            shown = present(own, self._index, (key,))
+            self._shown[key] = _Cells(shown) if type(shown) is list else shown
             self._originals |= _originals(own, self._shown[key])
         return self._shown[key]
 
