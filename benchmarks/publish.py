@@ -8,13 +8,13 @@ import matplotlib.pyplot as plt
 from run import HERE, RESULTS, number
 
 DOCS = HERE.parent / "docs"
-#: For each job: its workload, and the names there of twinset, the usual way and the floor.
-#: The best peer is the fastest of all other contenders.
+#: For each job: its workload, and the names there of twinset and the usual way. The floor is
+#: the contender "bare", and the best peer is the fastest of all others.
 JOBS = {
-    "Python, a table in memory": ("Python, table", "twinset", "torch", "bare"),
-    "Python, 200 mixed columns": ("Python, 200 mixed columns", "twinset", "torch", "bare"),
-    "Python, pixels in memory": ("Python, images", "twinset", "torch", "bare"),
-    "Python, padded tokens": ("Python, tokens", "twinset", "torch with pad_sequence", "bare"),
+    "Python, a table in memory": ("Python, table", "twinset", "torch"),
+    "Python, 200 mixed columns": ("Python, 200 mixed columns", "twinset", "torch"),
+    "Python, pixels in memory": ("Python, images", "twinset", "torch"),
+    "Python, padded tokens": ("Python, tokens", "twinset", "torch with pad_sequence"),
     "R, a table as tensors": ("R, table as tensors, 10 epochs in a row", "from tensors", "R torch"),
     "R, pixels as tensors": ("R, images as tensors, 10 epochs in a row", "from tensors", "R torch"),
     "Python, your `__getitem__` of numpy values": (
@@ -91,18 +91,18 @@ OURS = ("twinset", "two subsets", "32 Arrow columns", "from tensors", "from arra
 rows = [row for file in sorted(RESULTS.glob("*.json")) for row in json.loads(file.read_text())]
 
 
-def job_line(job: str, workload: str, ours: str, usual: str, floor: str = "") -> str:
+def job_line(job: str, workload: str, ours: str, usual: str) -> str:
     row = next(row for row in rows if row["workload"] == workload)
     values = row["values"]
     # Some workloads also have twinset's variants, and another batch size.
-    peers = [name for name in values if not re.search(f"twinset|^{floor}$| at 8", name)]
+    peers = [name for name in values if not re.search("twinset|^bare$| at 8", name)]
     best = min((name for name in peers if name not in OURS), key=values.get)
 
     def cell(name: str) -> str:
         return f"{name.removesuffix(' at 64')}: {number(values[name])}" if name in values else ""
 
     cells = [f"{job} ({row['unit']})", number(values[ours]), cell(usual)]
-    cells += [cell(best) if best != usual else "the same", number(values[floor]) if floor else ""]
+    cells += [cell(best) if best != usual else "the same", number(values["bare"])]
     return f"| {' | '.join(cells)} | **{values[best] / values[ours]:.2f}** |"
 
 

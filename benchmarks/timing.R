@@ -28,6 +28,26 @@ per_batch <- function(make, limit = Inf) {
   }
 }
 
+# An iterator with no features, which gives `batch(rows)` in a random order.
+bare_loop <- function(n, size, batch) {
+  order <- sample.int(n)
+  done <- 0L
+  function() {
+    if (done >= n) {
+      return(coro::exhausted())
+    }
+    rows <- order[(done + 1L):min(done + size, n)]
+    done <<- done + size
+    batch(rows)
+  }
+}
+
+tensor_loop <- function(tensors, size) {
+  bare_loop(nrow(tensors[[1]]), size, function(rows) {
+    lapply(tensors, function(x) x[rows, ..])
+  })
+}
+
 report <- function(workload, unit, values, ...) {
   row <- list(
     workload = workload, unit = unit, values = values, targets = list(...)

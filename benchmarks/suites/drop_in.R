@@ -8,9 +8,10 @@ if (!requireNamespace("torch", quietly = TRUE)) {
 set.seed(1)
 
 # `workload` gets one package's functions, and gives the action to time.
-compare <- function(name, unit, most, workload) {
+compare <- function(name, unit, most, workload, bare = NULL) {
   packages <- c(twinset = "twinset", "R torch" = "torch")
   actions <- lapply(packages, function(x) workload(asNamespace(x)))
+  actions$bare <- bare
   lapply(actions, function(action) action())
   report(name, unit, medians(actions), list("twinset", "R torch", "<=", most))
 }
@@ -50,29 +51,33 @@ own_order <- function(pkg, rows) {
   )()
 }
 
-compare("R, `.getbatch` of tensors", "µs a batch", 1.25, function(pkg) {
-  epochs_of(pkg$dataloader(by_batch(pkg), 64, shuffle = TRUE))
+compare_getbatch <- function(name, getbatch) {
+  make <- function(pkg) {
+    pkg$dataset(
+      initialize = function() list2env(tensors, self),
+      .getbatch = getbatch,
+      .length = function() n
+    )()
+  }
+  method <- make(asNamespace("torch"))$.getbatch
+  compare(
+    paste("R, `.getbatch`", name), "µs a batch", 1.25,
+    function(pkg) epochs_of(pkg$dataloader(make(pkg), 64, shuffle = TRUE)),
+    per_batch(function() bare_loop(n, 64L, method))
+  )
+}
+
+compare_getbatch("of tensors", function(i) {
+  list(x = self$x[i, , drop = FALSE], y = self$y[i])
 })
 
-compare("R, `.getbatch` that computes", "µs a batch", 1.25, function(pkg) {
-  data <- pkg$dataset(
-    initialize = function() list2env(tensors, self),
-    .getbatch = function(i) list(x = (self$x[i, ] - 0.5) / 0.3, y = self$y[i]),
-    .length = function() n
-  )
-  epochs_of(pkg$dataloader(data(), 64, shuffle = TRUE))
+compare_getbatch("that computes", function(i) {
+  list(x = (self$x[i, ] - 0.5) / 0.3, y = self$y[i])
 })
 
-compare("R, `.getbatch` that draws", "µs a batch", 1.25, function(pkg) {
-  data <- pkg$dataset(
-    initialize = function() list2env(tensors, self),
-    .getbatch = function(i) {
-      x <- self$x[i, ]
-      list(x = x + torch::torch_randn_like(x) / 10, y = self$y[i])
-    },
-    .length = function() n
-  )
-  epochs_of(pkg$dataloader(data(), 64, shuffle = TRUE))
+compare_getbatch("that draws", function(i) {
+  x <- self$x[i, ]
+  list(x = x + torch::torch_randn_like(x) / 10, y = self$y[i])
 })
 
 compare("R, a `collate_fn`", "µs a batch", 1.25, function(pkg) {
@@ -109,7 +114,7 @@ compare("R, an own batch sampler", "µs a batch", 1.25, function(pkg) {
     .length = function() n / 64
   )
   epochs_of(pkg$dataloader(by_batch(pkg), batch_sampler = batches()))
-})
+}, per_batch(function() tensor_loop(tensors, 64L)))
 
 iterable <- function(pkg, item, rows) {
   pkg$iterable_dataset(
@@ -130,7 +135,12 @@ compare("R, an iterable of vectors", "µs a batch", 1.25, function(pkg) {
 compare("R, an iterable of tensors", "µs a batch", 1.25, function(pkg) {
   item <- function(i) list(x = tensors$x[i, ], y = y[i])
   epochs_of(pkg$dataloader(iterable(pkg, item, n / 8), 64))
-})
+}, per_batch(function() {
+  bare_loop(n / 8, 64L, function(rows) {
+    items <- lapply(rows, function(i) tensors$x[i, ])
+    list(torch::torch_stack(items), torch::torch_tensor(y[rows]))
+  })
+}))
 
 small <- lapply(tensors, function(tensor) tensor[1:150])
 
@@ -150,7 +160,12 @@ compare("R, a new loader for each fold", "µs a fold", 2, function(pkg) {
     fold <- pkg$dataset_subset(data, sample.int(150, 120))
     coro::collect(pkg$dataloader(fold, 32, shuffle = TRUE))
   })
-})
+}, per_call(times = 20, function(i) {
+  fold <- sample.int(150, 120)
+  coro::collect(bare_loop(120, 32L, function(rows) {
+    list(small$x[fold[rows], ], small$y[fold[rows]])
+  }))
+}))
 
 compare("R, `subset[i]` of tensors", "µs a call", 2, function(pkg) {
   subset <- pkg$dataset_subset(do.call(pkg$tensor_dataset, small), 150:1)

@@ -1,6 +1,8 @@
 """Datasets that were written for torch, through its loader and through twinset's."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,18 @@ def stack(items: list[tuple[torch.Tensor, ...]]) -> list[torch.Tensor]:
     return [torch.stack(field) for field in zip(*items, strict=True)]
 
 
+def bare(dataset: Any, size: int, sampler: Any = None, **_: Any) -> Iterator[Any]:
+    if isinstance(dataset, Iterable):
+        items = iter(dataset)
+    else:
+        items = map(dataset.__getitem__, sampler or torch.randperm(len(dataset)).tolist())
+    while batch := list(islice(items, size)):
+        if isinstance(dataset, NumpyValues):
+            yield {k: torch.from_numpy(np.array([item[k] for item in batch])) for k in "xy"}
+        else:
+            yield stack(batch)
+
+
 CASES = {
     "`__getitem__` of tensors": (Tensors(), {"shuffle": True}),
     "`__getitem__` of numpy values": (NumpyValues(), {"shuffle": True}),
@@ -53,6 +67,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for name, (dataset, options) in CASES.items():
         epochs, bound = {}, 1 / 1.5 if "numpy" in name else 1
+        epochs["bare"] = per_batch(partial(bare, dataset, 64, **options))
         for size in (64, 8):
             for label, cls in (("twinset", ts.DataLoader), ("torch", data.DataLoader)):
                 loader = cls(dataset, size, **options)

@@ -26,23 +26,12 @@ check_rows <- function(make, x) {
   }
 }
 
-base_loop <- function(x, y, size) {
-  order <- sample.int(length(y))
-  done <- 0L
-  function() {
-    if (done >= length(y)) {
-      return(coro::exhausted())
-    }
-    i <- order[(done + 1L):min(done + size, length(y))]
-    done <<- done + size
-    list(x = x[i, , drop = FALSE], y = y[i])
-  }
-}
-
 as_arrays <- function(x, y) {
   loaders <- list(
     twinset = ours(tensor_dataset(x = x, y = y), 256, "array"),
-    "base R" = function() base_loop(x, y, 256L)
+    "base R" = function() {
+      bare_loop(nrow(x), 256L, \(i) list(x = x[i, , drop = FALSE], y = y[i]))
+    }
   )
   lapply(loaders, check_rows, x)
   values <- medians(lapply(loaders, per_batch))
@@ -69,8 +58,9 @@ as_tensors <- function(name, array, dtype, size, least) {
   targets <- lapply(names(sources), function(x) list("R torch", x, ">=", least))
   do.call(report, c(list(name, "µs a batch", values), targets))
 
+  bare <- function() tensor_loop(tensors, size)
   # Now R must also collect the batches of earlier epochs on the way.
-  in_a_row <- lapply(loaders[c(1, 4)], function(make) {
+  in_a_row <- lapply(c(loaders[c(1, 4)], bare = bare), function(make) {
     function() mean(replicate(10, per_batch(make)()))
   })
   report(
@@ -88,7 +78,15 @@ by_item <- function(x, y) {
     .getitem = function(i) list(x = self$x[i, ], y = self$y[i]),
     .length = function() length(self$y)
   )
+  stacked <- function(rows) {
+    items <- lapply(rows, function(i) list(x = x[i, ], y = y[i]))
+    list(
+      torch::torch_tensor(do.call(rbind, lapply(items, `[[`, "x"))),
+      torch::torch_tensor(vapply(items, `[[`, 1L, "y"))
+    )
+  }
   values <- medians(list(
+    bare = per_batch(function() bare_loop(length(y), 256L, stacked), 200),
     twinset = per_batch(ours(do.call(dataset, members)(), 256), 200),
     "R torch" = per_batch(theirs(do.call(torch::dataset, members)(), 256), 200)
   ))

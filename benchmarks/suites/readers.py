@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet
 
 import twinset as ts
@@ -33,6 +34,7 @@ def against_pandas(name: str, file: Path) -> None:
     for column in theirs.select_dtypes("number"):
         np.testing.assert_array_equal(table[column].to_numpy(zero_copy_only=False), theirs[column])
     readers = {"twinset": lambda: ts.read(file)[0], "pandas": lambda: pd.read_csv(file)}
+    readers["bare"] = lambda: pyarrow.csv.read_csv(file)
     for unit, clock, bound in (("ms", seconds, (">=", 1.5)), ("ms of CPU", cpu_seconds, ())):
         values = medians({n: lambda r=r, c=clock: c(r) * 1e3 for n, r in readers.items()})
         report(f"Reading a CSV of {name}", unit, values, ("pandas", "twinset", *bound))

@@ -41,6 +41,18 @@ by_readr <- function(file) {
   torch::dataloader(do.call(torch::tensor_dataset, tensors), 256, TRUE)
 }
 
+by_hand <- function(file) {
+  flights <- na.omit(data.table::fread(file, select = columns))
+  train <- as.data.frame(flights[runif(nrow(flights)) < 0.8, ])
+  one_hot <- lapply(train[labels], function(x) {
+    levels <- unique(x)
+    diag(length(levels))[match(x, levels), ]
+  })
+  scaled <- lapply(train[c("arr_delay", numbers)], \(x) (x - mean(x)) / sd(x))
+  ready <- list(do.call(cbind, c(scaled[-1], one_hot)), scaled[[1]])
+  tensor_loop(lapply(ready, torch::torch_tensor), 256L)
+}
+
 epoch_ms <- function(make) {
   function() 1e3 * seconds(loop(for (batch in make()) NULL))
 }
@@ -58,11 +70,12 @@ flights <- function() {
   peer <- "readr, model.matrix() and R torch"
   actions <- list(
     epoch_ms(\() dataloader(prepared(training_rows(file)), 256, TRUE)),
-    epoch_ms(\() by_readr(file))
+    epoch_ms(\() by_readr(file)),
+    epoch_ms(\() by_hand(file))
   )
   report(
     "R, flights from CSV to the end of a first epoch", "ms",
-    medians(setNames(actions, c("twinset", peer)), 5),
+    medians(setNames(actions, c("twinset", peer, "bare")), 5),
     list(peer, "twinset", ">=", 2)
   )
 

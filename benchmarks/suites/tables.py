@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.compose import ColumnTransformer
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -53,6 +55,23 @@ def by_pandas(file: Path, engine: str, batched: bool) -> data.DataLoader:
     return data.DataLoader(rows, None, sampler=torch.randperm(len(rows)).split(SIZE))
 
 
+def by_hand(file: Path) -> Iterator[Any]:
+    options = pa.csv.ConvertOptions(include_columns=COLUMNS, auto_dict_encode=True)
+    table = pa.csv.read_csv(file, convert_options=options).drop_null().combine_chunks()
+    rows = np.flatnonzero(workloads.RANDOM.random(len(table)) < 0.8)
+    numbers = np.array([table[name].to_numpy()[rows] for name in [*NUMBERS, "arr_delay"]], "f4")
+    *x, y = (numbers - numbers.mean(1, keepdims=True)) / numbers.std(1, keepdims=True)
+    labels = [table[name].chunk(0) for name in LABELS]
+    one_hot = [np.eye(len(c.dictionary), dtype="f4")[c.indices.to_numpy()[rows]] for c in labels]
+    return gathered([np.column_stack([*x, *one_hot]), y])
+
+
+def gathered(arrays: list[np.ndarray]) -> Iterator[Any]:
+    order = workloads.RANDOM.permutation(len(arrays[0]))
+    for at in range(0, len(order), SIZE):
+        yield [torch.from_numpy(array[order[at : at + SIZE]]) for array in arrays]
+
+
 def exhaust(batches: Iterable[Any]) -> None:
     for _ in batches:
         pass
@@ -77,6 +96,7 @@ def flights(file: Path) -> None:
             "twinset": lambda: exhaust(ts.DataLoader(prepared(training_rows(file)), SIZE, True)),
             usual: lambda: exhaust(by_pandas(file, "c", False)),
             tuned: lambda: exhaust(by_pandas(file, "pyarrow", True)),
+            "bare": lambda: exhaust(by_hand(file)),
         }
     )
     targets = [(peer, "twinset", ">=", 2) for peer in (usual, tuned)]
@@ -104,12 +124,14 @@ def windows(width: int, length: int, horizon: int) -> None:
     series = torch.rand(100_000, width)
     ours = ts.TensorDataset(series).windows(length, horizon=horizon)
     theirs = Windows(series, length, horizon)
-    assert len(ours) == len(theirs)
+    spans = sliding_window_view(series.numpy(), (length + horizon, width))[:, 0]
+    assert len(ours) == len(theirs) == len(spans)
     assert all(torch.equal(a, b) for (a,), b in zip(ours[77], theirs[77], strict=True))
     values = medians(
         {
             "twinset": per_batch(lambda: ts.DataLoader(ours, SIZE, True)),
             "torch": per_batch(lambda: data.DataLoader(theirs, SIZE, True), 100),
+            "bare": per_batch(lambda: gathered([spans[:, :length], spans[:, length:]])),
         },
         5,
     )

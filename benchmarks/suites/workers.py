@@ -1,5 +1,6 @@
 """Workers in Python."""
 
+import multiprocessing
 import os
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,21 @@ def private_megabytes(pid: int) -> float:
     return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) / 1e3
 
 
+def bare_start(dataset: Paths) -> float:
+    """Milliseconds to fork twice, and to get the first child's batch through a pipe."""
+    pipes = [multiprocessing.Pipe() for _ in range(2)]
+    children = [
+        multiprocessing.get_context("fork").Process(
+            target=lambda end=end: end.send(np.array([dataset[row] for row in range(16)]))
+        )
+        for _, end in pipes
+    ]
+    taken = seconds(lambda: ([child.start() for child in children], pipes[0][0].recv()))
+    for child in children:
+        child.join()
+    return taken * 1e3
+
+
 def starts() -> None:
     classes = {"twinset": ts.DataLoader, "torch": torch.utils.data.DataLoader}
 
@@ -57,6 +73,7 @@ def starts() -> None:
 
     few, many, target = Paths(1000), Paths(10**6), ("twinset", "torch", "<=")
     values = {n: lambda c=c: first_batch(c(few, 16, num_workers=2)) for n, c in classes.items()}
+    values["bare"] = lambda: bare_start(few)
     report("Python, first batch from 2 workers", "ms", medians(values), (*target, 2))
     values = {name: lambda cls=cls: memory(cls) for name, cls in classes.items()}
     report("Python, private memory of 2 workers", "MB", medians(values), (*target, 1.5))
