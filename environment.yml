@@ -56,4 +56,4 @@ dependencies:
   - scipy
   - pip:
       - simplejpeg
-      - cykooz.resizer; platform_machine != "aarch64"
+      - cykooz.resizer>=4.0.1,<5; platform_machine != "aarch64"

@@ -56,7 +56,7 @@ dataset_prepare_images <- function(dataset, field = "image", size = NULL,
 # The `images` extra of pyproject.toml.
 image_packages <- function() {
   on_arm <- R.version$arch == "aarch64" && !grepl("darwin", R.version$os)
-  c("pillow>=11", "simplejpeg>=1.8", if (!on_arm) "cykooz.resizer>=4.0.1")
+  c("pillow>=11", "simplejpeg>=1.8", if (!on_arm) "cykooz.resizer>=4.0.1,<5")
 }
 
 # By recipe, so that a dataset from `readRDS()` declares them too.

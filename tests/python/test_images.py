@@ -21,6 +21,7 @@ from torchvision.transforms import v2
 import twinset as ts
 from pictures import by_class, distance, encoded, photo, planes, write
 from twinset.images import resizing
+from twinset.images.cells import cells_of_batch
 from twinset.images.framing import Box
 from twinset.images.options import checked_framing
 
@@ -123,8 +124,60 @@ def test_resizing_is_antialiased_by_either_resizer():
     assert np.abs(one(stripes, size=41)[..., 1:-1] - 127.5).max() < 4
     box = Box(3.5, 2.25, 90, 64)
     for pixels in (np.asarray(photo()), np.asarray(photo().convert("L"))[..., None]):
-        by_pillow = resizing.resize_by_pillow(pixels, box, (20, 31), False)
-        assert distance(resizing.Bitmap(pixels).resized(box, (20, 31)), by_pillow) < 0.5
+        by_pillow = resizing.resize_by_pillow(resizing.as_image(pixels), box, (20, 31))
+        assert distance(resizing.Bitmap(pixels).resized(box, (20, 31))[..., :3], by_pillow) < 0.5
+
+
+@pytest.mark.skipif(resizing._USES_PILLOW, reason="Pillow resizes here")
+def test_the_resizers_for_a_later_pillow_and_for_arm_agree_with_the_usual_one(monkeypatch):
+    def crops():
+        files = ts.as_dataset([{"image": FILES[name]} for name in ("baseline", "alpha", "grey")])
+        sources = files, files.prepare_images(channels=4)
+        each = (x.prepare_images(**AUGMENT, channels=n) for x in sources for n in (1, 3, 4))
+        return np.concatenate([images(loader(dataset)) for dataset in each], 1)
+
+    expected = crops()
+    monkeypatch.setattr(resizing, "_IN_PLACE", False)
+    monkeypatch.setattr(resizing, "_resize", resizing._FastResizer())
+    assert np.array_equal(crops(), expected)
+    monkeypatch.setattr(resizing, "_resize", resizing.resize_by_pillow)
+    assert distance(crops(), expected) < 0.5
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_flip_mirrors_any_width(channels):
+    for height, width in [(1, 1), *((5, width) for width in range(1, 20))]:
+        data = encoded(photo(width, height))
+        plain, flipped = (one(data, flip=flip, channels=channels) for flip in (0, 1))
+        assert np.array_equal(flipped, plain[..., ::-1])
+        assert channels != 3 or np.array_equal(plain, planes(opened(data)))
+
+
+@pytest.mark.parametrize("size", [30, 100, 200, 700])
+def test_a_random_resized_crop_of_a_jpeg_is_close_to_that_of_its_pixels(size):
+    data = encoded(photo(400, 300), quality=90)
+    both = [ts.as_dataset([{"image": x}] * 4) for x in (data, np.asarray(opened(data)))]
+    crops = (images(loader(each.prepare_images(**AUGMENT | {"size": size}))) for each in both)
+    assert distance(*crops) < 2
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda x: x[1:, 0], torch.from_numpy, lambda x: pa.array(x.reshape(-1)), memoryview],
+)
+def test_a_batchs_memory_is_used_again_only_once_nothing_refers_to_it(folder, keep):
+    dataset = ts.read(folder).prepare_images(**AUGMENT)
+    expected = [np.array(np.asarray(keep(batch["image"]))) for batch in loader(dataset, 2)]
+    kept = [keep(batch["image"]) for batch in loader(dataset, 2)]
+    images(loader(dataset, 2, seed=4))
+    assert all(map(np.array_equal, kept, expected))
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.large_binary(), pa.binary_view()])
+def test_bytes_are_read_from_any_part_of_an_arrow_array(kind):
+    cells = pa.array([b"skipped", FILES["png"], None, b""], kind)[1:]
+    value = cells_of_batch(cells, "image", "").value
+    assert [value(at) for at in range(3)] == [FILES["png"], None, b""]
 
 
 @pytest.mark.parametrize(("height", "width"), [(375, 500), (40, 900)])

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import importlib
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from twinset import resources
 from twinset.arguments import RowKeys, whole_number
@@ -16,6 +14,7 @@ from twinset.errors import ArgumentError
 from twinset.graph.node import FieldKey
 from twinset.images.cells import Cells
 from twinset.images.framing import FLIP, Box, Cut, Framing
+from twinset.images.memory import BatchMemory
 from twinset.images.options import Scaling
 from twinset.images.painting import Planes, cropped_together, normalise, paint
 from twinset.images.pixels import BadImageError, Picture, channels_last, with_channels
@@ -69,9 +68,11 @@ def decoder() -> Callable[[object, int, int], Picture]:
     return picture_of
 
 
-def prepared(cells: Cells, keys: RowKeys, settings: Settings) -> Planes | list[Planes]:
+def prepared(
+    cells: Cells, keys: RowKeys, settings: Settings, memory: BatchMemory
+) -> Planes | list[Planes]:
     """N x C x H x W, or one array for each image if they may differ in size."""
-    return _Batch(cells, keys, settings).make()
+    return _Batch(cells, keys, settings).make(memory)
 
 
 class _Batch:
@@ -81,7 +82,7 @@ class _Batch:
         self._dtype = np.uint8 if settings.scaling is None else np.float32
         self._picture_of = decoder()
 
-    def make(self) -> Planes | list[Planes]:
+    def make(self, memory: BatchMemory) -> Planes | list[Planes]:
         own, size, shared = self._settings, self._framing.size, None
         if self._cells.together is not None:
             try:
@@ -89,10 +90,7 @@ class _Batch:
             except BadImageError as problem:
                 raise FailedImageError(None, problem) from None
             size = size or (self._framing.scaled(*shared) if all(shared) else shared)
-        shape = (self._count, own.channels, *(size or (0, 0)))
-        # Arrow's pool reuses the memory of earlier batches. The system's would be zeroed each time.
-        memory = pa.allocate_buffer(math.prod(shape) * np.dtype(self._dtype).itemsize)
-        whole: Planes = np.ndarray(shape, self._dtype, memory)
+        whole = memory.empty((self._count, own.channels, *(size or (0, 0))), self._dtype)
         if shared and self._only_crops(*shared):
             try:
                 return self._together(whole, _BLOCK_BYTES // (shared[0] * shared[1] * own.channels))

@@ -71,7 +71,7 @@ def _values(leaf: Tree, key: Key) -> Sequence[object]:
         if is_text(values.type) or pa.types.is_null(values.type):
             return list(values.to_pylist())
         if "binary" in str(values.type) and not values.type.num_fields:
-            return [cell.as_buffer() if cell.is_valid else None for cell in values]
+            return _in_place(values.cast(pa.large_binary()))
         if is_ragged(values.type):
             return [_nested(cell.values, column) if cell.is_valid else None for cell in values]
     elif isinstance(values, np.ndarray):
@@ -87,6 +87,16 @@ def _values(leaf: Tree, key: Key) -> Sequence[object]:
         field=Field((key,)),
         type="other fields" if isinstance(leaf, Mapping | tuple) else describe(leaf),
     )
+
+
+def _in_place(cells: pa.LargeBinaryArray) -> list[memoryview | None]:
+    """Arrow's scalars would each be a copy."""
+    if cells.null_count == len(cells):
+        return [None] * len(cells)
+    _, offsets, data = cells.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset).tolist()
+    whole, valid = memoryview(data or b""), cells.is_valid().to_pylist()
+    return [whole[edges[at] : edges[at + 1]] if valid[at] else None for at in range(len(cells))]
 
 
 def _nested(values: pa.Array, column: Column) -> object:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from twinset.images.framing import Box, Size
-from twinset.images.jpeg import Jpeg, UnusualJpegError, read_header
+from twinset.images.jpeg import Jpeg, read_header
 from twinset.images.pixels import (
     BadImageError,
     Picture,
@@ -26,36 +26,18 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 def picture_of(value: object, channels: int, max_pixels: int) -> Picture:
     """`value` is a file's bytes, an array of pixels or a Pillow image."""
-    if isinstance(value, memoryview):
-        if header := read_header(value):
-            check_pixel_count(header.height, header.width, max_pixels)
-            return _AnyJpeg(value, Jpeg(value, header, channels), channels)
-        return _by_pillow(value, channels, max_pixels)
+    if isinstance(value, memoryview) and (header := read_header(value)):
+        check_pixel_count(header.height, header.width, max_pixels)
+        return Jpeg(value, header, channels, partial(_by_pillow, value, channels, max_pixels))
     if isinstance(value, np.ndarray):
         pixels = channels_last(value[None])[0]
         check_pixel_count(pixels.shape[0], pixels.shape[1], max_pixels)
         return Bitmap(with_channels(pixels, channels), channels == 4)
-    if isinstance(value, Image.Image):
+    if isinstance(value, memoryview | Image.Image):
         return _by_pillow(value, channels, max_pixels)
     raise BadImageError(
         "is missing" if value is None else "is not a file's bytes, a path or an array of pixels"
     )
-
-
-class _AnyJpeg:
-    """Only decoding shows whether the quick decoder accepts a file."""
-
-    def __init__(self, data: memoryview, usual: Jpeg, channels: int) -> None:
-        self._data, self._usual, self._channels, self.size = data, usual, channels, usual.size
-
-    def resized(self, box: Box, size: Size, rough: bool = False) -> Pixels:
-        try:
-            return self._usual.resized(box, size, rough)
-        except UnusualJpegError:
-            whole = _by_pillow(self._data, self._channels, self.size[0] * self.size[1])
-        if whole.size != self.size:
-            raise BadImageError("is damaged (its headers disagree on its size)")
-        return whole.resized(box, size)
 
 
 def _by_pillow(source: memoryview | Image.Image, channels: int, max_pixels: int) -> Bitmap:

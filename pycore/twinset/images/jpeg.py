@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 
 from twinset.images.framing import Box, Size
-from twinset.images.pixels import BadImageError, Pixels
-from twinset.images.resizing import Bitmap, pixels_read
+from twinset.images.pixels import BadImageError, Picture, Pixels
+from twinset.images.resizing import Bitmap, rows_read
 
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN, _APP1 = 0xC0, 0xC1, 0xC2, 0xDA, 0xE1
 #: How finely the components may be sampled: 4:4:4, 4:2:2, 4:2:0 and 4:4:0.
@@ -28,7 +29,6 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-_UPRIGHT = (False, False, False)
 #: Smaller images are never scaled in the decoder, where a size would not identify the factor.
 _LEAST_SCALED = 64
 #: Some cameras leave up to so many stray bytes after the last block.
@@ -40,7 +40,7 @@ _STRAY_BYTES = 8
 _intact = np.zeros(2**22 - 3, np.uint64)
 
 
-class UnusualJpegError(Exception):
+class _UnusualJpegError(Exception):
     """The file bends the standard in a way that harms no pixel, and is left to Pillow."""
 
 
@@ -93,64 +93,77 @@ def _orientation(exif: memoryview) -> int:
 
 
 class Jpeg:
-    """A `Picture`."""
+    """A `Picture`. Only decoding shows whether a file is unusual, and then `whole` decodes it."""
 
-    def __init__(self, data: memoryview, header: Header, channels: int) -> None:
-        self._data, self._header = data, header
-        self._colours = "GRAY" if channels == 1 else "RGBA"
-        self._turn = _TURNS.get(header.orientation, _UPRIGHT)
+    def __init__(
+        self, data: memoryview, header: Header, channels: int, whole: Callable[[], Picture]
+    ) -> None:
+        self._data, self._header, self._whole = data, header, whole
+        self._channels, self._sum = 1 if channels == 1 else 4, _word_sum(data)
+        self._is_intact = _intact.item(self._sum % len(_intact)) == self._sum
+        self._turn = _TURNS.get(header.orientation)
         stored = header.height, header.width
-        self.size: Size = stored[::-1] if self._turn[0] else stored
+        self.size: Size = stored[::-1] if self._turn and self._turn[0] else stored
 
     def resized(self, box: Box, size: Size, rough: bool = False) -> Pixels:
+        try:
+            return (self._turned if self._turn else self._stored)(box, size, rough)
+        except _UnusualJpegError:
+            whole = self._whole()
+        if whole.size != self.size:
+            raise BadImageError("is damaged (its headers disagree on its size)")
+        return whole.resized(box, size)
+
+    def _turned(self, box: Box, size: Size, rough: bool) -> Pixels:
         """The crop is made as the image is stored, so that only the small result is turned."""
-        transposed, across, down = self._turn
+        transposed, across, down = _TURNS[self._header.orientation]
         left, top, right, bottom = box
         if across:
             left, right = self.size[1] - right, self.size[1] - left
         if down:
             top, bottom = self.size[0] - bottom, self.size[0] - top
         if transposed:
-            pixels = self._stored(Box(top, left, bottom, right), size[::-1], rough).transpose(
-                1, 0, 2
-            )
+            pixels = self._stored(Box(top, left, bottom, right), size[::-1], rough).swapaxes(0, 1)
         else:
             pixels = self._stored(Box(left, top, right, bottom), size, rough)
         return pixels[:: -1 if down else 1, :: -1 if across else 1]
 
     def _stored(self, box: Box, size: Size, rough: bool) -> Pixels:
-        height, width = self._header[:2]
+        height, width, _, _ = self._header
         shrinks = min((box.bottom - box.top) / size[0], (box.right - box.left) / size[1])
+        # Colours that are stored at half size are repeated, and not interpolated, unless that
+        # would show.
+        coarse = shrinks > (0.5 if rough else 2)
         # The decoder only averages blocks, so the last halving is best left to the filter.
-        step, shrinks = 1, shrinks if rough else shrinks / 2
-        while step < 8 and 2 * step <= shrinks and min(height, width) >= _LEAST_SCALED:
-            step *= 2
-        box = box.scaled(1 / step)
-        # The colours of a row are interpolated from the next two rows as well.
-        needed = -(-(pixels_read(box, size)[3] + 2) * step // 8) * 8
-        return Bitmap(self._decoded(min(height, needed), step, shrinks > 1)).resized(box, size)
+        step, most = 1, min(8, shrinks if rough else shrinks / 2)
+        while 2 * step <= most and min(height, width) >= _LEAST_SCALED:
+            step, box = 2 * step, box.scaled(0.5)
+        # Interpolated colours depend on the next two rows as well.
+        needed = (rows_read(box, size)[1] + (0 if coarse else 2)) * step
+        return Bitmap(self._decoded(needed, step, coarse)).resized(box, size)
 
-    def _decoded(self, rows: int, step: int, coarse_colours: bool) -> Pixels:
+    def _decoded(self, rows: int, step: int, coarse: bool) -> Pixels:
         """At least the first `rows` rows, with `step` pixels a side averaged into one."""
-        data, (height, width, height_at, _) = self._data, self._header
-        total = _word_sum(data)
-        is_intact = _intact[total % len(_intact)] == total
-        source: memoryview | bytearray = data
-        if is_intact and height_at is not None and rows < height:
+        height, width, height_at, _ = self._header
+        source: memoryview | bytearray = self._data
+        if self._is_intact and height_at is not None and rows < height:
             # The decoder stops after as many rows as the header states.
-            source, height = bytearray(data), rows
+            source, height = bytearray(source), rows
             source[height_at : height_at + 2] = rows.to_bytes(2, "big")
-        tall, wide = -(-height // step), -(-width // step)
-        pixels = np.empty((tall, wide, 1 if self._colours == "GRAY" else 4), np.uint8)
-        least = (tall, wide) if step > 1 else (0, 0)
+        tall, wide, count = -(-height // step), -(-width // step), self._channels
+        # libjpeg-turbo writes aligned rows past the processor's cache, and the resizer would have
+        # to fetch them from memory. So the pixels start 4 bytes into theirs.
+        memory = np.empty(tall * wide * count + 4, np.uint8)
+        pixels: Pixels = np.ndarray((tall, wide, count), np.uint8, memory, 4)
+        colours, least = "GRAY" if count == 1 else "RGBA", (tall, wide) if step > 1 else (0, 0)
+        strict = not self._is_intact
         try:
-            simplejpeg.decode_jpeg(
-                source, self._colours, False, coarse_colours, *least, 1, pixels, not is_intact
-            )
+            simplejpeg.decode_jpeg(source, colours, False, coarse, *least, 1, pixels, strict)
         except ValueError as error:
-            if not _is_padding(str(error), data):
+            if not _is_padding(str(error), self._data):
                 raise _fault(str(error)) from None
-        _intact[total % len(_intact)] = total
+        if strict:
+            _intact[self._sum % len(_intact)] = self._sum
         return pixels
 
 
@@ -172,7 +185,7 @@ def _is_padding(message: str, data: memoryview) -> bool:
 
 def _fault(message: str) -> Exception:
     if re.search("JFIF revision|Adobe color transform|SOS parameters|subsampling", message):
-        return UnusualJpegError()
+        return _UnusualJpegError()
     if "Premature end of JPEG file" in message:
         return BadImageError("is cut short")
     return BadImageError(f"is damaged ({message.removeprefix('Corrupt JPEG data: ')})")

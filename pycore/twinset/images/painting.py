@@ -18,28 +18,41 @@ Planes = NDArray[np.uint8] | NDArray[np.float32]
 
 def paint(target: Planes, pixels: Pixels, cut: Cut, flip: bool, scaling: Scaling | None) -> None:
     """`pixels` are those of the cut's box, already resized."""
-    (height, width), count = cut.canvas, pixels.shape[2]
-    inner = slice(cut.top, cut.top + cut.size[0]), slice(cut.left, cut.left + cut.size[1])
-    across = slice(None, None, -1 if flip else 1)
-    make = np.empty if cut.size == cut.canvas else np.zeros
-    planes = target if scaling is None else np.empty(target.shape, np.uint8)
-    if count == 4 and pixels.strides[2] == 1:
-        # numpy narrows 32-bit numbers to bytes several times faster than it gathers every fourth
-        # byte. So each channel is read as the low bytes of numbers that start at its own offset.
-        words = make(height * width + 1, np.dtype("<u4"))
-        words[:-1].reshape(height, width)[:, across][inner] = pixels.view("<u4")[..., 0]
-        shifted = np.ndarray(planes.shape, "<u4", words, 0, (1, 4 * width, 4))
-        np.copyto(planes, shifted, "unsafe")
-    else:
-        if cut.size != cut.canvas:
-            planes[...] = 0
-        planes[..., across][:, inner[0], inner[1]] = pixels.transpose(2, 0, 1)
+    if cut.size != cut.canvas:
+        canvas = np.zeros((*cut.canvas, pixels.shape[2]), np.uint8)
+        canvas[cut.top : cut.top + cut.size[0], cut.left : cut.left + cut.size[1]] = pixels
+        pixels = canvas
+    planes = target if scaling is None and not flip else np.empty(target.shape, np.uint8)
+    _separate(pixels, planes)
+    if flip:
+        planes = _mirror(planes, target if scaling is None else np.empty_like(planes))
     if scaling is not None:
         normalise(planes, scaling, target)
 
 
+def _separate(pixels: Pixels, planes: Planes) -> None:
+    if pixels.shape[2] != 4 or pixels.strides[2] != 1:
+        planes[...] = pixels.transpose(2, 0, 1)
+        return
+    # numpy narrows 32-bit numbers to bytes several times faster than it gathers every fourth byte.
+    # So each channel is read as the low bytes of numbers that start at its own offset. Those of
+    # the last pixel would reach past the end.
+    words, flat = np.ascontiguousarray(pixels.view("<u4")), planes.reshape(len(planes), -1)
+    flat[:, :-1] = np.ndarray((len(flat), words.size - 1), "<u4", words, 0, (1, 4))
+    flat[:, -1] = pixels[-1, -1, : len(flat)]
+
+
+def _mirror(planes: Planes, target: Planes) -> Planes:
+    """Eight pixels at a time, as words whose bytes are swapped, is several times faster."""
+    if rest := planes.shape[-1] % 8:
+        target[..., -rest:] = planes[..., rest - 1 :: -1]
+    target[..., : -rest or None].view("<u8")[...] = planes[..., rest:].view(">u8")[..., ::-1]
+    return target
+
+
 def normalise(planes: Planes, scaling: Scaling, target: Planes) -> None:
-    np.multiply(planes, scaling[0], out=target)
+    target[...] = planes
+    np.multiply(target, scaling[0], out=target)
     np.add(target, scaling[1], out=target)
 
 
@@ -68,9 +81,9 @@ def cropped_together(images: Pixels, framing: Framing, draws: NDArray[np.float64
         for offsets, chosen, axis in ((tops, top, 0), (lefts, left, 1)):
             masks = _inside(offsets, (height, width)[axis], (tall, wide), axis).view(word)
             words &= masks.take(chosen, 0)
-    flipped, rows = np.flatnonzero(draws[:, FLIP] < framing.flip), cropped.view(word)
-    mirrored = rows[flipped].astype(word.newbyteorder()).view(word)
-    rows[flipped] = mirrored.take(np.arange(rows.shape[-1])[::-1], -1)
+    flipped = np.flatnonzero(draws[:, FLIP] < framing.flip)
+    unflipped = cropped[flipped]
+    cropped[flipped] = _mirror(unflipped, np.empty_like(unflipped))
     return cropped
 
 

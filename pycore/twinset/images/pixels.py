@@ -27,7 +27,8 @@ class Picture(Protocol):
     @property
     def size(self) -> Size: ...
 
-    def resized(self, box: Box, size: Size, rough: bool = False) -> Pixels: ...
+    def resized(self, box: Box, size: Size, rough: bool = False) -> Pixels:
+        """The result may be overwritten when this thread next resizes any image."""
 
 
 def check_pixel_count(height: int, width: int, limit: int) -> None:

@@ -19,6 +19,7 @@ from twinset.graph.stream import Stream
 from twinset.hashing import hash_each
 from twinset.images.batch import FailedImageError, Settings, decoder, prepared
 from twinset.images.cells import Cells, cells_of_batch, cells_of_items
+from twinset.images.memory import BatchMemory
 from twinset.images.painting import Planes
 from twinset.images.pixels import BadImageError
 from twinset.values.column import TORCH, Column
@@ -35,6 +36,7 @@ class PrepareImages(Stage):
         decoder()
         self.settings, self.draws = settings, settings.framing.is_random
         self.batched = node.traits.batched and settings.framing.size is not None
+        self._memory = BatchMemory()
         #: Keeps its random choices apart from those of an earlier step on the same row.
         self._salt = node.traits.draws
         #: They know the files behind their rows, which an error names.
@@ -90,7 +92,7 @@ class PrepareImages(Stage):
         self, cells: Cells, keys: RowKeys, index: Indices, batch: Tree
     ) -> Column | list[Column]:
         try:
-            images = prepared(cells, hash_each(self._salt, keys), self.settings)
+            images = prepared(cells, hash_each(self._salt, keys), self.settings, self._memory)
         except FailedImageError as error:
             at, problem = error.position, error.problem
         else:
