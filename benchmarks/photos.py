@@ -4,9 +4,11 @@ Real photos matter, since noise decodes at another speed. Run as a script, it pr
 the small ones.
 """
 
+import time
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 HOME = Path(__file__).parents[1] / "build" / "photos"
@@ -39,6 +41,14 @@ def photos(count: int = 1024, long_side: int = 500) -> Path:
         photo = source.resize(size, Image.Resampling.BICUBIC, (*corner, *(corner + kept)))
         photo.save(draft / name / f"{number}.jpg", quality=90)
     return draft.rename(folder)
+
+
+def decoding_time(folder: Path) -> float:
+    """Microseconds of CPU to read and decode a photo, with no crop and no resize."""
+    files, start = list(Path(folder).glob("*/*.jpg")), time.process_time()
+    for file in files:
+        simplejpeg.decode_jpeg(file.read_bytes(), fastupsample=True)
+    return (time.process_time() - start) / len(files) * 1e6
 
 
 if __name__ == "__main__":

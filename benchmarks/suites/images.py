@@ -20,7 +20,7 @@ from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
 import twinset as ts
-from photos import photos
+from photos import decoding_time, photos
 from timing import medians, report, seconds
 from twinset.images import jpeg
 
@@ -134,7 +134,8 @@ def main(stack: ExitStack) -> None:
     compare(
         "JPEGs of 500 pixels, from a saved dataset",
         {"twinset": cpu_time(ours(saved)), "twinset, first epoch": first_epoch(ours(saved))}
-        | {name: peers.get(name) for name in ("FFCV", "DALI")},
+        | {name: peers.get(name) for name in ("FFCV", "DALI")}
+        | {"bare": lambda: decoding_time(small)},
         ("FFCV", "twinset", ">=", 2),
         ("DALI", "twinset", ">=", 2),
     )
@@ -145,13 +146,18 @@ def main(stack: ExitStack) -> None:
             "torchvision's best": torchvision_best(small),
             "twinset, floats": cpu_time(ours(folder, **SCALING)),
             "PIL, floats": torchvision_usual(small),
+            "bare": lambda: decoding_time(small),
         },
         ("torchvision's best", "twinset", ">=", 1.6),
         ("PIL, floats", "twinset, floats", ">=", 2.5),
     )
     compare(
         "JPEGs of 2,000 pixels, from a folder",
-        {"twinset": cpu_time(ours(ts.read(large))), "torchvision's best": torchvision_best(large)},
+        {
+            "twinset": cpu_time(ours(ts.read(large))),
+            "torchvision's best": torchvision_best(large),
+            "bare": lambda: decoding_time(large),
+        },
         ("torchvision's best", "twinset", ">=", 2),
     )
     compare(
