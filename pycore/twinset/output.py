@@ -54,7 +54,7 @@ class NumpyOutput(Output):
         if type(rows) is Items and self._stacks:
             batch, outline = self._stacker(rows.values)
         elif type(rows) is Stacked:
-            batch, outline = rows.tree, rows.outline
+            batch, outline = rows.stacking.finish(rows.columns, self._stacker)
         if outline is not None and outline == self._usual[0]:
             fields = self._usual[1]
             return Run(_Whole(batch), cursors, fields and Schema(fields, rows.index.item(0)))

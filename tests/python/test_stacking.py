@@ -1,5 +1,7 @@
 """The quick ways to a batch give what the long way gives."""
 
+import collections
+import dataclasses
 import itertools
 import random
 
@@ -76,6 +78,53 @@ def test_a_refilled_tensor_keeps_each_value():
     batches = list(ts.DataLoader(Items(refilled), 4))
     for field in ("x", "same"):
         assert torch.cat([batch[field] for batch in batches])[:, 2].tolist() == list(range(23))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Holder:
+    x: object
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (Holder, lambda item: item.x),
+        (lambda x: collections.OrderedDict(x=x), lambda item: item["x"]),
+        (lambda x: collections.UserDict(x=x), lambda item: item["x"]),
+        (lambda x: [{"x": x}], lambda item: item[0]["x"]),
+        (lambda x: [[x, x], 1], lambda item: item[0][1]),
+    ],
+)
+def test_a_refilled_tensor_keeps_each_value_in_any_container(wrap, unwrap):
+    tensor = torch.zeros(1)
+    seen = list(
+        ts.DataLoader(Items(lambda i: wrap(tensor.fill_(i)), 3), None, collate_fn=lambda x: x)
+    )
+    assert [unwrap(item).item() for item in seen] == [0, 1, 2]
+    assert type(seen[0]) is type(wrap(tensor))
+
+
+def test_a_draw_that_equals_only_itself_is_not_copied():
+    key = dataclasses.make_dataclass("Key", [], eq=False)()
+    assert list(ts.DataLoader({key: 7}, sampler={key})) == [7]
+
+
+def test_a_batch_that_was_read_ahead_in_inference_mode_can_be_trained_on():
+    batches = iter(ts.DataLoader(Items(lambda i: (GRID[i], i)), 4))
+    with torch.inference_mode():
+        next(batches), next(batches)
+    assert not any(field.is_inference() for field in next(batches))
+
+
+def test_a_resumed_batch_may_span_two_stacked_reads():
+    state, values = None, []
+    for size, steps in [(4, 1), (3, 1), (4, 9)]:
+        loader = ts.DataLoader(Items(lambda i: (GRID[i], i if i < 12 else i + 0.5), 15), size)
+        if state:
+            loader.load_state_dict(state)
+        values += [y.tolist() for _, y in itertools.islice(loader, steps)]
+        state = loader.state_dict()
+    assert values == [[0, 1, 2, 3], [4, 5, 6], [7, 8, 9, 10], [11, 12.5, 13.5, 14.5]]
 
 
 def test_an_iterator_that_starts_anew_after_its_end_ends():
@@ -182,6 +231,26 @@ def test_a_pass_goes_on_with_the_batch_that_failed(error):
     with pytest.raises(RuntimeError if error is StopIteration else error):
         next(batches)
     assert list(map(described, [*first, *batches])) == expected
+
+
+@pytest.mark.parametrize("rows", [10, 16])
+def test_a_stop_iteration_in_a_collate_fn_does_not_end_the_epoch(rows):
+    loader = ts.DataLoader(list(range(rows)), 4, collate_fn=lambda b: next(i for i in b if i < 8))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(loader)
+
+
+@pytest.mark.parametrize(
+    ("batches", "expected"),
+    [
+        ([[0, 1], [2, 3], [4]], [[[0, 1, 2, 3]], [[4]]]),
+        ([[0, 1], [2, 3], [4, 5], [6], [7, 8, 9]], [[[0, 1], [4, 5, 6]], [[2, 3], [7, 8, 9]]]),
+    ],
+)
+def test_ranks_share_the_unequal_batches_of_a_batch_sampler(batches, expected):
+    for rank in range(2):
+        loader = ts.DataLoader(list(range(10)), batch_sampler=batches, rank=rank, world_size=2)
+        assert [batch.tolist() for batch in loader] == expected[rank]
 
 
 @pytest.mark.parametrize("in_place", [True, False])

@@ -63,8 +63,12 @@ class Job:
         return (run or Run(None, task.cursors))._replace(skips=rest.skips)
 
     def _run(self, task: Task) -> Run:
-        with Scope(task.key):
-            return self.output.prepare(self.rows(task), task.cursors)
+        try:
+            with Scope(task.key):
+                return self.output.prepare(self.rows(task), task.cursors)
+        except StopIteration as error:
+            # It would pass for the end of the epoch.
+            raise RuntimeError("The code that loads a batch raised StopIteration.") from error
 
     @property
     def can_wait(self) -> bool:

@@ -128,7 +128,7 @@ class _RowDraws(Rows):
     """Draws that are known to be rows of the dataset, or batches of them."""
 
     def __init__(self, rows: Indices) -> None:
-        self.rows = self.index = rows
+        self.rows, self.index = rows, np.arange(len(rows))
 
     def items(self) -> list[Any]:
         return list(self.rows.tolist())

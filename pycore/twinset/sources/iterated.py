@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -71,7 +70,7 @@ class Iterated(Stream):
         """Kept for as long as the iterable lives or, if Python cannot tell that, as this node."""
         with contextlib.suppress(TypeError):
             if id(self.owner) not in _histories:
-                weakref.finalize(self.owner, _histories.pop, id(self.owner))
+                weakref.finalize(self.owner, _histories.pop, id(self.owner), None)
             return _histories.setdefault(id(self.owner), _History())
         history = vars(self)["_history"] = vars(self).get("_history") or _History()
         return history
@@ -170,14 +169,15 @@ class IteratorReader(Reader):
                 first = list(itertools.islice(items, 1))
                 if not first:
                     return self._counted(no_rows(), n)
-                stacking = self._stacking = Stacking(sys.modules["torch"], first[0], n)
+                stacking = self._stacking = Stacking(first[0], n)
                 items = itertools.chain(first, items)
-            rows, item_at = stacking.read(items, self.count)
+            rows = stacking.read(items, self.count)
         except Exception as error:
             blame_row(error, self.count + (stacking.count if stacking else 0))
             raise
+        item_at = rows.values_at if type(rows) is Stacked else rows.values.__getitem__
         self._add_to_checksum(item_at, stacking.count)
-        return self._counted(rows if type(rows) is Stacked else self._as_rows(rows), n)
+        return self._counted(rows, n)
 
     def take(self, n: int) -> Rows:
         if not (self.is_plain and self.runs_no_code):
@@ -192,14 +192,11 @@ class IteratorReader(Reader):
             blame_row(error, self.count + len(items))
             raise
         self._add_to_checksum(items.__getitem__, len(items))
-        return self._as_rows(items)
+        return Items(items, np.arange(self.count, self.count + len(items)), from_user=True)
 
     def _next_items(self, n: int) -> Iterator[Tree]:
         """Not `islice`, which would call `__iter__` again and so rewind some iterators."""
         return map(next, itertools.repeat(self.iterator, n))
-
-    def _as_rows(self, items: Any) -> Rows:
-        return Items(items, np.arange(self.count, self.count + len(items)), from_user=True)
 
     def _add_to_checksum(self, item_at: Callable[[int], Tree], n: int) -> None:
         if self.checks:

@@ -6,22 +6,22 @@ for. `clone` and then `torch.stack` would take four times as long as `torch.stac
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, UserDict, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from twinset.arguments import Indices
 from twinset.values.addresses import BYTES
 from twinset.values.column import duplicate
 from twinset.values.plain import Stacker
-from twinset.values.rows import Columns
-from twinset.values.tree import Tree, branches, map_leaves
-
-ItemAt = Callable[[int], Tree]
+from twinset.values.rows import Items
+from twinset.values.tree import Tree
 
 _TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 #: A batch size may be far more than the rows that exist, so no more is allocated ahead.
@@ -41,17 +41,26 @@ def snapshot(item: Tree) -> Tree:
     if kind is dict:
         return {name: snapshot(value) for name, value in item.items()}
     if kind is list:
-        return duplicate(item)
+        is_nested = item and type(item[0]) in (list, tuple, dict)
+        return list(map(snapshot, item)) if is_nested else duplicate(item)
     if kind is tensor:
         return item.clone()
-    return map_leaves(duplicate, item) if hasattr(item, "_make") or branches(item) is None else item
-
-
-class Stacked(Columns):
-    """A batch as torch's output gives it. Batches of one `outline` have the same schema."""
-
-    def __init__(self, tree: Tree, index: Indices, outline: object) -> None:
-        self.tree, self.index, self.outline = tree, index, outline
+    if isinstance(item, tuple) and hasattr(item, "_make"):
+        return item._make(map(snapshot, item))
+    if kind is OrderedDict or kind is defaultdict:
+        return item | snapshot(dict(item))
+    if isinstance(item, UserDict):
+        made = copy.copy(item)
+        made.data = snapshot(item.data)
+        return made
+    # One that equals only itself may be a key.
+    if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
+        made = copy.copy(item)
+        # No deeper, since such objects may refer to each other.
+        for name in (field.name for field in dataclasses.fields(item) if hasattr(item, field.name)):
+            object.__setattr__(made, name, duplicate(getattr(item, name)))
+        return made
+    return duplicate(item)
 
 
 class _Field(NamedTuple):
@@ -65,19 +74,26 @@ class _Field(NamedTuple):
     #: Of contiguous tensors, only a single float can have a sign bit, as in `z.conj().imag`.
     signed: bool = False
 
+    def cells(self, column: Any) -> list[Tree]:
+        """The values that were copied to `column`, as the iterator gave them."""
+        values = map(np.array, column) if self.size else column
+        is_tensor = self.cls not in (None, np.ndarray)
+        return list(map(sys.modules["torch"].from_numpy, values) if is_tensor else values)
+
 
 @functools.cache
-def _numpy_types(torch: Any) -> dict[object, np.dtype[Any]]:
+def _numpy_types() -> dict[object, np.dtype[Any]]:
     """By torch's dtype, and by numpy's own."""
+    torch = sys.modules["torch"]
     return {
         key: np.dtype(name) for name in _TYPES for key in (getattr(torch, name), np.dtype(name))
     }
 
 
-def _field(torch: Any, key: object, value: Any) -> _Field:
-    cls = type(value)
+def _field(key: object, value: Any) -> _Field:
+    torch, cls = sys.modules["torch"], type(value)
     usual = cls is torch.Tensor and not value.is_nested and value.layout is torch.strided
-    if not ((usual or cls is np.ndarray) and value.dtype in _numpy_types(torch) and value.nbytes):
+    if not ((usual or cls is np.ndarray) and value.dtype in _numpy_types() and value.nbytes):
         return _Field(key)
     signed = usual and value.numel() == 1 and value.is_floating_point()
     return _Field(key, cls, value.dtype, value.shape, value.nbytes, signed)
@@ -86,105 +102,113 @@ def _field(torch: Any, key: object, value: Any) -> _Field:
 class Stacking:
     """For `n` items at a time like `model`: an array, or a tuple or a dict that has some."""
 
-    def __init__(self, torch: Any, model: Tree, n: int) -> None:
-        self._torch, self._stacker, self._kind, self._n = torch, Stacker(torch), type(model), n
+    def __init__(self, model: Tree, n: int) -> None:
+        self._kind, self._n = type(model), n
         self._names = list(model) if self._kind is dict else None
         self._is_alone = self._kind not in (tuple, dict)
         model = (model,) if self._is_alone else model
-        self._fields = [_field(torch, key, model[key]) for key in self._names or range(len(model))]
+        self.fields = [_field(key, model[key]) for key in self._names or range(len(model))]
         #: False once an item did not fit, since more of those will follow.
-        self.fits = 0 < n * sum(field.size for field in self._fields) <= _MOST_BYTES
+        self.fits = 0 < n * sum(field.size for field in self.fields) <= _MOST_BYTES
         #: How many items the last `read` has got so far.
         self.count = 0
 
-    def read(self, items: Iterator[Tree], first: int) -> tuple[Stacked | list[Tree], ItemAt]:
-        """The batch, or else the items; and what gives the values of an item, for a checksum."""
-        types, n = _numpy_types(self._torch), self._n * self.fits
-        columns: list[Any] = [
-            np.empty((n, *shape), types[dtype]) if size else []
-            for _, _, dtype, shape, size, _ in self._fields
-        ]
-        self.count = 0
-        misfit = self._copy(items, columns) if self.fits else []
-        count = self.count
-        if count < n:
-            columns = [column[:count].copy() for column in columns]
-        if (
-            self.fits
-            and count
-            and not misfit
-            and (batch := self._batch(columns, first)) is not None
-        ):
-            return batch, lambda row: tuple([column[row] for column in columns])
-        whole = list(
-            map(self._like_model, zip(*map(self._cells, self._fields, columns), strict=True))
-        )
-        # An iterator that has ended must not be asked again, since it might start anew.
-        for item in itertools.chain(misfit, items) if misfit or not self.fits else ():
+    def read(self, items: Iterator[Tree], first: int) -> Items:
+        """All of `items`, which are at most `n`, numbered from `first`."""
+        self.count, whole = 0, []
+        if self.fits:
+            types = _numpy_types()
+            columns: list[Any] = [
+                np.empty((self._n, *shape), types[dtype]) if size else []
+                for _, _, dtype, shape, size, _ in self.fields
+            ]
+            misfit = self._copy(items, columns)
+            if self.count < self._n:
+                columns = [column[: self.count].copy() for column in columns]
+            stacked = Stacked(self, columns, first)
+            if not misfit:
+                return stacked
+            self.fits, whole, items = False, stacked.values, itertools.chain(misfit, items)
+        for item in items:
             whole.append(snapshot(item))
             self.count += 1
-        self.fits = False
-        return whole, whole.__getitem__
+        return Items(whole, np.arange(first, first + self.count), from_user=True)
 
     def _copy(self, items: Iterator[Tree], columns: list[Any]) -> list[Tree]:
         """Returns the first item that does not fit."""
         kind, names, is_alone, width = self._kind, self._names, self._is_alone, len(columns)
-        array, memory, row = np.ndarray, BYTES, 0
+        array, row = np.ndarray, 0
         fields: list[Any] = [
             (*field, column.data.cast("B") if field.cls not in (None, array) else column)
-            for field, column in zip(self._fields, columns, strict=True)
+            for field, column in zip(self.fields, columns, strict=True)
         ]
         for item in items:
             parts = (item,) if is_alone else item
             if type(item) is not kind or len(parts) != width or (names and list(item) != names):
                 return [item]
-            for key, cls, dtype, shape, size, signed, column in fields:
-                value = parts[key]
-                if cls is None:
-                    column.append(snapshot(value))
-                elif type(value) is not cls or value.dtype is not dtype:
-                    return [item]
-                elif cls is array and value.shape == shape:
-                    column[row] = value
-                elif (
-                    cls is not array
-                    and value.is_cpu
-                    and (
-                        value.shape == shape and value.is_contiguous() if shape else not value.ndim
-                    )
-                    and not (value.requires_grad or (signed and value.is_neg()))
-                    and (start := value.data_ptr())
-                ):
-                    at = row * size
-                    column[at : at + size] = memory[start : start + size]
-                else:
-                    return [item]
+            try:
+                for key, cls, dtype, shape, size, signed, column in fields:
+                    value = parts[key]
+                    if cls is None:
+                        column.append(snapshot(value))
+                    elif type(value) is not cls or value.dtype is not dtype:
+                        return [item]
+                    elif cls is array and value.shape == shape:
+                        column[row] = value
+                    elif (
+                        cls is not array
+                        and value.is_cpu
+                        and (value.shape == shape if shape else not value.ndim)
+                        and (not shape or value.is_contiguous())
+                        and not (value.requires_grad or (signed and value.is_neg()))
+                        and (start := value.data_ptr())
+                    ):
+                        at = row * size
+                        column[at : at + size] = BYTES[start : start + size]
+                    else:
+                        return [item]
+            except RuntimeError:
+                # A sparse tensor has no address.
+                return [item]
             self.count = row = row + 1
         return []
 
-    def _batch(self, columns: list[Any], first: int) -> Stacked | None:
-        parts: list[Tree] = []
-        outline: list[object] = [self._names]
-        for column in columns:
-            if type(column) is list:
-                column, types = self._stacker(column)
-                if types is None:
-                    return None
-            else:
-                column, types = self._torch.from_numpy(column), column.dtype.char
-            parts.append(column)
-            outline.append(types)
-        return Stacked(
-            self._like_model(tuple(parts)), np.arange(first, first + self.count), outline
-        )
-
-    def _cells(self, field: _Field, column: Any) -> list[Tree]:
-        copies = map(np.array, column) if field.size else column
-        return list(
-            map(self._torch.from_numpy, copies) if field.cls is self._torch.Tensor else copies
-        )
-
-    def _like_model(self, values: tuple[Tree, ...]) -> Tree:
+    def like_model(self, values: tuple[Tree, ...]) -> Tree:
         if self._names:
             return dict(zip(self._names, values, strict=True))
         return values[0] if self._is_alone else values
+
+    def finish(self, columns: list[Any], stacker: Stacker) -> tuple[Tree, list[object] | None]:
+        """What `stacker` would make of the items. Its tensors share the memory of `columns`."""
+        parts: list[Tree] = []
+        outline: list[object] = [self._kind, self._names]
+        for column in columns:
+            if type(column) is list:
+                column, types = stacker(column)
+                if types is None:
+                    self.fits = False
+                    return None, None
+            else:
+                column, types = sys.modules["torch"].from_numpy(column), column.dtype.char
+            parts.append(column)
+            outline.append(types)
+        return self.like_model(tuple(parts)), outline
+
+
+class Stacked(Items):
+    """Items in an array or a list for each field. They are rebuilt only if they are asked for."""
+
+    from_user = True
+
+    def __init__(self, stacking: Stacking, columns: list[Any], first: int) -> None:
+        self.stacking, self.columns = stacking, columns
+        self.index = np.arange(first, first + stacking.count)
+
+    @functools.cached_property
+    def values(self) -> list[Tree]:  # type: ignore[override]
+        cells = map(_Field.cells, self.stacking.fields, self.columns)
+        return list(map(self.stacking.like_model, zip(*cells, strict=True)))
+
+    def values_at(self, row: int) -> Tree:
+        """They have the checksum of that item."""
+        return tuple([column[row] for column in self.columns])
