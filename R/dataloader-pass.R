@@ -170,8 +170,8 @@ new_finisher <- function(loader, check = function(x) x$value) {
   single <- is.null(loader$batch_size) && is.null(loader$.batch_sampler)
   # The last batch from `.getbatch`, emptied, if it was a flat list of tensors.
   model <- NULL
-  # The first such batch's dataset and size, if `is_plain_getbatch()`.
-  plain <- size <- NULL
+  # The first such batch's dataset, size and views, if `is_plain_getbatch()`.
+  plain <- size <- views <- NULL
   finish <- function(expression) {
     rows <- evaluate_rows(expression)
     if (!is.null(model) && is_like_model(rows$batch, model)) {
@@ -184,6 +184,7 @@ new_finisher <- function(loader, check = function(x) x$value) {
     quick <- !is.null(model) && expression[[1L]] == "fetch" && size > 1L &&
       is_plain_getbatch(expression[[2L]])
     plain <<- if (quick) expression[[2L]]
+    views <<- if (quick) view_fields(.subset2(plain, ".getbatch"))
     value
   }
   function(work) {
@@ -192,6 +193,9 @@ new_finisher <- function(loader, check = function(x) x$value) {
           expression[[1L]] == "fetch" && length(expression[[3L]]) == size) {
       batch <- .subset2(plain, ".getbatch")(expression[[3L]])
       if (are_tensors(batch)) {
+        if (length(views)) {
+          batch[views] <- clone_tensors(batch[views])
+        }
         return(batch)
       }
     }

@@ -72,7 +72,9 @@ receive_tensors <- function(id, about) {
   note_unseen_memory(bytes)
   if (the$shares_memory && (n <= 1L || bytes >= n * large_batch)) {
     shape <- shape_of(about)
-    shape[seq_len(n > 1L)] <- shape[1L] / n
+    if (n > 1L) {
+      shape[[1L]] <- shape[[1L]] / n
+    }
     tensors <- empty_tensors(max(1L, n), shape, about[[2L]])
     expect_values(id, tensors, vapply(tensors, address_of, ""))
     return(if (n) as_cells(tensors) else tensors[[1L]])

@@ -1,19 +1,20 @@
 # Most `.getbatch` methods on tensors only index, scale and reshape them. Such
 # code draws no random number, and gives new tensors whose shapes depend only on
-# the number of rows. So once one batch has passed, a loader need not seed, copy
-# or check the others of its size. Those steps cost half as much as the method.
+# the number of rows. So once one batch has passed, a loader need not seed or
+# check the others of its size, and copies only their `view_fields()`. Those
+# steps cost half as much as the method.
 
 plain_operators <- c("(", "+", "-", "*", "/", "^")
-plain_methods <- c(
+view_methods <- c(
   "to", "view", "reshape", "permute", "transpose", "flatten", "squeeze",
-  "unsqueeze", "contiguous", "add", "sub", "mul", "div"
+  "unsqueeze", "contiguous"
 )
+plain_methods <- c(view_methods, "add", "sub", "mul", "div")
 
 is_plain_getbatch <- function(dataset) {
   method <- .subset2(dataset, ".getbatch")
   home <- environment(method)
-  code <- body(method)
-  steps <- if (rlang::is_call(code, "{")) as.list(code)[-1L] else list(code)
+  steps <- steps_of(method)
   syntax <- c("{", "<-", "list", "c", ":", "[", "$", plain_operators)
   if (!length(steps) || !identical(home$self, dataset) ||
         !all(vapply(syntax, is_from_base, NA, home)) ||
@@ -33,6 +34,39 @@ is_plain_getbatch <- function(dataset) {
   }
   result <- steps[[length(steps)]]
   is_call_to(result, "list") && all_are(is_new_tensor, result, 1L, scope)
+}
+
+steps_of <- function(method) {
+  code <- body(method)
+  if (is_call_to(code, "{")) as.list(code)[-1L] else list(code)
+}
+
+# The positions of the fields that may be a slice of a tensor, or share one with
+# an earlier field. `torch_save()` would write other values for them.
+view_fields <- function(method) {
+  steps <- steps_of(method)
+  made <- list()
+  for (step in steps[-length(steps)]) {
+    made[as.character(step[[2L]])] <- list(viewed_by(step[[3L]], made))
+  }
+  viewed <- lapply(as.list(steps[[length(steps)]])[-1L], viewed_by, made)
+  taken <- \(k) any(viewed[[k]] %in% c(NA, unlist(viewed[seq_len(k - 1L)])))
+  Filter(taken, seq_along(viewed))
+}
+
+# The variables whose memory a new tensor may share, and NA if it is a slice.
+viewed_by <- function(x, made) {
+  if (is.symbol(x)) {
+    c(as.character(x), made[[as.character(x)]])
+  } else if (is_call_to(x, "[")) {
+    # R torch gathers whole rows first, even in `self$x[i, 2]`.
+    whole <- as.character(as.list(x)[-(1:3)]) %in% c("", "..", "FALSE")
+    if (!is_call_to(x[[2L]], "$") || !all(whole)) NA
+  } else if (is_call_to(x, "(")) {
+    viewed_by(x[[2L]], made)
+  } else if (is.call(f <- x[[1L]]) && as.character(f[[3L]]) %in% view_methods) {
+    viewed_by(f[[2L]], made)
+  }
 }
 
 is_call_to <- function(x, names) {

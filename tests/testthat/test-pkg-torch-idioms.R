@@ -252,6 +252,31 @@ test_that("a `.getbatch` goes unchecked only if its code shows that it can", {
   expect_identical(vapply(others, is_plain, NA), logical(length(others)))
 })
 
+test_that("the fields of a plain `.getbatch` have memory of their own", {
+  data <- dataset(
+    initialize = function() self$x <- torch::torch_arange(1, 36)$view(c(12, 3)),
+    .getbatch = function(i) {
+      rows <- self$x[i, ]
+      deep <- rows$unsqueeze(2)
+      list(
+        rows = rows, deep = deep, last = (rows[, 3]), half = rows[, 1] / 2,
+        first = self$x[i, 1:2], second = self$x[i, 2],
+        all = self$x[i, .., drop = FALSE]
+      )
+    },
+    .length = function() 12
+  )()
+  expect_true(is_plain_getbatch(data))
+  expect_identical(view_fields(data$.getbatch), c(2L, 3L, 5L, 6L))
+  batch <- coro::collect(dataloader(data, 4))[[3L]]
+  expected <- lapply(data$.getbatch(9:12), as.array)
+  path <- withr::local_tempfile()
+  torch::torch_save(batch, path)
+  expect_identical(lapply(torch::torch_load(path), as.array), expected)
+  batch$rows$zero_()
+  expect_identical(lapply(batch[-1L], as.array), expected[-1L])
+})
+
 test_that("a short last batch of a plain `.getbatch` is checked", {
   data <- dataset(
     initialize = function() self$x <- torch::torch_ones(10, 2),
