@@ -8,7 +8,7 @@ import numpy
 import pytest
 
 import twinset
-from twinset.store.generation import Generation
+from twinset.store.generation import LocalGeneration
 
 ABSENT = str(Path(__file__).with_name("tests") / "absent")
 sys.path.append(ABSENT)
@@ -28,9 +28,9 @@ def _docstring_names(doctest_namespace, tmp_path, monkeypatch):
 
 @pytest.fixture
 def pages_read(monkeypatch):
-    pages, read_page = [], Generation.read_page
+    pages, read_page = [], LocalGeneration.read_page
     monkeypatch.setattr(
-        Generation, "read_page", lambda g, page: pages.append(page) or read_page(g, page)
+        LocalGeneration, "read_page", lambda g, page: pages.append(page) or read_page(g, page)
     )
     return pages
 

@@ -55,5 +55,6 @@ dependencies:
   - r-readr
   - scipy
   - pip:
+      - zlib-ng
       - simplejpeg
       - cykooz.resizer; platform_machine != "aarch64"

@@ -5,6 +5,7 @@ litdata and MosaicML streaming take part if TWINSET_TOKEN_PEERS is the path of a
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import pyarrow.fs
 
 import twinset as ts
 from timing import medians, per_batch, report, seconds
-from twinset.store.generation import Generation
+from twinset.store.generation import LocalGeneration
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "python"))
 from stores import Proxy, s3_uri, seaweed
@@ -37,11 +38,13 @@ def rank_of(size: int, dataset: ts.Dataset) -> ts.DataLoader:
     return ts.DataLoader(dataset, BATCH, order="sharded", seed=1, rank=size // 2, world_size=size)
 
 
-def shares(folder: Path) -> None:
+def shares(folder: Path, amount: str) -> None:
+    """Opening the data and starting the loader count too, and cost every rank the same."""
+
     def megabytes(size: int) -> float:
         loader = rank_of(size, ts.read(folder, os_cache=False))
         with mock.patch.object(
-            Generation, "read_page", autospec=True, side_effect=Generation.read_page
+            LocalGeneration, "read_page", autospec=True, side_effect=LocalGeneration.read_page
         ) as read:
             sum(1 for _ in loader)
         return sum(int(own.page_bytes[page]) for (own, page), _ in read.call_args_list) / 1e6
@@ -54,9 +57,9 @@ def shares(folder: Path) -> None:
     names = {"1 rank": 1, "of 8": 8, "of 64": 64}
     targets = [("1 rank", name, ">=", round(size / 1.3, 1)) for name, size in names.items()][1:]
     read = {name: megabytes(size) for name, size in names.items()}
-    report("A rank's sharded epoch, read", "MB", read, *targets)
+    report(f"A rank's sharded epoch of {amount}, read", "MB", read, *targets)
     times = medians({name: lambda size=size: milliseconds(size) for name, size in names.items()})
-    report("A rank's sharded epoch, time", "ms of CPU", times, *targets)
+    report(f"A rank's sharded epoch of {amount}, time", "ms of CPU", times, *targets)
 
 
 def classes(folder: Path) -> None:
@@ -120,7 +123,10 @@ def main(scratch: Path) -> None:
     for name, python in PYTHONS.items():
         command = [python, SCRIPT, "write", name, scratch / "tokens.npy", scratch / name]
         subprocess.run(command, check=True, stdout=sys.stderr)
-    shares(scratch / "twinset")
+    shares(scratch / "twinset", "0.5 GB")
+    ts.concat([ts.read(scratch / "twinset")] * 8).save(scratch / "larger")
+    shares(scratch / "larger", "4 GB")
+    shutil.rmtree(scratch / "larger")
     classes(scratch / "twinset")
     packing(scratch / "twinset", scratch)
     large_start(scratch)

@@ -1,15 +1,18 @@
 """Remote data, through a file system that counts its reads and fails when it is told to."""
 
+import decimal
 import gzip
 import io
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tarfile
 import threading
 import time
+import zlib
 from pathlib import Path
 
 import fsspec
@@ -127,7 +130,8 @@ def test_views_have_the_order_of_a_local_copy(saved, view, order):
 
 
 @pytest.mark.parametrize("read", [lambda p: order_of(ts.read(p)), lambda p: list(ts.stream(p))])
-def test_pages_are_fetched_in_parallel(saved, read):
+def test_pages_are_fetched_in_parallel(saved, monkeypatch, read):
+    monkeypatch.setattr("twinset.store.remote.PIECE_BYTES", 2**18)
     inside, most, enough = set(), [], threading.Event()
 
     def wait(path):
@@ -143,6 +147,23 @@ def test_pages_are_fetched_in_parallel(saved, read):
     assert max(most) >= 8
 
 
+def test_a_slow_link_gets_fewer_requests_at_once(saved, monkeypatch):
+    monkeypatch.setattr(requests, "_threads", requests._Threads())
+    first = requests._threads.window
+    order_of(ts.read(uri(saved)))
+    assert requests._threads.window > first
+    monkeypatch.setattr(requests, "_QUICK_SECONDS", -1)
+    for request in [requests.Request(lambda: 1, 1000) for _ in range(5)]:
+        while not request.has_succeeded or requests._threads.serving:
+            time.sleep(0.005)
+    assert requests._threads.window == requests._LEAST_WINDOW
+
+
+def test_a_stream_fetches_its_pages_together(many_pages):
+    assert [row["n"] for row in ts.stream(uri(many_pages))] == list(range(8192))
+    assert len(Counted.reads) < 2048 / 20
+
+
 def test_processes_share_what_they_fetch(saved):
     script = f"""
 import time, stores, twinset as ts
@@ -155,19 +176,151 @@ print(stores.Counted.bytes_read())
     assert sum(int(run.communicate()[0]) for run in runs) <= 1.01 * size_of(saved)
 
 
-def test_the_cache_outlives_damage(tmp_path, monkeypatch):
+def kept(key, data, mapper=None):
+    """What the cache gives for a range that the store would answer with `data`."""
+    answer = {0: (data, zlib.crc32(data))}
+    return bytes(range_cache.cached(key, 1, {0: (0, len(data))}, lambda _: answer, mapper)[0])
+
+
+@pytest.mark.parametrize("maps", [False, True])
+def test_the_cache_outlives_damage(tmp_path, monkeypatch, maps):
     home = Path(os.environ["TWINSET_CACHE_DIR"], "ranges")
     monkeypatch.setenv("TWINSET_CACHE_BYTES", "20000")
-    for damage in (b"", b"x" * 9, b"\xff" * 64):
+    mapper = range_cache.Mapper(5) if maps else None
+    for damage in (b"", b"x" * 9, b"\xff" * 64, b"\x01" + bytes(11) + b"\x01" + bytes(50)):
         for n in range(30):
-            assert range_cache.cached(str(n), 5, lambda n=n: bytes([n]) * 5) == bytes([n]) * 5
+            assert kept(str(n), bytes([n]) * 5, mapper) == bytes([n]) * 5
         assert len(list(home.glob("??/*"))) <= 8
-        assert range_cache.cached("29", 5, lambda: b"wrong") == bytes([29]) * 5
+        assert kept("29", b"wrong", mapper) == bytes([29]) * 5
         for file in [*home.glob("??/*"), *[home / "journal"] * bool(damage)]:
             file.write_bytes(damage)
     (tmp_path / "file").touch()
     monkeypatch.setenv("TWINSET_CACHE_DIR", str(tmp_path / "file"))
-    assert range_cache.cached("a", 1, lambda: b"a") == b"a"
+    assert kept("a", b"a", mapper) == b"a"
+    assert not (mapper and mapper.is_on)
+
+
+def test_a_damaged_page_in_the_cache_is_fetched_again(saved):
+    expected = epoch(load(ts.read(uri(saved)), 500))
+    for file in Path(os.environ["TWINSET_CACHE_DIR"], "ranges").glob("??/*"):
+        file.write_bytes(file.read_bytes()[:-1000] + b"changed!" + file.read_bytes()[-992:])
+    Counted.reads.clear()
+    assert epoch(load(ts.read(uri(saved)), 500)) == expected
+    assert 0 < Counted.bytes_read() < size_of(saved) / 5
+
+
+@pytest.fixture(scope="module")
+def many_pages(tmp_path_factory):
+    """2,048 pages of 4 rows, and 32 KiB each."""
+    path, rows = tmp_path_factory.mktemp("pages"), np.arange(8192)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("twinset.graph.layout.PAGE_BYTES", 2**16 - 1)
+        ts.TensorDataset(n=rows, bulk=np.broadcast_to(np.uint8(0), (8192, 8192))).save(path)
+    return path
+
+
+@pytest.mark.parametrize("room", ["5 MB", "1 GB"])
+@pytest.mark.parametrize(("world_size", "window"), [(1, None), (1, 256), (3, None), (64, None)])
+def test_a_ranks_neighbouring_pages_share_requests(
+    many_pages, monkeypatch, room, world_size, window
+):
+    monkeypatch.setenv("TWINSET_CACHE_BYTES", room)
+    options = {"order": "sharded", "window": window, "seed": 1, "world_size": world_size}
+    options["rank"] = world_size // 2
+    batches = iter(load(ts.read(uri(many_pages)), 4, **options))
+    found = next(batches)["n"].tolist()
+    assert sum(size for _, size in Counted.reads) < 250_000
+    found += [n for batch in batches for n in batch["n"].tolist()]
+    assert found == [n for b in load(ts.read(many_pages), 4, **options) for n in b["n"].tolist()]
+    assert len(Counted.reads) < 2048 / world_size / 5 + 12
+    pages = sum(size for name, size in Counted.reads if name.startswith("part-"))
+    assert pages <= (1.3 if world_size > 1 else 1) * size_of(many_pages) / world_size
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the cache is not mapped there")
+def test_data_that_fit_in_the_cache_are_mapped_until_they_cannot_be(saved, monkeypatch):
+    dataset, expected = ts.read(uri(saved)), order_of(ts.read(saved), order="sharded")
+    before = len(range_cache._maps)
+    assert order_of(dataset, order="sharded") == expected
+    assert len(range_cache._maps) > before
+    shutil.rmtree(os.environ["TWINSET_CACHE_DIR"])
+    Counted.reads.clear()
+    assert order_of(dataset, order="sharded") == expected
+    assert not Counted.reads
+    monkeypatch.setattr(range_cache, "_MOST_MAPS", len(range_cache._maps) + 2)
+    assert order_of(ts.read(uri(saved)), order="sharded") == expected
+
+
+def wide_rows(count):
+    rows = 2000
+    random = np.random.default_rng(0)
+    return pa.table(
+        {
+            "gaps": pa.nulls(rows),
+            "level": pa.array(["a", None, "b", "a"] * (rows // 4)).dictionary_encode(),
+            "image": [random.bytes(3000 + n) for n in range(rows)],
+            "point": [{"x": 1, "tags": ["a"]}, None, {"x": None, "tags": []}, None] * (rows // 4),
+            **{f"c{n}": np.arange(rows) + n for n in range(count)},
+            "ids": [list(range(n % 7)) for n in range(rows)],
+        }
+    )
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("columns", [["c0"], ["ids", "c0"], ["point", "level", "gaps"]])
+def test_a_saved_dataset_costs_only_the_needed_columns(tmp_path, count, columns):
+    local = ts.TableDataset(wide_rows(count)).save(tmp_path / "a")
+    remote = ts.read(uri(tmp_path / "a"), columns=columns)
+    assert remote.to_arrow() == ts.read(tmp_path / "a", columns=columns).to_arrow()
+    if count == 1 or "c0" in columns:
+        assert Counted.bytes_read() < size_of(tmp_path / "a") / 10
+    assert plain(pickle.loads(pickle.dumps(remote))[1999]) == plain(remote[1999])
+    selected = [
+        load(each.select("c0"), 64, seed=1) for each in (ts.read(uri(tmp_path / "a")), local)
+    ]
+    assert epoch(selected[0]) == epoch(selected[1])
+    assert Counted.bytes_read() < size_of(tmp_path / "a") / 10 or count > 1
+    assert selected[0].state_dict() == selected[1].state_dict()
+
+
+def test_a_column_of_any_type_can_be_fetched_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("twinset.store.generation.GAP_BYTES", 0)
+    monkeypatch.setattr(
+        "twinset.store.generation.aligned", lambda size, *_: memoryview(bytearray(b"\xab" * size))
+    )
+    arrays = [
+        pa.array([True, None, False]),
+        pa.nulls(3),
+        pa.array(["", "", ""]),
+        pa.array([None, None, None], pa.int8()),
+        pa.array([decimal.Decimal("1.5"), None, decimal.Decimal(2)]),
+        pa.array([[], [], []], pa.list_(pa.int8())),
+        pa.array([[{"a": "x"}], None, [None, {"a": None}]]),
+        pa.array([[("k", 1)], [], None], pa.map_(pa.string(), pa.int8())),
+        pa.array([b"ab", None, b"cd"], pa.binary(2)),
+        pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int16(), 2)),
+        pa.array(["b", "a", "b"]).dictionary_encode(),
+        pa.array([1, 2, 3], pa.timestamp("ms")),
+        pa.nulls(3),
+    ]
+    rows = pa.table({str(n): array for n, array in enumerate(arrays)})
+    ts.TableDataset(rows).save(tmp_path / "a")
+    for name in rows.column_names:
+        remote, local = (ts.read(p, columns=[name]) for p in (uri(tmp_path / "a"), tmp_path / "a"))
+        assert remote.to_arrow() == local.to_arrow()
+
+
+def test_a_damaged_column_is_an_error(tmp_path):
+    ts.TableDataset(wide_rows(1)).save(folder := tmp_path / "a")
+    shard = min(folder.glob("part-*"))
+    shard.write_bytes(shard.read_bytes().replace(np.arange(3, 6).tobytes(), bytes(24), 1))
+    with pytest.raises(ts.StorageError, match="do not match their checksum"):
+        ts.read(uri(folder), columns=["c0"])[0]
+    assert plain(ts.read(uri(folder), columns=["ids"])[3]) == {"ids": [0, 1, 2]}
+    [file] = folder.glob("_columns-*")
+    np.save(file, np.load(file) + 1)
+    with pytest.raises(ts.StorageError, match="contradicts the manifest"):
+        ts.read(uri(folder), columns=["c0"])[1999]
 
 
 def test_failed_and_stalled_requests_are_made_again(saved, monkeypatch):
@@ -433,4 +586,119 @@ def test_other_formats(tmp_path, name):
     for source in (ts.read, ts.stream):
         remote, local = (load(source(p), 10**5) for p in (uri(tmp_path / name), tmp_path / name))
         assert epoch(remote) == epoch(local)
-    assert Counted.bytes_read() < 1.2 * (tmp_path / name).stat().st_size
+        assert Counted.bytes_read() < 1.2 * (tmp_path / name).stat().st_size
+
+
+@pytest.fixture
+def flat(tmp_path):
+    """Four files of tokens, of which one is empty. They end within pages."""
+    (tmp_path / "flat").mkdir()
+    tokens = np.arange(5_000_000, dtype=np.uint32)
+    for n, part in enumerate(np.split(tokens, [1_000_001, 1_000_001, 1_000_100])):
+        part.tofile(tmp_path / f"flat/{n}.bin")
+    return tmp_path / "flat"
+
+
+@pytest.mark.parametrize("room", ["2 MB", "1 GB"])
+@pytest.mark.parametrize("world_size", [1, 4])
+def test_flat_files_are_read_by_page(flat, monkeypatch, room, world_size):
+    monkeypatch.setenv("TWINSET_CACHE_BYTES", room)
+    remote, local = (ts.read(f"{p}/*.bin", dtype="uint32") for p in (uri(flat), flat))
+    assert (len(remote), remote[4_000_000]) == (5_000_000, 4_000_000)
+    assert Counted.bytes_read() < 150_000
+    options = {"order": "sharded", "seed": 1, "world_size": world_size, "rank": world_size // 2}
+    loaders = [load(each.windows(513, step=512), 16, **options) for each in (remote, local)]
+    assert all(np.array_equal(*pair) for pair in zip(*loaders, strict=True))
+    # A run of two pages reaches into a third.
+    assert Counted.bytes_read() < (1.55 if world_size > 1 else 1.01) * size_of(flat) / world_size
+    assert loaders[0].state_dict() == loaders[1].state_dict()
+    across = remote.windows(70_000, horizon=3)[990_000]
+    assert np.array_equal(np.concatenate(across), np.arange(990_000, 1_060_003))
+
+
+def test_a_changed_flat_file_is_an_error(flat):
+    dataset = ts.read(f"{uri(flat)}/*.bin", dtype="uint32")
+    os.utime(flat / "3.bin", ns=(1, 1))
+    with pytest.raises(ts.RemoteError, match=r"3\.bin has changed"):
+        dataset[4_000_000]
+
+
+@pytest.mark.parametrize("os_cache", [True, False])
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(240_000.0).reshape(-1, 3, 4),
+        np.arange(600_000, dtype=np.int16).reshape(-1, 300),
+        np.arange(9, dtype=">i4"),
+        np.asfortranarray(np.arange(12).reshape(4, 3)),
+    ],
+)
+def test_remote_arrays_are_as_local_ones(tmp_path, array, os_cache):
+    np.save(file := tmp_path / "a.npy", array)
+    remote, local = ts.read(uri(file), os_cache), ts.read(file)
+    assert plain(remote[3]) == plain(local[3])
+    assert Counted.bytes_read() < 150_000
+    loaders = [load(each, 500, order="quasi_random", seed=1) for each in (remote, local)]
+    assert loaders[0].state_dict() == loaders[1].state_dict()
+    assert epoch(loaders[0]) == epoch(loaders[1])
+    assert remote.to_arrow() == local.to_arrow()
+    assert plain(remote.windows(2)[1]) == plain(local.windows(2)[1])
+    assert array.ndim == 1 or np.array_equal(remote.sizes(), local.sizes())
+
+
+def test_the_contract_of_a_remote_array(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(18).reshape(9, 2))
+    check_map_style(ts.read(uri(tmp_path / "a.npy")))
+
+
+def shares(address, world_size, batch_size):
+    """The rows of each rank and the bytes that it reads, on a machine of its own."""
+    for rank in range(world_size):
+        shutil.rmtree(Path(os.environ["TWINSET_CACHE_DIR"], "ranges"), ignore_errors=True)
+        options = {"order": "sharded", "seed": 1, "rank": rank, "world_size": world_size}
+        loader = load(ts.read(address), batch_size, **options)
+        Counted.reads.clear()
+        yield list(loader), Counted.bytes_read()
+
+
+@pytest.mark.parametrize("world_size", [3, 8])
+@pytest.mark.parametrize("size", [3000, 100_000])
+def test_a_rank_reads_its_share_of_tar_shards(tmp_path, world_size, size):
+    (folder := tmp_path / "shards").mkdir()
+    rows = 4_000_000 // size
+    for shard in range(5):
+        with tarfile.open(folder / f"{shard}.tar", "w") as archive:
+            for n in range(shard * rows, (shard + 1) * rows):
+                member = tarfile.TarInfo(f"{n}.bin")
+                member.size = size
+                archive.addfile(member, io.BytesIO(n.to_bytes(size, "little")))
+    found = []
+    for batches, read in shares(uri(folder), world_size, 16):
+        found += [int.from_bytes(data, "little") for batch in batches for data in batch["bin"]]
+        assert read <= 1.3 * size_of(folder) / world_size
+    assert sorted(found) == list(range(5 * rows))
+
+
+@pytest.mark.parametrize("world_size", [3, 8])
+@pytest.mark.parametrize("room", ["1 MB", "1 GB"])
+def test_a_rank_reads_its_share_of_parquet_files(tmp_path, monkeypatch, world_size, room):
+    monkeypatch.setenv("TWINSET_CACHE_BYTES", room)
+    (folder := tmp_path / "t").mkdir()
+    rows = table(12_000)
+    for n in range(3):
+        pyarrow.parquet.write_table(
+            rows.slice(n * 4000, 4000), folder / f"{n}.parquet", 125, use_dictionary=False
+        )
+    found = []
+    for batches, read in shares(uri(folder), world_size, 16):
+        found += [n for batch in batches for n in batch["n"].tolist()]
+        assert not Path(os.environ["TWINSET_CACHE_DIR"], "copies").exists()
+        assert read <= 1.3 * size_of(folder) / world_size
+    assert sorted(found) == list(range(12_000))
+
+
+def test_a_share_of_parquet_that_outgrows_memory_gets_a_local_copy(parquet, monkeypatch):
+    expected = order_of(ts.read(uri(parquet)).drop("ids"), order="sharded")
+    monkeypatch.setattr("twinset.resources.memory", lambda: size_of(parquet))
+    assert order_of(ts.read(uri(parquet)), order="sharded") == expected
+    assert Path(os.environ["TWINSET_CACHE_DIR"], "copies").exists()

@@ -5,6 +5,8 @@ import pytest
 
 import twinset as ts
 from contract import check_resume, load, numbers, rows_in
+from twinset.graph.partition import Paged, Partition
+from twinset.store import page_table
 
 ROWS = 24_000
 
@@ -115,3 +117,23 @@ def test_a_state_needs_the_same_lanes(folder):
     state = sharded(ts.read(folder)).state_dict()
     with pytest.raises(ts.StateError, match=r"1024 lanes.*4 lanes"):
         sharded(ts.read(folder), window=64).load_state_dict(state)
+
+
+@pytest.mark.parametrize("groups", [[], [3], [8], [3, 0, 2], [8, 17, 0, 16, 1]])
+def test_pages_need_no_array_of_their_edges(groups):
+    paged = Paged(np.array(groups, np.int64), 8)
+    listed = Partition([min(8, rows - at) for rows in groups for at in range(0, rows, 8)])
+    rows, parts = np.arange(listed.total), np.arange(len(listed) + 1)
+    assert (len(paged), paged.total) == (len(listed), listed.total)
+    assert paged.of(rows).tolist() == listed.of(rows).tolist()
+    assert all(map(np.array_equal, paged.uneven(), listed.uneven()))
+    assert paged.starts(parts).tolist() == paged.edges.tolist() == listed.edges.tolist()
+
+
+def test_a_rank_starts_without_listing_all_pages(folder, monkeypatch):
+    expected = sharded(ts.read(folder), 16, 5, 64)
+    expected = expected.peek()["row"].tolist(), expected.state_dict()
+    monkeypatch.setattr(page_table, "WHOLE_PAGES", 1)
+    monkeypatch.delattr(Paged, "edges")
+    loader = sharded(ts.read(folder, os_cache=False), 16, 5, 64)
+    assert (loader.peek()["row"].tolist(), loader.state_dict()) == expected

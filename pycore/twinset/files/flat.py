@@ -11,13 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from twinset.arguments import Indices
-from twinset.files.npy import Npy
+from twinset.files.npy import Npy, even_pages
 from twinset.files.read import MappedTable
 from twinset.graph.indexed import Indexed
-from twinset.graph.layout import Layout, rows_per_page
+from twinset.graph.layout import Layout
 from twinset.values.rows import Columns, Rows
-
-_MOST_PAGES = 2**20
 
 
 def as_flat(node: Indexed) -> Indexed:
@@ -52,7 +50,4 @@ class _FlatFiles(MappedTable):
         return Columns(runs, starts)
 
     def layout(self) -> Layout:
-        """A saved dataset's pages, doubled until there are not too many."""
-        width = self.table.field(0).type.byte_width
-        least = 1 << ((len(self) - 1) // _MOST_PAGES).bit_length()
-        return Layout.even(len(self), width, max(rows_per_page(width), least))
+        return even_pages(len(self), (), self.table.field(0).type.byte_width)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +14,32 @@ from numpy.typing import NDArray
 from twinset.errors import DataError
 from twinset.files.format import Shape
 from twinset.files.paths import File
+from twinset.files.ranged import RangedFile
 from twinset.files.typed import BLOCK_BYTES, Typed
+from twinset.graph.layout import Layout, rows_per_page
 from twinset.values.arrow import to_arrow
 
 #: The shape, whether the order is Fortran's, and the type.
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 _MAGIC = b"\x93NUMPY"
+#: Nearly every header fits in so many bytes.
+_HEADER_BYTES = 4096
+_MOST_PAGES = 2**20
+
+
+class Plain(NamedTuple):
+    """An array whose bytes, from `start` on in its file, are as they would be in memory."""
+
+    start: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def even_pages(rows: int, row_shape: tuple[int, ...], item_bytes: int) -> Layout:
+    """A saved dataset's pages. Those of single numbers are doubled until they are not too many."""
+    width = math.prod(row_shape) * item_bytes
+    least = 1 if row_shape else 1 << ((rows - 1) // _MOST_PAGES).bit_length()
+    return Layout.even(rows, width, max(rows_per_page(width), least))
 
 
 class Npy(Typed):
@@ -48,24 +69,34 @@ class Npy(Typed):
             array = np.frombuffer(data, dtype).reshape(
                 (count, *shape[1:]), order="F" if fortran else "C"
             )
-            yield self._batch_of(array, file)
+            yield self.batch_of(array, file)
 
     def _samples(self, file: File, source: pa.NativeFile) -> Iterator[pa.RecordBatch]:
         shape, _, dtype = self._header(source)
-        yield self._batch_of(np.zeros((min(1, shape[0]), *shape[1:]), dtype), file)
+        yield self.batch_of(np.zeros((min(1, shape[0]), *shape[1:]), dtype), file)
+
+    def _plain(self, source: pa.NativeFile) -> Plain | None:
+        shape, fortran, dtype = self._header(source)
+        is_plain = not fortran and dtype.kind in "iuf" and dtype.isnative
+        return Plain(source.tell(), shape, dtype) if is_plain else None
+
+    def plain(self, file: File) -> Plain | None:
+        with file.blamed(), closing(file.open()) as source:
+            if isinstance(source, RangedFile):
+                source.reader.announce([(0, min(_HEADER_BYTES, source.size()))])
+            return self._plain(source)
 
     def mapped(self, file: File) -> list[pa.RecordBatch] | None:
         with pa.memory_map(file.path) as source:
-            shape, fortran, dtype = self._header(source)
-            if fortran or dtype.kind not in "iuf" or not dtype.isnative:
+            if (plain := self._plain(source)) is None:
                 return None
-            array = np.frombuffer(source.read_buffer(), dtype, math.prod(shape))
-        return [self._batch_of(array.reshape(shape), file)]
+            array = np.frombuffer(source.read_buffer(), plain.dtype, math.prod(plain.shape))
+        return [self.batch_of(array.reshape(plain.shape), file)]
 
     def shape(self, names: list[str]) -> Shape:
         return "value" if names == ["value"] else None
 
-    def _batch_of(self, array: NDArray[Any], file: File) -> pa.RecordBatch:
+    def batch_of(self, array: NDArray[Any], file: File) -> pa.RecordBatch:
         fields = array.dtype.names
         columns = {}
         for name in self.options.chosen(fields or ["value"], file):

@@ -13,8 +13,9 @@ import pyarrow as pa
 from twinset.errors import DataError
 from twinset.files.format import empty_batch
 from twinset.files.paths import File
-from twinset.files.ranged import Range, RangedFile
+from twinset.files.ranged import RangedFile
 from twinset.files.typed import BLOCK_BYTES, ShownColumns, Typed
+from twinset.store.range_cache import Range
 from twinset.values.layouts import has_levels, nested_types
 
 if TYPE_CHECKING:

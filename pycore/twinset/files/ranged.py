@@ -8,11 +8,9 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from twinset.store.read_ahead import ReadAhead
+from twinset.store.range_cache import Range
+from twinset.store.read_ahead import ReadAhead, one_by_one
 from twinset.store.remote import PIECE_BYTES, RemoteFile, pieces
-
-#: An offset and a size.
-Range = tuple[int, int]
 
 #: A file that is read in turn comes in blocks of this size, up to so many ahead.
 _BLOCK, _BLOCKS_AHEAD = 2**20, 16
@@ -36,7 +34,9 @@ class RangeReader(io.RawIOBase):
 
     def __init__(self, file: RemoteFile) -> None:
         self._size, self._position = file.stat.size, 0
-        self._ahead = ReadAhead[Range, bytes](lambda part: file.read(*part), lambda part: part[1])
+        self._ahead = ReadAhead[Range, bytes](
+            one_by_one(lambda part: file.read(*part)), lambda part: part[1]
+        )
         self._announced: list[Range] = []
         self._in_blocks = True
         #: The announced ranges that have been read, less full pieces that were read to their end.

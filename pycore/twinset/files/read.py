@@ -14,8 +14,10 @@ from twinset.errors import ArgumentError, DataError
 from twinset.files.fileset import FileSet
 from twinset.files.format import Format
 from twinset.files.loading import copied, in_memory
+from twinset.files.npy import Npy
 from twinset.files.parquet import Parquet
 from twinset.files.paths import FORMATS, File, Paths, each_path, locate
+from twinset.files.remote_arrays import open_arrays
 from twinset.files.row_groups import open_parquet
 from twinset.files.shards import Shards
 from twinset.files.webdataset import WebDataset
@@ -28,7 +30,7 @@ from twinset.sources.table import Table
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.generation import RemoteGeneration
-from twinset.store.path_columns import paths_in
+from twinset.store.path_columns import NamedFiles
 from twinset.store.remote_folder import RemoteFolder
 from twinset.store.shape import nest
 from twinset.store.stored import StoredDataset
@@ -52,8 +54,8 @@ def open_saved(
     found = []
     for place in given:
         # A web server has no folders, so a name without a suffix may be one.
-        kind = place.info().type
-        if kind != FileType.Directory and (place.is_local or place.suffix in FORMATS):
+        may_be_file = place.is_local or place.suffix in FORMATS
+        if may_be_file and place.info().type != FileType.Directory:
             return None
         if split is not None and place.child(manifest.NAME).info().is_file:
             raise ArgumentError(f"{place} is one saved dataset, which has no `split`.")
@@ -85,6 +87,9 @@ def open_files(files: Sequence[File], format: Format, limit: int | None) -> Inde
     found = FileSet(files, format)
     if isinstance(format, Parquet) and is_alike and not found.is_local:
         return open_parquet(found, limit)
+    is_remote_array = isinstance(format, Npy) and is_alike and not found.is_local
+    if is_remote_array and (arrays := open_arrays(found, limit)) is not None:
+        return arrays
     if limit is None:
         if (mapped := found.mapped()) is not None:
             return MappedTable(found, *mapped)
@@ -171,4 +176,4 @@ class MappedTable(FileTable):
 
     def __twinset_fingerprint__(self) -> object:
         with self._files.held():
-            return self._files.files, self._format, self._names, paths_in(InTurn(self))
+            return self._files.files, self._format, self._names, NamedFiles(InTurn(self))

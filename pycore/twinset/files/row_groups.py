@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,10 @@ from twinset.graph.node import FieldKey, Traits
 from twinset.graph.partition import Partition
 from twinset.sources.in_turn import InTurn
 from twinset.store import cache_folder
-from twinset.store.path_columns import paths_in
+from twinset.store.path_columns import NamedFiles
 from twinset.store.remote_pages import RemotePages
 from twinset.store.requests import in_parallel
+from twinset.store.sampling import PagedSource
 from twinset.store.stored import StoredDataset
 from twinset.store.writer import page_rows_for
 from twinset.values.arrow import logical_bytes
@@ -44,6 +46,8 @@ def open_parquet(files: FileSet, limit: int | None) -> Source:
 
 class RowGroups:
     """The row groups that have rows, as pages."""
+
+    mappable_bytes = None
 
     def __init__(self, files: FileSet) -> None:
         assert isinstance(files.format, Parquet)
@@ -70,8 +74,12 @@ class RowGroups:
                     break
         return found
 
-    def read_page(self, page: int) -> pa.RecordBatch:
-        return pa.Table.from_batches(self._batches(page)).combine_chunks().to_batches()[0]
+    def block(self, page: int) -> range:
+        return range(page, page + 1)
+
+    def read_pages(self, pages: Sequence[int], mapper: object) -> list[pa.RecordBatch]:
+        tables = (pa.Table.from_batches(self._batches(page)) for page in pages)
+        return [table.combine_chunks().to_batches()[0] for table in tables]
 
     @functools.cached_property
     def first_rows(self) -> pa.Table:
@@ -93,7 +101,8 @@ class RowGroups:
 class _Access:
     """Row groups are decoded whole, so an order that jumps between them gets a local copy.
 
-    Files too large for one have their row groups as pages, so that an order keeps to a few.
+    Files too large for one, or that ranks share out, have their row groups as pages, so that an
+    order keeps to a few.
     """
 
     def __init__(self, groups: RowGroups, limit: int | None) -> None:
@@ -113,11 +122,11 @@ class _Access:
             self.cache = RemotePages(self.groups, self._limit)
         return self._copy
 
-    def layout(self) -> Layout:
+    def layout(self, by_group: bool) -> Layout:
         groups = self.groups
-        if not self.can_copy:
-            return Layout(groups.pages, groups.page_bytes, None, [self.cache])
-        rows, size = int(groups.pages.edges[-1]), page_rows_for(groups.first_rows)
+        if by_group or not self.can_copy:
+            return Layout(groups.pages, groups.page_bytes, None, [_GroupKeeper(self)])
+        rows, size = groups.pages.total, page_rows_for(groups.first_rows)
         even = Layout.even(rows, max(1, int(groups.page_bytes.sum()) // rows), size)
         return replace(even, caches=[self])
 
@@ -127,15 +136,28 @@ class _Access:
                 cache.reserve(layout, pages, order)
 
 
-class RemoteParquet(Source):
+class _GroupKeeper(NamedTuple):
+    """Keeps the row groups that an order needs, or makes a local copy if they do not fit."""
+
+    access: _Access
+
+    def reserve(self, layout: Layout, pages: int, order: str) -> None:
+        cache = self.access.cache
+        if cache.is_capped or not self.access.copy(now=layout.bytes_of(pages) > cache.limit):
+            cache.reserve(layout, pages, order)
+            # Reading them once in each epoch is no reason for a copy.
+            cache.loaded = 0
+
+
+class RemoteParquet(PagedSource):
     label = "file"
 
-    def __init__(self, access: _Access, names: list[str]) -> None:
-        self._access, self._names = access, names
+    def __init__(self, access: _Access, names: list[str], by_group: bool = False) -> None:
+        self._access, self._names, self._by_group = access, names, by_group
         self.traits = Traits(constant=True, limited=True, capped=access.cache.is_capped)
 
     def __len__(self) -> int:
-        return int(self._access.groups.pages.edges[-1])
+        return self._access.groups.pages.total
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
         if copy := self._access.copy():
@@ -146,7 +168,10 @@ class RemoteParquet(Source):
         (self._access.copy() or self._access.cache).read_ahead(rows)
 
     def layout(self) -> Layout:
-        return self._access.layout()
+        return self._access.layout(self._by_group)
+
+    def as_fetched(self) -> Source:
+        return RemoteParquet(self._access, self._names, by_group=True)
 
     def row_bytes(self) -> int:
         return max(1, int(self._access.groups.page_bytes.sum()) // len(self))
@@ -165,12 +190,9 @@ class RemoteParquet(Source):
                 raise unknown_field(field, self._names)
         return RemoteParquet(self._access, [name for name in self._names if name in fields])
 
-    def sample(self, rows: Indices) -> Tree:
-        # A loader's state asks for the same few rows each time, and their pages are not at hand.
-        if not np.array_equal(vars(self).get("_sampled", [None])[0], rows):
-            self._sampled = (rows, self.fetch(rows).batch())
-        return self._sampled[1]
+    def sample_anew(self, rows: Indices) -> Tree:
+        return self.fetch(rows).batch()
 
     def __twinset_fingerprint__(self) -> object:
         files = self._access.groups.files
-        return files.files, files.format, self._names, paths_in(InTurn(self))
+        return files.files, files.format, self._names, NamedFiles(InTurn(self))

@@ -20,7 +20,7 @@ from twinset.files.stream_types import infer_types
 from twinset.graph.stream import Reader, State, Stream
 from twinset.hashing import checksum
 from twinset.orders.order import permutation
-from twinset.store.path_columns import paths_in
+from twinset.store.path_columns import NamedFiles
 from twinset.store.shape import nest
 from twinset.values.arrow import from_arrow, kind_of
 from twinset.values.column import Leaf, duplicate
@@ -68,7 +68,7 @@ class FileStream(Stream):
         return rows.take(np.empty(0, np.int64)) if len(rows) else None
 
     def __twinset_fingerprint__(self) -> object:
-        return self.files, self._format, paths_in(self)
+        return self.files, self._format, NamedFiles(self)
 
 
 def _sampled_checksum(file: File, size: int) -> int:

@@ -11,7 +11,7 @@ from twinset.arguments import Indices
 from twinset.files.paths import File
 from twinset.graph.layout import rows_per_page
 from twinset.graph.partition import Partition
-from twinset.store.read_ahead import ReadAhead
+from twinset.store.read_ahead import ReadAhead, one_by_one
 
 #: Spans that are needed again later come from the local disk.
 _KEPT_BYTES = 2**26
@@ -30,7 +30,7 @@ class Spans:
         ends = np.maximum.reduce([each.sum(axis=1) for each in extents])
         self._starts = np.minimum.reduceat(starts, firsts)
         self._sizes = (np.maximum.reduceat(ends, firsts) - self._starts).clip(0)
-        self._ahead = ReadAhead(self._load, lambda span: int(self._sizes[span]))
+        self._ahead = ReadAhead(one_by_one(self._load), lambda span: int(self._sizes[span]))
         self._lock, self._expected = threading.Lock(), set[int]()
         self._kept: dict[int, bytes] = {}
         self._kept_bytes = 0

@@ -97,6 +97,10 @@ class Source(Indexed):
     def read_ahead(self, rows: Indices) -> None:
         """For a `limited` source: these rows will soon be read."""
 
+    def as_fetched(self) -> Source:
+        """The same rows, with a `layout` whose pages can each be fetched alone."""
+        return self
+
     def project(self, fields: Sequence[FieldKey]) -> Source:
         """The same rows with at least `fields`."""
         return self
@@ -136,6 +140,10 @@ class View(Indexed):
     @abstractmethod
     def route(self, rows: Indices) -> list[Route]:
         """Which rows of which inputs make up `rows`. There is at least one route."""
+
+    def sparse_route(self, rows: Indices) -> list[Route]:
+        """Like `route`, but it need only name a row on each page. Its positions mean nothing."""
+        return self.route(rows)
 
     def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
         """The rows that were asked for, from what each route gave."""

@@ -61,7 +61,7 @@ class Layout:
     def join(cls, parts: Sequence[Layout]) -> Layout:
         rows = None
         if any(part.rows is not None for part in parts):
-            totals = [int(part.pages.edges[-1]) for part in parts]
+            totals = [part.pages.total for part in parts]
             spans = zip(parts, Partition(totals).edges, totals, strict=False)
             rows = np.concatenate(
                 [at + (np.arange(n) if p.rows is None else p.rows) for p, at, n in spans]
@@ -90,6 +90,9 @@ class Layout:
 
     def bytes_of(self, pages: int) -> int:
         """The size of that many of the largest pages."""
+        if self.page_bytes.strides == (0,):
+            # One size stands for millions of pages.
+            return int(self.page_bytes[:pages].sum())
         others = max(0, len(self.page_bytes) - pages)
         sizes = np.partition(self.page_bytes, others - 1) if others else self.page_bytes
         return int(sizes[others:].sum())

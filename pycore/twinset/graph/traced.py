@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 import numpy as np
 
 from twinset.arguments import Indices
 from twinset.graph import walk
-from twinset.graph.indexed import Indexed, View
+from twinset.graph.indexed import Indexed, Source, View
 from twinset.graph.layout import Layout
 from twinset.graph.partition import Partition
 
@@ -30,6 +31,13 @@ def layout(node: Indexed) -> Layout:
         return Layout.even(0, 1)
     joined = Layout.join(parts)
     return replace(joined, rows=np.concatenate(positions)[joined.rows])
+
+
+def as_fetched(node: Indexed) -> Indexed:
+    if isinstance(node, Source):
+        return node.as_fetched()
+    inputs = list(map(as_fetched, node.inputs))
+    return node if all(map(operator.is_, inputs, node.inputs)) else node.with_inputs(inputs)
 
 
 def _is_opaque(node: object) -> bool:

@@ -114,7 +114,7 @@ def prefetch(node: Indexed, rows: Indices) -> None:
     elif isinstance(node, Source):
         node.read_ahead(rows)
     elif isinstance(node, View) and (node.traits.prefetches or node.traits.limited):
-        for route in node.route(rows):
+        for route in node.route(rows) if node.traits.prefetches else node.sparse_route(rows):
             prefetch(node.inputs[route.number], route.rows)
 
 

@@ -45,6 +45,13 @@ class Order(ABC):
         """The positions that come at these turns, when steps from `starts` are cut among ranks."""
         return starts + turns
 
+    def later(self, position: int, end: int, rank: int, world_size: int) -> Indices:
+        """Positions on the pages that a rank reads from `position` on, soonest first.
+
+        An order gives them if those pages lie together, so that they can be fetched together.
+        """
+        return np.empty(0, np.int64)
+
     @abstractmethod
     def epoch(self, rows: int, key: int) -> RowsAt:
         """The order of the epoch with this key."""

@@ -8,6 +8,8 @@ same stretch of lanes in every step, whatever the world size.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from twinset.arguments import Indices, RowKeys
@@ -24,18 +26,26 @@ _MOST_LANES = 2**20
 #: A window or a packed row may reach into the next page, which then costs nothing within a run.
 _LONGEST_RUN, _FEWEST_RUNS = 32, 64
 _ROUNDS = 4
+#: So many pages of a lane may come in one request, which then takes about as long as its delay.
+_PAGES_AHEAD = 8
 
 
 class ShardedOrder(Order):
     def __init__(self, node: Indexed, window: int | None) -> None:
-        self._node, self._layout = node, traced.layout(node)
-        lengths = np.diff(self._layout.pages.edges)
+        self._node = traced.as_fetched(node) if node.traits.limited else node
+        self._layout = traced.layout(self._node)
+        count, (longest, *shorter) = len(self._layout.pages), self._layout.pages.uneven()
         if window is None:
-            lanes = min(max(len(lengths) // _PAGES_A_LANE, _FEWEST_LANES), _USUAL_LANES)
+            lanes = min(max(count // _PAGES_A_LANE, _FEWEST_LANES), _USUAL_LANES)
         else:
-            lanes = min(max(window // int(lengths.max(initial=1)), 1), _MOST_LANES)
+            lanes = min(max(window // longest, 1), _MOST_LANES)
         self._bits = lanes.bit_length() - 1
-        self.name = f"sharded ({1 << self._bits} lanes, layout {checksum(lengths)})"
+        #: Where each lane lies.
+        self._slots = np.zeros(1, np.int64)
+        for _ in range(self._bits):
+            self._slots = np.concatenate([2 * self._slots, 2 * self._slots + 1])
+        pages = checksum(np.concatenate([[count, longest], *shorter]))
+        self.name = f"sharded ({1 << self._bits} lanes, layout {pages})"
 
     def layout(self, node: Indexed) -> Layout:
         return self._layout
@@ -45,19 +55,24 @@ class ShardedOrder(Order):
         # Unless the ranks divide the lanes evenly, neighbours share some.
         own = min(lanes, (2 if lanes % world_size else 1) * -(-lanes // world_size))
         # A lane's next page comes in before its last one is known to be done with.
-        return min(len(layout.pages), own + -(-own // 2))
+        at_once = own + -(-own // 2)
+        # Long pages hold several lanes. At most the shortest ones fit into the rank's rows.
+        (longest, _, shorter), rows = layout.pages.uneven(), own * -(-layout.pages.total // lanes)
+        in_all = 2 + int(np.sort(shorter).cumsum().searchsorted(rows)) + rows // longest
+        return min(len(layout.pages), at_once, in_all)
 
     def epoch(self, rows: int, key: int) -> RowsAt:
         arranged = self._node.arranged(key)
         layout = self._layout if arranged is self._node else traced.layout(arranged)
         pages, bits, lanes = layout.pages, self._bits, np.arange(1 << self._bits)
         run = min(max(len(pages) // _FEWEST_RUNS, 1), _LONGEST_RUN)
-        edges = np.append(pages.edges[:-1:run], rows)
-        shuffled = np.argsort(hash_each(key, np.arange(len(edges) - 1)), kind="stable")
+        edges = np.append(pages.starts(np.arange(0, len(pages), run)), rows)
+        # No two hashes are equal.
+        shuffled = np.argsort(hash_each(key, np.arange(len(edges) - 1)))
         runs = Partition(np.diff(edges)[shuffled])
         shifts = edges[shuffled] - runs.edges[:-1]
 
-        slots = sum((lanes >> bit & 1) << (bits - 1 - bit) for bit in range(bits)) + 0 * lanes
+        slots = self._slots
         lengths = (rows - lanes + len(lanes) - 1) >> bits
         starts = Partition(lengths[slots]).edges[slots]
         # Every other lane runs backwards, so two lanes need the page between them at one time.
@@ -72,9 +87,22 @@ class ShardedOrder(Order):
 
         return rows_at
 
+    def later(self, position: int, end: int, rank: int, world_size: int) -> Indices:
+        """Two on each of the next pages of each lane that is wholly the rank's own."""
+        count = 1 << self._bits
+        own = self._slots[-(-rank * count // world_size) : (rank + 1) * count // world_size]
+        # Reversing the bits of a slot gives its lane again.
+        firsts = position + np.sort((own - position) % count)
+        stride = max(1, end // (2 * max(1, len(self._layout.pages)))) << self._bits
+        positions = (np.arange(2 * _PAGES_AHEAD)[:, None] * stride + firsts).reshape(-1)
+        return positions[positions < end]
+
     def dealt(self, starts: Indices, step: int, turns: Indices) -> Indices:
         """A step's positions are put in the order of their lanes, by halving them at each bit."""
-        found, turns = (np.array(each) for each in np.broadcast_arrays(starts, turns))
+        # The steps follow one another, so they soon start in the same lanes again.
+        period = (1 << self._bits) // math.gcd(step, 1 << self._bits)
+        firsts = np.atleast_1d(starts)[:period]
+        found, turns = (np.array(each) for each in np.broadcast_arrays(firsts, turns))
         left = np.full_like(found, step)
         for bit in range(min(self._bits, step.bit_length())):
             odd = found >> bit & 1
@@ -83,14 +111,15 @@ class ShardedOrder(Order):
             found += (later ^ odd) << bit
             turns -= evens * later
             left = np.where(later, left - evens, evens)
-        return np.asarray(found + (turns << self._bits))
+        offsets = found + (turns << self._bits) - firsts
+        return starts + np.resize(offsets, np.broadcast_shapes(starts.shape, turns.shape[-1:]))
 
 
 def _within_pages(places: Indices, pages: Partition, key: int) -> Indices:
     """Shuffles the places of each page among themselves, by a Feistel network for each."""
     numbers = pages.of(places)
-    firsts = pages.edges.take(numbers)
-    sizes, keys = pages.edges.take(numbers + 1) - firsts, hash_each(key, numbers)
+    firsts = pages.starts(numbers)
+    sizes, keys = pages.starts(numbers + 1) - firsts, hash_each(key, numbers)
     bits = np.frexp(sizes - 1)[1].astype(np.uint64)
     offsets, waiting = (places - firsts).astype(np.uint64), np.arange(len(places))
     while len(waiting):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Generator
 
 import numpy as np
@@ -70,16 +71,24 @@ class IndexedPlan(Plan):
         dealt = self.order.dealt if deals else lambda starts, step, turns: starts + turns
         # The keys of rows follow from their positions, which a task knows only if they are a run.
         keyed = deals and self.node.traits.draws
-        while steps := min(share.regular_steps(length - position), per_block):
+        looks_far = self.node.traits.limited and not self.node.traits.prefetches
+        # The first batch waits for its own pages only, and the next for few more.
+        blocks = itertools.chain((1, 4) if looks_far else (), itertools.repeat(per_block))
+        while steps := min(share.regular_steps(length - position), next(blocks)):
             starts = position + full * np.arange(steps)
             positions = dealt(starts[:, None], full, first + np.arange(size)).reshape(-1)
-            block = rows_at(positions)
+            block = announced = rows_at(positions)
+            if looks_far and position > start[1]:
+                later = self.order.later(
+                    position + steps * full, length, share.rank, share.world_size
+                )
+                announced = np.concatenate([block, rows_at(later)]) if len(later) else block
             seeds.expect(steps // merged, functools.partial(derive_each, key, starts + first))
             ends = range(position + full, position + steps * full + 1, full)
             coming: list[Cursor] = [(epoch, end, None) for end in ends]
             for step in range(0, steps, merged):
                 own, at = slice(step * size, (step + merged) * size), ends[step] - full + first
-                cursors, upcoming = coming[step : step + merged], None if step else block
+                cursors, upcoming = coming[step : step + merged], None if step else announced
                 keys = hash_each(key, positions[own]) if keyed else None
                 yield Task(
                     block[own], derive(key, at), cursors, arrangement, upcoming, key, at, full, keys

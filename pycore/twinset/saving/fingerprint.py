@@ -30,7 +30,6 @@ from twinset.saving import source_code
 from twinset.saving.file_stamps import FileStamps, TooManyFilesError
 from twinset.store.forms import Classes, class_name
 from twinset.store.path_columns import NamedFiles, files_among
-from twinset.values.arrow import texts_in
 from twinset.values.column import as_column, is_tensor
 
 _NAMED_DEPTH = 4
@@ -220,7 +219,7 @@ class Fingerprint:
         with pa.ipc.new_stream(sink, pa.schema([("", chunk.type)])) as writer:
             writer.write_batch(pa.record_batch([chunk], [""]))
         self._add(where, sink.digest.digest())
-        for text in files_among(texts_in(chunk)):
+        for text in files_among(chunk):
             self._visit_path(text, where, in_code=True)
 
     def _visit_definition(self, value: Any, where: tuple[str, ...]) -> None:

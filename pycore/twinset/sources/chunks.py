@@ -25,7 +25,7 @@ class ChunkedColumn:
         self._kind, self._empty = kind_of(field), empty
         self._arrays: dict[int, pa.Array] = {}
         self._scattered = ScatteredChunks(empty, self._kind, chunks)
-        self._edges, self._can_gather = chunks.edges, can_gather(empty.type)
+        self._chunks, self._can_gather = chunks, can_gather(empty.type)
         self._has_short_offsets = empty.type in (pa.string(), pa.binary())
         self._longest: dict[int, int] = {}
         self._cells: ScatteredCells | None = None
@@ -50,12 +50,12 @@ class ChunkedColumn:
             return self._scattered.take(located)
         if len(located.rows) == 1:
             chunk = int(located.parts[0])
-            row = self._arrays[chunk].slice(located.rows[0] - self._edges[chunk], 1)
+            row = self._arrays[chunk].slice(located.rows[0] - self._chunks.bounds(chunk)[0], 1)
             # Joining copies the row, in a tenth of the time of `take`.
             return map_rows(_writable, from_arrow(pa.concat_arrays([row]), self._kind))
         if self._can_gather and (not located.in_one_part or self._may_overflow(located)):
             cells = self._cells or ScatteredCells(
-                self._empty, self._kind, self._arrays, self._edges
+                self._empty, self._kind, self._arrays, self._chunks.edges
             )
             self._cells = cells
             return map_rows(_writable, cells.take(located))

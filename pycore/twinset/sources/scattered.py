@@ -61,7 +61,7 @@ class ScatteredChunks:
     def admit(self, chunk: int, array: pa.Array) -> None:
         """Hold a chunk, if its rows can be found by address."""
         self.evict(chunk)
-        first, last = self._chunks.edges[chunk : chunk + 2].tolist()
+        first, last = self._chunks.bounds(chunk)
         if not self._values.width or array.type != self._empty.type or len(array) != last - first:
             return
         start = address(array.values if self._lists else array)
@@ -88,12 +88,12 @@ class ScatteredChunks:
 
     def take(self, located: Located) -> LazyTake | LazyLists | Column | Array:
         """One or more rows of the chunks that are held."""
-        rows, chunks, edges = located.rows, located.parts, self._chunks.edges
-        if not (located.edges is edges or np.array_equal(located.edges, edges)):
+        rows, chunks, own = located.rows, located.parts, self._chunks
+        if not (located.partition is own or np.array_equal(located.edges, own.edges)):
             raise ValueError("The rows were located in the chunks of another column.")
         # As unsigned numbers, negative rows are too large as well.
-        if rows.astype(np.int64, copy=False).view(np.uint64).max() >= int(edges[-1]):
-            raise IndexError(f"A row is out of range for {edges[-1]} rows.")
+        if rows.astype(np.int64, copy=False).view(np.uint64).max() >= own.total:
+            raise IndexError(f"A row is out of range for {own.total} rows.")
         if len(self) < len(self._held) and not self._held.take(chunks).all():
             raise IndexError("A row is in a chunk that is not held.")
         self._lent = True

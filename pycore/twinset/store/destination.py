@@ -15,7 +15,7 @@ from twinset.store import cache_folder, manifest
 from twinset.store import folder as folders
 from twinset.store.atomic import write_json
 from twinset.store.generation import Generation, LocalGeneration, RemoteGeneration
-from twinset.store.remote import RemoteFile, located, pieces
+from twinset.store.remote import RemoteFile, located
 from twinset.store.remote_folder import RemoteFolder
 from twinset.store.requests import Request, in_parallel
 
@@ -135,9 +135,7 @@ class RemoteDestination(Destination):
         self._wait(0)
         if not shard.exists():
             store, path = self._remote.store, self._remote.path_of(shard.name)
-            file = RemoteFile(store, path, store.stat(path))
-            parts = in_parallel(lambda part: file.read(*part), pieces(0, file.stat.size))
-            shard.write_bytes(b"".join(parts))
+            shard.write_bytes(RemoteFile(store, path, store.stat(path)).read_all())
         yield
         shard.unlink()
 

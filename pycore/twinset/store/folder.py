@@ -26,7 +26,7 @@ from twinset.store.atomic import write_json
 
 LOCK, RETIRED, DRAFT = ".twinset-lock", ".twinset-retired", ".twinset-draft-"
 _GENERATION = re.compile(
-    r"(?:part-\d{5,}|_pages|_sizes|_indices|_inputs)-([0-9a-f]{12})\.(?:arrow|npy)"
+    r"(?:part-\d{5,}|_pages|_sizes|_columns|_indices|_inputs)-([0-9a-f]{12})\.(?:arrow|npy)"
 )
 _BOOKKEEPING = re.compile(r"\.twinset-.*|\.?_manifest\.json(\.[0-9a-f]{8})?")
 #: What desktops, notebooks and file systems leave in any folder.

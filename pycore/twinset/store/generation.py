@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import io
+import math
 import mmap
 import os
 import weakref
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,36 +22,30 @@ from twinset.graph.partition import Partition
 from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import grid
-from twinset.store.page_table import PageTable
-from twinset.store.remote import pieces
+from twinset.store.checksum import Data, crc32
+from twinset.store.page_messages import PageParser, aligned, column_groups
+from twinset.store.page_table import PageTable, Section
+from twinset.store.range_cache import Mapper
+from twinset.store.remote import GAP_BYTES
 from twinset.store.remote_folder import RemoteFolder
-from twinset.store.requests import in_parallel
 
 _MOST_OPEN_FILES = 128
 #: The shards that were read last, of all generations, by a generation's token and their name.
 _open_files: dict[tuple[object, str], _OpenFile] = {}
-#: An Arrow file is its magic number, a stream and a footer.
-_MAGIC_BYTES = 8
-
-Data: TypeAlias = "bytes | memoryview | pa.Buffer"
-#: Raises if the bytes are not the right ones.
-Verify: TypeAlias = Callable[[Data], None]
 
 
 class Generation(ABC):
     def __init__(self, folder: object, content: dict[str, Any]) -> None:
         self.folder, self.content = folder, content
-        #: By checksum, since the shards of a generation start alike.
-        self._heads: dict[int, bytes] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.folder, self.content)
 
     @abstractmethod
-    def _read_into(
-        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
-    ) -> None:
-        """Fill `room` from one of the generation's files."""
+    def _read_part(
+        self, entry: dict[str, Any], start: int, size: int, verify: Callable[[Data], None]
+    ) -> Data:
+        """Bytes of one of the generation's files. `verify` raises if they are wrong."""
 
     @abstractmethod
     def _read_file(self, entry: dict[str, Any]) -> bytes: ...
@@ -66,7 +60,7 @@ class Generation(ABC):
         """The table of pages, the sizes of rows, or the source rows of a cache."""
         entry = self.content[name]
         data = self._read_file(entry)
-        if zlib.crc32(data) != entry["crc"]:
+        if crc32(data) != entry["crc"]:
             raise self._damaged(entry, "it does not match its checksum")
         return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
 
@@ -87,16 +81,24 @@ class Generation(ABC):
         )
 
     def _table_part(self, first: int, count: int, is_right: Callable[[Indices], bool]) -> Indices:
-        entry, found = self.content["pages"], np.empty((count, 3), "<i8")
-        total = sum(shard["pages"] + 2 for shard in self.content["shards"])
+        total = self._table.section_count
+        return self._array_part("pages", (total, 3), range(first, first + count), is_right)
+
+    def _array_part(
+        self, name: str, shape: tuple[int, ...], rows: range, is_right: Callable[[Indices], bool]
+    ) -> Indices:
+        """Some rows of a file of int64, whose checksum covers only all of it."""
+        entry, width = self.content[name], 8 * math.prod(shape[1:])
+
+        def as_array(data: Data) -> Indices:
+            return np.frombuffer(data, "<i8").reshape(-1, *shape[1:])
 
         def verify(data: Data) -> None:
-            if not is_right(np.frombuffer(data, "<i8").reshape(-1, 3)):
+            if not is_right(as_array(data)):
                 raise self._damaged(entry, "it contradicts the manifest")
 
-        start = entry["bytes"] - (total - first) * found[0].nbytes
-        self._read_into(entry, start, found.data.cast("B"), verify)
-        return found
+        start = entry["bytes"] - (shape[0] - rows.start) * width
+        return as_array(self._read_part(entry, start, len(rows) * width, verify))
 
     @property
     def pages(self) -> Partition:
@@ -106,48 +108,104 @@ class Generation(ABC):
     def page_bytes(self) -> Indices:
         return self._table.page_bytes
 
-    def _verify(self, shard: int, section: int, data: Data) -> None:
-        start, _, crc = self._table.section(shard, section)
-        if zlib.crc32(data) != crc:
-            where = f"the bytes from {start:,} on do not match their checksum"
-            raise self._damaged(self.content["shards"][shard], where)
-
-    def read_page(self, page: int) -> pa.RecordBatch:
-        """A page in memory of its own: the head of its shard and the page make an Arrow stream."""
-        shard, section = self._table.place(page)
-        head = self._table.section(shard, 0)[2]
-        if head not in self._heads:
-            self._heads[head] = self._read(shard, 0, b"").tobytes()[_MAGIC_BYTES:]
-        stream = pa.ipc.open_stream(pa.py_buffer(self._read(shard, section, self._heads[head])))
-        stream.read_next_batch()
-        return stream.read_next_batch()
-
-    def _read(self, shard: int, section: int, prefix: bytes) -> memoryview:
-        start, size, _ = self._table.section(shard, section)
-        room = np.empty(len(prefix) + size + self._step, np.uint8)
-        # Align the page as in its file, so that the padding of `alignment` still works.
-        skipped = (start - len(prefix) - room.ctypes.data) % self._step
-        data = room.data[skipped : skipped + len(prefix) + size]
-        data[: len(prefix)] = prefix
-        verify = functools.partial(self._verify, shard, section)
-        self._read_into(self.content["shards"][shard], start, data[len(prefix) :], verify)
-        return data
+    def _mismatch(self, shard: int, start: int) -> StorageError:
+        where = f"the bytes from {start:,} on do not match their checksum"
+        return self._damaged(self.content["shards"][shard], where)
 
 
 class RemoteGeneration(Generation):
-    """Any thread may read its pages."""
+    """Any thread may read its pages. With `columns`, they may lack the others."""
 
     folder: RemoteFolder
 
-    def _read_into(
-        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
+    def __init__(
+        self, folder: RemoteFolder, content: dict[str, Any], columns: Sequence[int] = ()
     ) -> None:
-        room[:] = self.folder.file(entry).read(start, len(room), verify)
+        super().__init__(folder, content)
+        self._columns = columns
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RemoteGeneration, (self.folder, self.content, self._columns)
+
+    def narrowed(self, names: Sequence[str]) -> RemoteGeneration:
+        """One that fetches only these columns, unless that would spare too little."""
+        if "columns" not in self.content or not names:
+            return self
+        groups, sizes = column_groups(self.model.num_columns), self.content["columns"]["sizes"]
+        columns = sorted(map(self.model.schema.get_field_index, names))
+        spared = sum(sizes) - sum(sizes[n] for n in {column // groups.step for column in columns})
+        if spared < GAP_BYTES * self._page_count or columns == self._columns:
+            return self
+        return RemoteGeneration(self.folder, self.content, columns)
+
+    @functools.cached_property
+    def _page_count(self) -> int:
+        return sum(shard["pages"] for shard in self.content["shards"])
+
+    @functools.cached_property
+    def _parser(self) -> PageParser:
+        return PageParser(self.model, self._columns)
+
+    @property
+    def mappable_bytes(self) -> int | None:
+        return None if self._columns else sum(shard["bytes"] for shard in self.content["shards"])
+
+    def block(self, page: int) -> range:
+        return self._table.block(page)
+
+    def read_pages(self, pages: Sequence[int], mapper: Mapper | None) -> list[pa.RecordBatch]:
+        block, (shard, _) = self.block(pages[0]), self._table.place(pages[0])
+        placed = zip(pages, self._table.sections(pages), strict=True)
+        sections = {page - block.start: section for page, (_, _, section) in placed}
+        if self._columns:
+            slots, wanted = self._segments(block, sections)
+        else:
+            slots, wanted = len(block), sections
+
+        def verify(slot: int, data: Data, crc: int) -> None:
+            if crc != wanted[slot][2]:
+                raise self._mismatch(shard, wanted[slot][0])
+
+        file = self.folder.file(self.content["shards"][shard])
+        ranges = {slot: (start, size) for slot, (start, size, _) in wanted.items()}
+        found = file.read_block(f"pages from {block.start}", slots, ranges, verify, mapper)
+        if mapper and mapper.is_on:
+            return self._parser.parse(found)
+        # Each page gets memory of its own, so that it can be dropped alone.
+        rooms = {n: aligned(size, start, self._step) for n, (start, size, _) in sections.items()}
+        for (slot, (start, size)), data in zip(ranges.items(), found, strict=True):
+            at = start - sections[number := slot * len(block) // slots][0]
+            rooms[number][at : at + size] = memoryview(data).cast("B")
+        return self._parser.parse(rooms.values())
+
+    def _segments(
+        self, block: range, sections: dict[int, Section]
+    ) -> tuple[int, dict[int, Section]]:
+        """How many segments a block has, and those with its pages' headers and wanted columns."""
+        groups = column_groups(self.model.num_columns)
+        sizes = [size for _, _, (_, size, _) in self._table.sections(block)]
+
+        def is_right(found: Indices) -> bool:
+            return bool(found.min() >= 0 and found[..., 0].sum(axis=1).tolist() == sizes)
+
+        count = len(groups) + 1
+        table = self._array_part("columns", (self._page_count, count, 2), block, is_right)
+        starts, rows = (table[..., 0].cumsum(axis=1) - table[..., 0]).tolist(), table.tolist()
+        wanted = sorted({0, *(1 + column // groups.step for column in self._columns)})
+        return len(block) * count, {
+            n * count + part: (start + starts[n][part], *rows[n][part])
+            for n, (start, _, _) in sections.items()
+            for part in wanted
+        }
+
+    def _read_part(
+        self, entry: dict[str, Any], start: int, size: int, verify: Callable[[Data], None]
+    ) -> Data:
+        return self.folder.file(entry).read(start, size, lambda slot, data, crc: verify(data))
 
     def _read_file(self, entry: dict[str, Any]) -> bytes:
-        file, parts = self.folder.file(entry), pieces(0, entry["bytes"])
-        data = b"".join(in_parallel(lambda part: file.read(*part, lambda _: None), parts))
-        if zlib.crc32(data) == entry["crc"]:
+        file = self.folder.file(entry)
+        if crc32(data := file.read_all(lambda *_: None)) == entry["crc"]:
             return data
         # The cache may hold pieces from before the file was repaired.
         return file.store.read_whole(file.path, entry["bytes"])
@@ -161,7 +219,8 @@ class LocalGeneration(Generation):
         self._lease = folders.Lease(folder, content["pages"]["file"])
         self._token = object()
         weakref.finalize(self, _forget_files, self._token)
-        self._readers: dict[int, tuple[pa.Buffer, pa.ipc.RecordBatchFileReader]] = {}
+        self._readers: dict[int, tuple[memoryview, pa.ipc.RecordBatchFileReader]] = {}
+        self._whole_heads: set[int] = set()
         for entry in manifest.files(content):
             self._check_size(entry)
 
@@ -186,24 +245,54 @@ class LocalGeneration(Generation):
         with folders.open_file(self.folder, entry["file"]) as file:
             return file.read()
 
-    def map_page(self, page: int, verify: bool) -> pa.RecordBatch:
-        shard, section = self._table.place(page)
-        if shard not in self._readers:
-            entry = self.content["shards"][shard]
-            self._check_size(entry)
-            with folders.open_file(self.folder, entry["file"]) as file:
-                memory = _map(file)
-            for edge in (0, -1):
-                self._verify(shard, edge, memory.slice(*self._table.section(shard, edge)[:2]))
-            self._readers[shard] = (memory, pa.ipc.open_file(memory))
-        memory, reader = self._readers[shard]
-        if verify:
-            self._verify(shard, section, memory.slice(*self._table.section(shard, section)[:2]))
-        return reader.get_batch(section)
+    def map_pages(self, pages: Sequence[int], checked: Iterable[bool]) -> Iterator[pa.RecordBatch]:
+        """Rising pages. Each is verified, unless it was `checked` before."""
+        sections = self._table.sections(pages)
+        for (shard, number, (start, size, crc)), skip in zip(sections, checked, strict=True):
+            memory, reader = self._readers.get(shard) or self._map_shard(shard)
+            if not skip and crc32(memory[start : start + size]) != crc:
+                raise self._mismatch(shard, start)
+            yield reader.get_batch(number)
 
-    def _read_into(
-        self, entry: dict[str, Any], start: int, room: memoryview, verify: Verify
-    ) -> None:
+    def _map_shard(self, shard: int) -> tuple[memoryview, pa.ipc.RecordBatchFileReader]:
+        entry = self.content["shards"][shard]
+        self._check_size(entry)
+        with folders.open_file(self.folder, entry["file"]) as file:
+            mapped = _map(file)
+        for start, size, crc in (self._table.section(shard, edge) for edge in (0, -1)):
+            if crc32(mapped[start : start + size]) != crc:
+                raise self._mismatch(shard, start)
+        self._readers[shard] = (memoryview(mapped), pa.ipc.open_file(mapped))
+        return self._readers[shard]
+
+    @functools.cached_property
+    def _parser(self) -> PageParser:
+        return PageParser(self.model)
+
+    def read_page(self, page: int) -> pa.RecordBatch:
+        """A page in memory of its own."""
+        shard, section = self._table.place(page)
+        if shard not in self._whole_heads:
+            self._read_section(shard, 0)
+            self._whole_heads.add(shard)
+        return self._parser.parse([self._read_section(shard, section)])[0]
+
+    def _read_section(self, shard: int, section: int) -> memoryview:
+        start, size, crc = self._table.section(shard, section)
+        room = aligned(size, start, self._step)
+        self._read_into(self.content["shards"][shard], start, room)
+        if crc32(room) != crc:
+            raise self._mismatch(shard, start)
+        return room
+
+    def _read_part(
+        self, entry: dict[str, Any], start: int, size: int, verify: Callable[[Data], None]
+    ) -> Data:
+        self._read_into(entry, start, room := memoryview(bytearray(size)))
+        verify(room)
+        return room
+
+    def _read_into(self, entry: dict[str, Any], start: int, room: memoryview) -> None:
         opened = self._file(entry)
         file: Any = opened.file
         if hasattr(os, "preadv"):
@@ -212,7 +301,6 @@ class LocalGeneration(Generation):
         else:
             file.seek(start)
             file.readinto(room)
-        verify(room)
 
     def _file(self, entry: dict[str, Any]) -> _OpenFile:
         key = (self._token, name := entry["file"])

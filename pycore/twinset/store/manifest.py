@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from twinset.errors import StorageError
 NAME = "_manifest.json"
 FORMAT = "twinset dataset"
 VERSION = 2
+_OUTSIDE = re.compile(r"[/\\:]|^\.*$")
 
 
 def encode_model(model: pa.RecordBatch) -> str:
@@ -60,12 +62,12 @@ def parse(data: bytes, folder: str) -> dict[str, Any]:
         )
     if content.pop("checksum", None) != _checksum(content):
         raise StorageError(f"{file} was altered: it does not match its checksum.")
-    if any(Path(entry["file"]).name != entry["file"] for entry in files(content)):
+    if any(_OUTSIDE.search(entry["file"]) for entry in files(content)):
         raise StorageError(f"{file} names a file outside its folder.")
     return content
 
 
 def files(content: dict[str, Any]) -> list[dict[str, Any]]:
     """The entry, with `file` and `bytes`, of everything that a manifest refers to."""
-    optional = filter(None, map(content.get, ("sizes", "indices", "inputs")))
+    optional = filter(None, map(content.get, ("sizes", "columns", "indices", "inputs")))
     return [*content["shards"], content["pages"], *optional]

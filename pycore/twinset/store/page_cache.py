@@ -24,7 +24,7 @@ from twinset.values.join import join_batches
 from twinset.values.lazy import gathered
 
 #: A mapped page costs only its description, but there can be millions.
-_MAPPED_PAGES = 2**16
+MAPPED_PAGES = 2**16
 _FEW_PAGES = 16
 
 # A loader may gather on a thread while its user indexes the dataset, or while the process forks.
@@ -58,15 +58,13 @@ class Pages(Protocol):
     @property
     def page_bytes(self) -> Indices: ...
 
-    def read_page(self, page: int) -> pa.RecordBatch: ...
-
 
 class PageCache:
     """With a `limit`, it reads pages and drops the least recently used. Otherwise it maps them."""
 
     def __init__(self, source: Pages, limit: int | None) -> None:
         self.source, self.limit, self.is_capped = source, limit, limit is not None
-        self._capacity = _MAPPED_PAGES if limit is None else _FEW_PAGES
+        self._capacity = MAPPED_PAGES if limit is None else _FEW_PAGES
         self._batches: dict[int, pa.RecordBatch] = {}
         self._columns: dict[str, ChunkedColumn] = {}
         self._clock = 1
@@ -89,7 +87,7 @@ class PageCache:
         needed = layout.bytes_of(pages)
         if needed > self.limit:
             fitting = int(np.searchsorted(np.cumsum(np.sort(layout.page_bytes)[::-1]), self.limit))
-            window = fitting * int(np.diff(layout.pages.edges).max())
+            window = fitting * layout.pages.uneven()[0]
             advice = (
                 f'Use the order "quasi_random" with a `window` of at most {window} rows, or raise'
             )
@@ -102,18 +100,27 @@ class PageCache:
 
     def read_ahead(self, rows: Indices) -> None:
         """Have the system fetch the pages of `rows`, which takes none of this process's memory."""
-        due = np.unique(self.source.pages.of(rows))
         with _lock:
-            for page in due[: max(self._capacity, 256)].tolist():
+            for page in self._pages_of(rows)[: max(self._capacity, 256)].tolist():
                 if page not in self._batches:
                     cast(LocalGeneration, self.source).read_ahead(page)
+
+    def _pages_of(self, rows: Indices) -> Indices:
+        """In the order in which they are first needed."""
+        due, firsts = np.unique(self.source.pages.of(rows), return_index=True)
+        return due[np.argsort(firsts)]
+
+    @property
+    def _keeps_all(self) -> bool:
+        """Whether its pages are mapped, and so few that none is dropped."""
+        return self.limit is None and len(self.source.pages) <= MAPPED_PAGES
 
     def take(self, names: Sequence[str], rows: Indices) -> dict[str, object]:
         """The rows by column, as leaves or, where no page is ever dropped, as `LazyTake`s."""
         pages = self.source.pages
         located = Located(pages, rows)
         with _lock:
-            if self.limit is None and len(pages) <= self._capacity:
+            if self._keeps_all:
                 if len(self._batches) < len(pages):
                     self._admit(located.parts)
                 return {name: self._column(name).take(located) for name in names}
@@ -126,11 +133,22 @@ class PageCache:
 
     def page_with(self, row: int) -> tuple[pa.RecordBatch, int] | None:
         """A row's page and its position there, if that page is mapped and will stay so."""
-        pages = self.source.pages
-        page = int(pages.edges.searchsorted(row, "right")) - 1
-        stays = self.limit is None and len(pages) <= self._capacity
-        batch = self._batches.get(page) if stays else None
-        return None if batch is None else (batch, row - int(pages.edges[page]))
+        if not self._keeps_all:
+            return None
+        edges = self.source.pages.edges
+        batch = self._batches.get(page := int(edges.searchsorted(row, "right")) - 1)
+        return None if batch is None else (batch, row - int(edges[page]))
+
+    def batches(self, pages: Indices) -> list[pa.RecordBatch]:
+        """These pages, however many they are."""
+        found: list[pa.RecordBatch] = []
+        with _lock:
+            if self._keeps_all:
+                self._admit(pages)
+            while len(rest := pages[len(found) :]):
+                ready = rest[: self._make_ready(rest)]
+                found += [self._batches[page] for page in ready.tolist()]
+        return found
 
     def _gather(self, names: Sequence[str], located: Located) -> dict[str, object]:
         return {name: gathered(self._column(name).take(located)) for name in names}
@@ -166,17 +184,19 @@ class PageCache:
 
     def _admit(self, pages: Indices) -> None:
         lacking = pages[~self._held.take(pages)]
-        due = np.unique(lacking).tolist() if len(lacking) else []
+        if not len(lacking):
+            return
+        due = np.unique(lacking).tolist()
         for page, batch in zip(due, self._load(due), strict=True):
             for name, column in self._columns.items():
                 column.admit(page, batch.column(name))
             self._batches[page], self._held[page] = batch, True
 
     def _load(self, pages: Sequence[int]) -> Iterable[pa.RecordBatch]:
+        source = cast(LocalGeneration, self.source)
         if self.limit is not None:
-            return map(self.source.read_page, pages)
-        mapped = cast(LocalGeneration, self.source).map_page
-        return (mapped(n, verify=not (self._held[n] or self._last_use[n])) for n in pages)
+            return map(source.read_page, pages)
+        return source.map_pages(pages, (self._held[pages] | (self._last_use[pages] > 0)).tolist())
 
     def each_page(self) -> Iterator[pa.RecordBatch]:
         """All pages in turn, none of which is kept."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from twinset.arguments import Indices
-from twinset.graph.partition import Partition
+from twinset.graph.partition import Paged, Partition
+from twinset.store.remote import block_pages
+
+#: An offset, a size and a CRC-32.
+Section = tuple[int, int, int]
 
 #: A table of more pages is read a shard at a time, so that a start does not wait for all of it.
 WHOLE_PAGES = 2**18
@@ -33,6 +38,7 @@ class PageTable:
             for key in ("rows", "bytes", "pages")
         )
         self._firsts, self._part = Partition(self._counts).edges, part
+        self.section_count = int(self._firsts[-1]) + 2 * len(shards)
         #: The rows of every page but a shard's last. A writer makes that one power of two.
         self._page_rows = 1 << int((-(-self._rows // self._counts.clip(1))).max() - 1).bit_length()
         is_regular = np.array_equal(-(-self._rows // self._page_rows), self._counts)
@@ -43,12 +49,7 @@ class PageTable:
     def pages(self) -> Partition:
         if self._whole is not None:
             return Partition(self._whole[self._whole[:, 0] > 0, 0])
-        edges, filled = np.full(self._firsts[-1] + 1, self._page_rows, np.int64), self._counts > 0
-        edges[0], edges[self._firsts[1:][filled]] = (
-            0,
-            (self._rows[filled] - 1) % self._page_rows + 1,
-        )
-        return Partition.from_edges(edges.cumsum(out=edges))
+        return Paged(self._rows, self._page_rows)
 
     @functools.cached_property
     def page_bytes(self) -> Indices:
@@ -66,16 +67,36 @@ class PageTable:
         shard = int(self._firsts.searchsorted(page, "right")) - 1
         return shard, page - int(self._firsts[shard]) + 1
 
-    def section(self, shard: int, number: int) -> tuple[int, int, int]:
-        """Its offset, size and checksum."""
+    def block(self, page: int) -> range:
+        """The pages of its shard that may come in one request with it."""
+        shard, section = self.place(page)
+        count = int(self._counts[shard])
+        size = block_pages(int(self._bytes[shard]) // count)
+        first = page - (section - 1) % size
+        return range(first, min(first + size, int(self._firsts[shard]) + count))
+
+    def sections(self, pages: Sequence[int]) -> Iterator[tuple[int, int, Section]]:
+        """`place` and `section` of each of some rising pages."""
+        rest = np.asarray(pages)
+        while len(rest):
+            shard, first = self.place(int(rest[0]))
+            count = rest.searchsorted(self._firsts[shard + 1])
+            numbers, rest = rest[:count] + (first - rest[0]), rest[count:]
+            found = self._with_offsets(shard)[numbers].tolist()
+            yield from zip(itertools.repeat(shard), numbers.tolist(), found)
+
+    def section(self, shard: int, number: int) -> Section:
+        start, size, crc = self._with_offsets(shard)[number].tolist()
+        return start, size, crc
+
+    def _with_offsets(self, shard: int) -> Indices:
         if (sections := self._kept.get(shard)) is None:
             found = self._sections(shard)
             sections = np.column_stack([found[:, 1].cumsum() - found[:, 1], found[:, 1:]])
             if self._whole is None and len(self._kept) >= _KEPT_SHARDS:
                 self._kept = {}
             self._kept[shard] = sections
-        start, size, crc = sections[number].tolist()
-        return start, size, crc
+        return sections
 
     def _sections(self, shard: int) -> Indices:
         first, count = int(self._firsts[shard]) + 2 * shard, int(self._counts[shard]) + 2

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinset.graph.stream import Stream
-from twinset.values.arrow import texts_in
+from twinset.values.arrow import is_text, texts_in
 from twinset.values.column import as_column
 from twinset.values.tree import leaves
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _LONGEST_PATH = 4096, 1024
 
 
 @dataclass
@@ -35,23 +35,27 @@ class NamedFiles:
                 if not arrays:
                     return
                 for array in arrays:
-                    yield from files_among(texts_in(array))
-
-
-def paths_in(source: Stream) -> NamedFiles:
-    return NamedFiles(source)
+                    yield from files_among(array)
 
 
 def _texts(values: list[object]) -> pa.Array:
     return pa.array([os.fspath(v) for v in values if isinstance(v, str | os.PathLike)], pa.string())
 
 
-def files_among(texts: pa.Array) -> list[str]:
-    """A file's path starts at the root, or with a name that the working folder has."""
-    if not len(texts):
+def files_among(array: pa.Array) -> list[str]:
+    """The files that its texts name, at any depth.
+
+    A file's path starts at the root, or with a name that the working folder has.
+    """
+    if is_text(array.type):
+        # Telling long texts apart would take as long as reading them.
+        array = array.filter(pc.less(pc.binary_length(array), _LONGEST_PATH))
+    if not len(texts := texts_in(array)):
         return []
-    short = texts.filter(pc.less(pc.binary_length(texts), 1024))
-    starts = pc.list_element(pc.split_pattern_regex(short, r"[/\\]", max_splits=1), 0)
+    short = texts.filter(pc.less(pc.binary_length(texts), _LONGEST_PATH))
+    starts = short
+    for separator in "/\\":
+        starts = pc.list_element(pc.split_pattern(starts, separator, max_splits=1), 0)
     names = [name.lower() for name in os.listdir() if name.isprintable()]
     drives = [f"{letter}:" for letter in "abcdefghijklmnopqrstuvwxyz"]
     roots = pa.array([*names, *drives, "", ".", "..", "~"], starts.type)

@@ -1,7 +1,9 @@
 """Byte ranges of remote files on the local disk, shared by all processes of one user.
 
-Each is a file that ends with its CRC-32, so one that is half written is simply a miss. Whoever
-holds its lock downloads it. A journal lists the files, and the oldest make room for new ones.
+Neighbouring ranges share a file, a block, in which each has a numbered slot with its offset and its
+CRC-32. Bytes are only ever appended, and their slot is filled in afterwards. So a range that is
+half written is simply a miss, and one that is mapped never changes. Whoever holds a block's lock
+downloads for it. A journal lists what was added, and the oldest blocks make room for more.
 """
 
 from __future__ import annotations
@@ -11,18 +13,34 @@ import hashlib
 import os
 import shutil
 import struct
+import sys
 import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
+
+import numpy as np
+import pyarrow as pa
 
 from twinset.store import cache_folder
 from twinset.store.atomic import once_closed
+from twinset.store.checksum import Data, crc32
 from twinset.store.folder import try_lock, unlock
 from twinset.store.requests import stall_seconds
 
+#: An offset and a size.
+Range: TypeAlias = tuple[int, int]
+#: By slot, the bytes of a range and their CRC-32.
+Checked: TypeAlias = dict[int, tuple[Data, int]]
+
+#: A block starts with the room of one slot, since Windows lets nobody read a byte that is locked.
+_SLOT = struct.Struct("<qI")
+#: Linux allows a process 65,530 maps.
+_MOST_MAPS = 2**14
+#: The size of each map that is in use.
+_maps: dict[object, int] = {}
 #: The journal's head has the offset of its first live record, and the bytes of all live ones.
 _HEAD, _RECORD = struct.Struct("<qq"), struct.Struct("<16sq")
 _DISK_BLOCK = 4096
@@ -32,43 +50,126 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
 
 
-def cached(key: str, size: int, download: Callable[[], bytes]) -> bytes:
-    """The `size` bytes that `key` names. Where the disk cannot hold them, they are not kept."""
-    home, name = cache_folder.home("ranges"), hashlib.sha256(key.encode()).digest()[:16]
+class Mapper:
+    """Has ranges mapped, and not read, until one cannot be.
+
+    A block keeps its place on the disk while it is mapped, so a process maps at most half of what
+    the cache may hold. Windows could not even remove such a block.
+    """
+
+    def __init__(self, size: int) -> None:
+        """For data of `size` bytes."""
+        home, self._room = cache_folder.home("ranges"), 0
+        with contextlib.suppress(OSError):
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._room = _room(home, 0) // 2
+        self.is_on = sys.platform != "win32" and size <= self._room
+
+    def track(self, mapped: pa.Buffer, size: int) -> memoryview:
+        """A map, of which `size` bytes will be used."""
+        owner, key = np.frombuffer(mapped, np.uint8), object()
+        _maps[key] = size
+        weakref.finalize(owner, _maps.pop, key)
+        sizes = list(_maps.values())
+        if len(sizes) >= _MOST_MAPS or sum(sizes) > self._room:
+            self.is_on = False
+        return owner.data
+
+
+def cached(
+    key: str,
+    slots: int,
+    ranges: Mapping[int, Range],
+    download: Callable[[list[int]], Checked],
+    mapper: Mapper | None = None,
+) -> list[Data]:
+    """The `ranges` in some slots of the block `key`. What the disk cannot hold is not kept."""
+    home, name = (
+        cache_folder.home("ranges"),
+        hashlib.sha256(f"{slots} {key}".encode()).digest()[:16],
+    )
     path, deadline = _path(home, name), time.monotonic() + stall_seconds()
+    found = _read(path, ranges, mapper, {})
+
+    def lacking() -> dict[int, Range]:
+        return {slot: part for slot, part in ranges.items() if slot not in found}
+
     with contextlib.ExitStack() as stack:
         file: IO[bytes] | None = None
-        try:
-            while (data := _read(path, size)) is None and file is None:
+        with contextlib.suppress(OSError):
+            if lacking():
                 if not path.parent.is_dir():
                     home.mkdir(mode=0o700, parents=True, exist_ok=True)
                     path.parent.mkdir(exist_ok=True)
                 file = stack.enter_context(_locked(path, deadline))
-            if data is not None:
-                return data
-            if not _make_room(home, name, size):
-                path.unlink(missing_ok=True)
-                file = None
-        except OSError:
-            file = None
-        data = download()
-        if file is not None:
+                stack.callback(_remove_if_empty, path, file)
+                found |= _read(path, lacking(), mapper, {})
+        if due := lacking():
+            new = download(list(due))
             with contextlib.suppress(OSError):
-                file.write(data + zlib.crc32(data).to_bytes(4))
-                file.truncate()
-        return data
+                if file is not None and _append(file, home, name, slots, due, new):
+                    found |= _read(path, due, mapper, new) if mapper and mapper.is_on else {}
+            if mapper and lacking():
+                mapper.is_on = False
+            found = {slot: data for slot, (data, _) in new.items()} | found
+    return [found[slot] for slot in ranges]
 
 
 def _path(home: Path, name: bytes) -> Path:
     return home / name[:1].hex() / name[1:].hex()
 
 
-def _read(path: Path, size: int) -> bytes | None:
-    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
-        data: bytes = file.read(size)
-        if len(data) == size and file.read(5) == zlib.crc32(data).to_bytes(4):
-            return data
-    return None
+def _remove_if_empty(path: Path, file: IO[bytes]) -> None:
+    """The journal does not list such a block."""
+    with contextlib.suppress(OSError):
+        if not file.seek(0, os.SEEK_END):
+            path.unlink()
+
+
+def _read(
+    path: Path, ranges: Mapping[int, Range], mapper: Mapper | None, written: Checked
+) -> dict[int, Data]:
+    """Those of `ranges` that are there and whole. What was just `written` needs no second check."""
+    found: dict[int, Data] = {}
+    mapper = mapper if mapper and mapper.is_on else None
+    opener = pa.memory_map if mapper else pa.OSFile
+    with contextlib.suppress(OSError, pa.ArrowException, struct.error), opener(str(path)) as file:
+        table, end = file.read_at(_SLOT.size * (max(ranges) + 1), _SLOT.size), file.size()
+        wanted = sum(size for _, size in ranges.values())
+        memory = mapper.track(file.read_buffer(), wanted) if mapper and end else None
+        for slot, (_, size) in ranges.items():
+            at, crc = _SLOT.unpack_from(table, _SLOT.size * slot)
+            if 0 < at <= end - size:
+                data = file.read_at(size, at) if memory is None else memory[at : at + size]
+                if crc == (written[slot][1] if written else crc32(data)):
+                    found[slot] = data
+    return found
+
+
+def _append(
+    file: IO[bytes], home: Path, name: bytes, slots: int, ranges: Mapping[int, Range], new: Checked
+) -> bool:
+    """Whether there was room."""
+    before = file.seek(0, os.SEEK_END)
+    parts: list[Data] = [bytes(max(0, _SLOT.size * (slots + 1) - before))]
+    end, places = before + len(parts[0]), {}
+    for slot, (start, size) in ranges.items():
+        # Once mapped, a page lies on the same grid as in its shard.
+        padding = (start - end) % (_DISK_BLOCK if size >= 8 * _DISK_BLOCK else 8)
+        parts += [bytes(padding), new[slot][0]]
+        places[slot], end = end + padding, end + padding + size
+    if not _make_room(home, name, end - before):
+        return False
+    file.writelines(filter(len, parts))
+    if file.tell() != end:
+        return False
+    file.seek(_SLOT.size)
+    table = bytearray(file.read(_SLOT.size * slots).ljust(_SLOT.size * slots, b"\0"))
+    for slot, at in places.items():
+        _SLOT.pack_into(table, _SLOT.size * slot, at, new[slot][1])
+    file.seek(_SLOT.size)
+    file.write(table)
+    return True
 
 
 @contextlib.contextmanager
@@ -86,8 +187,13 @@ def _locked(path: Path, deadline: float) -> Iterator[IO[bytes]]:
             unlock(file)
 
 
+def _room(home: Path, used: int) -> int:
+    """The cache takes at most half of what is free."""
+    return min(cache_folder.capacity(), (used + shutil.disk_usage(home).free) // 2)
+
+
 def _make_room(home: Path, name: bytes, size: int) -> bool:
-    """Enter a file in the journal, if it can fit. The cache takes at most half of what is free."""
+    """Enter more bytes of a block in the journal, if they can fit."""
     size += _DISK_BLOCK - size % _DISK_BLOCK
     with _lock, _locked(home / "journal", time.monotonic() + stall_seconds()) as journal:
         head, end = journal.read(_HEAD.size), journal.seek(0, os.SEEK_END)
@@ -96,8 +202,7 @@ def _make_room(home: Path, name: bytes, size: int) -> bool:
             for folder in home.glob("??") if end else ():
                 shutil.rmtree(folder, ignore_errors=True)
             first, end, total = _HEAD.size, _HEAD.size, 0
-        room = min(cache_folder.capacity(), (total + shutil.disk_usage(home).free) // 2)
-        if size > room:
+        if size > (room := _room(home, total)):
             return False
         journal.seek(first)
         while total + size > room and first < end:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from twinset.store.requests import Request
@@ -16,18 +16,56 @@ AHEAD_BYTES = 2**25
 _MOST_PARTS = 1024
 
 
-class ReadAhead(Generic[Part, Made]):
-    """At most `budget` bytes, or one part, are on their way or wait to be taken."""
+def one_by_one(load: Callable[[Part], Made]) -> Callable[[Sequence[Part]], list[Made]]:
+    return lambda parts: list(map(load, parts))
+
+
+class _Loading(Generic[Part, Made]):
+    """One request for some parts. It lets go of each when that is taken or dropped."""
 
     def __init__(
-        self, load: Callable[[Part], Made], size: Callable[[Part], int], budget: int = AHEAD_BYTES
+        self, load: Callable[[Sequence[Part]], list[Made]], parts: list[Part], size: int
     ) -> None:
-        self._load, self._size, self._budget = load, size, budget
+        self._wanted = set(parts)
+        self.request = Request(lambda: dict(zip(parts, load(parts), strict=True)), size)
+
+    def take(self, part: Part) -> Made:
+        self._wanted.discard(part)
+        return self.request.result().pop(part)
+
+    def drop(self, part: Part) -> None:
+        self._wanted.discard(part)
+        if self.request.has_succeeded:
+            self.request.result().pop(part, None)
+        elif not self._wanted:
+            self.request.cancel()
+
+
+class ReadAhead(Generic[Part, Made]):
+    """Starts to load each part when at most `budget` bytes are due before it.
+
+    One call of `load` also brings the others of the part's `block` that are expected within `reach`
+    bytes. So no more than the larger of the two, or one part, is on its way or waits to be taken.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[Sequence[Part]], list[Made]],
+        size: Callable[[Part], int],
+        budget: int = AHEAD_BYTES,
+        block: Callable[[Part], Iterable[Part]] = lambda part: [part],
+        reach: int = 0,
+    ) -> None:
+        self._load, self._size, self._block = load, size, block
+        self._budget, self._reach = budget, max(budget, reach)
         self._lock = threading.Lock()
-        #: The parts to start, last first.
-        self._queued: dict[Part, None] = {}
-        self._started: dict[Part, Request[Made]] = {}
-        self._bytes = 0
+        #: The expected parts that have not been taken, and how many bytes come before each.
+        self._before: dict[Part, int] = {}
+        #: Those that are not yet within the budget, last first, and those that are.
+        self._queued: list[Part] = []
+        self._near: set[Part] = set()
+        self._near_bytes = self._taken_bytes = 0
+        self._started: dict[Part, _Loading[Part, Made]] = {}
         #: How soon each expected part is needed, from 0 to 1, until a part is taken.
         self._turns: dict[Part, float] = {}
 
@@ -35,43 +73,67 @@ class ReadAhead(Generic[Part, Made]):
         """These come next, in order. Calls with no `take` between them are for the same stretch."""
         with self._lock:
             self._turns = {part: n / len(parts) for n, part in enumerate(parts)} | self._turns
-            for part in self._started.keys() - self._turns.keys():
-                self._remove(part).cancel()
             due = sorted(self._turns, key=self._turns.__getitem__)
-            self._queued = {part: None for part in reversed(due) if part not in self._started}
+            edges = list(itertools.accumulate(map(self._size, due), initial=0))
+            self._before, self._queued = dict(zip(due, edges, strict=False)), due[::-1]
+            self._near, self._near_bytes, self._taken_bytes = set(), 0, 0
+            # What was expected earlier may be again, so the latest stay while there is room.
+            spare = self._reach - max(self._budget, edges[-1])
+            for part in [part for part in reversed(self._started) if part not in self._before]:
+                spare -= self._size(part)
+                if spare < 0 or not self._started[part].request.has_succeeded:
+                    self._started.pop(part).drop(part)
             self._fill()
 
-    def take(self, parts: Iterable[Part]) -> list[Made]:
+    def take(self, parts: Sequence[Part]) -> list[Made]:
         """Loads these in parallel, before any others."""
         with self._lock:
-            self._turns, requests = {}, []
+            self._turns = {}
             for part in parts:
-                self._queued.pop(part, None)
-                early = self._remove(part) if part in self._started else None
                 # The store may have come back since.
-                requests.append(self._start(part) if early is None or early.has_failed else early)
-            for request in reversed(requests):
-                request.hurry()
+                if part in self._started and self._started[part].request.has_failed:
+                    del self._started[part]
+            wanted = set(parts)
+            for part in parts:
+                self._start(part, wanted)
+            loadings = [self._started.pop(part) for part in parts]
+            for loading in reversed(dict.fromkeys(loadings)):
+                loading.request.hurry()
+            for part in parts:
+                if self._before.pop(part, None) is not None:
+                    self._taken_bytes += (size := self._size(part))
+                    self._near_bytes -= size * (part in self._near)
+                    self._near.discard(part)
             self._fill()
         try:
-            return [request.result() for request in requests]
-        finally:
-            for request in requests:
-                request.cancel()
+            return list(map(_Loading.take, loadings, parts))
+        except BaseException:
+            for loading, part in zip(loadings, parts, strict=True):
+                loading.drop(part)
+            raise
 
     def close(self) -> None:
-        self._turns = {}
-        self.expect([])
+        with self._lock:
+            self._turns, self._before, self._queued = {}, {}, []
+            for part in list(self._started):
+                self._started.pop(part).drop(part)
 
-    def _start(self, part: Part) -> Request[Made]:
-        return Request(functools.partial(self._load, part))
-
-    def _remove(self, part: Part) -> Request[Made]:
-        self._bytes -= self._size(part)
-        return self._started.pop(part)
+    def _start(self, part: Part, wanted: Container[Part] = ()) -> None:
+        if part in self._started:
+            return
+        end = self._taken_bytes + self._reach
+        parts = [
+            each
+            for each in self._block(part)
+            if each not in self._started
+            and (each == part or each in wanted or self._before.get(each, end) < end)
+        ]
+        loading = _Loading(self._load, parts, sum(map(self._size, parts)))
+        self._started |= dict.fromkeys(parts, loading)
 
     def _fill(self) -> None:
-        while self._queued and self._bytes < self._budget and len(self._started) < _MOST_PARTS:
-            part, _ = self._queued.popitem()
-            self._started[part] = self._start(part)
-            self._bytes += self._size(part)
+        while self._queued and self._near_bytes < self._budget and len(self._near) < _MOST_PARTS:
+            if (part := self._queued.pop()) in self._before:
+                self._start(part)
+                self._near.add(part)
+                self._near_bytes += self._size(part)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -15,14 +16,20 @@ import pyarrow.fs as arrow_fs
 
 from twinset.errors import RemoteError
 from twinset.store import range_cache
+from twinset.store.checksum import Data, crc32
 from twinset.store.credentials import conceal, reveal
-from twinset.store.requests import alone, retried
+from twinset.store.range_cache import Checked, Mapper, Range
+from twinset.store.requests import alone, in_parallel, retried
 from twinset.store.systems import Stat, System, as_system, from_uri
 
 Made = TypeVar("Made")
+#: Gets a slot, its bytes and their CRC-32, and raises if they are wrong.
+Verify = Callable[[int, Data, int], None]
 
-#: The most bytes of one request.
+#: About the most bytes of one request.
 PIECE_BYTES = 2**22
+#: Ranges with fewer bytes between them come in one request.
+GAP_BYTES = 2**15
 #: A store that has never answered is more likely misspelled than busy.
 _FIRST_ATTEMPTS = 3
 
@@ -134,14 +141,49 @@ class RemoteFile:
     def __str__(self) -> str:
         return self.store.name(self.path)
 
-    def read(self, start: int, size: int, verify: Callable[[bytes], None] | None = None) -> bytes:
-        """A range. Without `verify`, which raises if the bytes are wrong, the store is asked."""
-        if not size:
-            return b""
+    def read(self, start: int, size: int, verify: Verify | None = None) -> bytes:
+        return bytes(self.read_block(f"{start} {size}", 1, {0: (start, size)}, verify)[0])
 
-        def attempt(system: System) -> bytes:
+    def read_all(self, verify: Verify | None = None) -> bytes:
+        parts = in_parallel(lambda part: self.read(*part, verify), pieces(0, self.stat.size))
+        return b"".join(parts)
+
+    def read_block(
+        self,
+        name: str,
+        slots: int,
+        ranges: Mapping[int, Range],
+        verify: Verify | None = None,
+        mapper: Mapper | None = None,
+    ) -> list[Data]:
+        """Rising `ranges`, by their slot in a block of the cache. Neighbours share a request.
+
+        Without `verify`, the store is asked whether the file has changed.
+        """
+
+        def download(due: list[int]) -> Checked:
+            requests: list[dict[int, Range]] = []
+            for slot, before in zip(due, [None, *due], strict=False):
+                if before is None or ranges[slot][0] - sum(ranges[before]) >= GAP_BYTES:
+                    requests.append({})
+                requests[-1][slot] = ranges[slot]
+            parts = in_parallel(lambda request: self._download(request, verify), requests)
+            return {slot: found for part in parts for slot, found in part.items()}
+
+        if self.stat.version is None:
+            if mapper:
+                mapper.is_on = False
+            return [data for data, _ in download(list(ranges)).values()]
+        key = f"{self.store.identity(self.path)} {self.stat.version} {name}"
+        return range_cache.cached(key, slots, ranges, download, mapper)
+
+    def _download(self, ranges: Mapping[int, Range], verify: Verify | None) -> Checked:
+        start = min(ranges.values())[0]
+        size = sum(max(ranges.values())) - start
+
+        def attempt(system: System) -> Checked:
             try:
-                data = system.read(self.path, self.stat, start, size)
+                data = system.read(self.path, self.stat, start, size) if size else b""
                 if len(data) != size:
                     raise OSError(f"{len(data):,} of {size:,} bytes arrived")
             except Exception:
@@ -149,17 +191,15 @@ class RemoteFile:
                 raise
             if verify is None:
                 self._check(system, only_size=False)
-            else:
-                verify(data)
-            return data
+            found, whole = {}, memoryview(data)
+            for slot, (at, count) in ranges.items():
+                part: Data = data if count == size else whole[at - start : at - start + count]
+                found[slot] = part, crc32(part)
+                if verify is not None:
+                    verify(slot, *found[slot])
+            return found
 
-        def download() -> bytes:
-            return self.store.ask("read", self.path, attempt, size)
-
-        if self.stat.version is None:
-            return download()
-        key = f"{self.store.identity(self.path)} {self.stat.version} {start} {size}"
-        return range_cache.cached(key, size, download)
+        return self.store.ask("read", self.path, attempt, size)
 
     def _check(self, system: System, only_size: bool) -> None:
         try:
@@ -177,6 +217,11 @@ class RemoteFile:
             raise RemoteError(f"{self} has changed since it was opened. Read it again.")
 
 
-def pieces(start: int, size: int) -> list[tuple[int, int]]:
+def block_pages(page_bytes: int) -> int:
+    """How many pages share a block of the cache, and so may share a request."""
+    return 1 << max(0, round(math.log2(PIECE_BYTES / max(page_bytes, GAP_BYTES))))
+
+
+def pieces(start: int, size: int) -> list[Range]:
     end = start + size
     return [(at, min(PIECE_BYTES, end - at)) for at in range(start, end, PIECE_BYTES)]

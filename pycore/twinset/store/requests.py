@@ -22,8 +22,14 @@ from twinset.resources import variable
 
 Given = TypeVar("Given")
 Made = TypeVar("Made")
+#: What runs a request unless that has begun, and about how many bytes it moves.
+_Entry = tuple[Callable[[], bool], int]
 
 THREADS, THREAD_NAME = 32, "twinset-remote"
+#: The bytes under way stay within a window, so that requests do not stall each other on a slow
+#: link. It grows with each that takes at most `_QUICK_SECONDS`, and halves with any other.
+_LEAST_WINDOW, _FIRST_WINDOW, _MOST_WINDOW = 2**22, 2**24, 2**26
+_QUICK_SECONDS = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 20.0
 #: A request has the time to stall once more for each so many bytes.
 _BYTES_PER_STALL = 2**24
@@ -48,28 +54,49 @@ _jitter = random.SystemRandom()
 class _Threads:
     def __init__(self) -> None:
         self.lock, self.exiting = threading.Lock(), threading.Event()
-        self.waiting: deque[Callable[[], None]] = deque()
-        self.serving = 0
+        self.waiting: deque[_Entry] = deque()
+        self.serving, self._bytes, self.window = 0, 0, _FIRST_WINDOW
         self.gate = threading.RLock()
         #: Those under way, unless they have stalled.
         self.attempts: set[threading.Thread] = set()
 
-    def add(self, run: Callable[[], None], first: bool) -> None:
+    def add(self, run: Callable[[], bool], size: int, first: bool) -> None:
         with self.lock:
-            (self.waiting.appendleft if first else self.waiting.append)(run)
-            if self.serving == THREADS:
-                return
-            self.serving += 1
-        threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True).start()
+            # A much larger one is made of several requests, which count for themselves.
+            entry = run, size if size <= 2 * _LEAST_WINDOW else 0
+            (self.waiting.appendleft if first else self.waiting.append)(entry)
+        self._start_threads()
 
-    def _serve(self) -> None:
+    def _next(self) -> _Entry | None:
+        if not self.waiting or self._bytes >= self.window or self.exiting.is_set():
+            return None
+        self._bytes += self.waiting[0][1]
+        return self.waiting.popleft()
+
+    def _start_threads(self) -> None:
         while True:
             with self.lock:
-                if not self.waiting or self.exiting.is_set():
-                    self.serving -= 1
+                if self.serving == THREADS or (entry := self._next()) is None:
                     return
-                run = self.waiting.popleft()
-            run()
+                self.serving += 1
+            threading.Thread(
+                target=self._serve, args=[[entry]], name=THREAD_NAME, daemon=True
+            ).start()
+
+    def _serve(self, given: list[_Entry]) -> None:
+        """`given` is emptied, since a thread keeps its arguments, and so a result, alive."""
+        while given:
+            (run, size), start = given.pop(), time.monotonic()
+            has_run = run()
+            with self.lock:
+                self._bytes -= size
+                if has_run and size:
+                    is_quick = time.monotonic() - start <= _QUICK_SECONDS
+                    window = self.window + size if is_quick else self.window // 2
+                    self.window = min(max(window, _LEAST_WINDOW), _MOST_WINDOW)
+                given += filter(None, [self._next()])
+                self.serving -= not given
+            self._start_threads()
 
 
 _threads = _Threads()
@@ -112,38 +139,52 @@ def alone() -> AbstractContextManager[object]:
 class Request(Generic[Made]):
     """Starts when a thread is free. Whoever needs it before then runs it, so requests may nest."""
 
-    def __init__(self, action: Callable[[], Made]) -> None:
-        self._action, self._threads = action, _threads
+    def __init__(self, action: Callable[[], Made], size: int = 0) -> None:
+        self._action, self._size, self._threads = action, size, _threads
         self._taken, self._done = threading.Lock(), threading.Event()
         self._error: BaseException | None = None
-        _threads.add(self._run, first=False)
+        _threads.add(self._run, self._size, first=False)
 
-    def _run(self) -> None:
-        if self._taken.acquire(blocking=False):
-            try:
-                self._value = self._action()
-            except BaseException as error:
-                self._error = error
-            self._done.set()
+    def _run(self) -> bool:
+        """Whether it was still to be done."""
+        if not self._taken.acquire(blocking=False):
+            return False
+        try:
+            self._value = self._action()
+        except BaseException as error:
+            self._error = error
+        self._done.set()
+        return True
 
     @property
     def has_failed(self) -> bool:
         return self._error is not None
 
+    @property
+    def has_succeeded(self) -> bool:
+        return self._done.is_set() and self._error is None
+
     def hurry(self) -> None:
         if not self._taken.locked():
-            _threads.add(self._run, first=True)
+            _threads.add(self._run, self._size, first=True)
 
     def cancel(self) -> None:
         """Its result must not be asked for afterwards."""
         self._taken.acquire(blocking=False)
 
-    def result(self) -> Made:
+    def wait(self) -> None:
         if self._threads is not _threads:
             # This is a forked process, which lacks the thread.
-            return self._action()
+            was_done, self._done = self._done.is_set(), threading.Event()
+            self._threads, self._taken = _threads, threading.Lock()
+            if was_done:
+                self.cancel()
+                self._done.set()
         self._run()
         self._done.wait()
+
+    def result(self) -> Made:
+        self.wait()
         if self._error is not None:
             raise self._error
         return self._value
@@ -153,6 +194,8 @@ def in_parallel(function: Callable[[Given], Made], values: Iterable[Given]) -> l
     def start(value: Given) -> Request[Made]:
         return Request(lambda: function(value))
 
+    if len(values := list(values)) == 1:
+        return [function(values[0])]
     requests = list(map(start, values))
     try:
         return [request.result() for request in requests]

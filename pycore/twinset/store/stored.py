@@ -18,12 +18,13 @@ from twinset.graph.node import FieldKey, Traits
 from twinset.sources.cells import Presenter, presenter
 from twinset.sources.in_turn import InTurn
 from twinset.store.forms import Classes, from_json
-from twinset.store.generation import Generation, LocalGeneration
+from twinset.store.generation import Generation, LocalGeneration, RemoteGeneration
 from twinset.store.page_cache import PageCache
-from twinset.store.path_columns import paths_in
+from twinset.store.path_columns import NamedFiles
 from twinset.store.remote_pages import RemotePages
 from twinset.store.restoring import RestoredRows, Restorer
-from twinset.store.shape import column_names, nest
+from twinset.store.sampling import PagedSource
+from twinset.store.shape import OWN_FORMS, column_names, nest
 from twinset.values.arrow import is_ragged
 from twinset.values.lazy import LazyColumns
 from twinset.values.rows import Rows
@@ -31,7 +32,7 @@ from twinset.values.sizes import longest
 from twinset.values.tree import Tree, unknown_field
 
 
-class StoredDataset(Source):
+class StoredDataset(PagedSource):
     """`classes` are the users' classes that its items may have."""
 
     def __init__(self, cache: PageCache, shape: Any, classes: Classes | None = None) -> None:
@@ -46,8 +47,10 @@ class StoredDataset(Source):
     def of(
         cls, generation: Generation, limit: int | None = None, classes: Classes | None = None
     ) -> StoredDataset:
-        cache = PageCache if isinstance(generation, LocalGeneration) else RemotePages
-        return cls(cache(generation, limit), generation.content["shape"], classes)
+        shape = generation.content["shape"]
+        if isinstance(generation, RemoteGeneration):
+            return cls(RemotePages(generation, limit), shape, classes)
+        return cls(PageCache(generation, limit), shape, classes)
 
     @classmethod
     def open(cls, folder: Path, limit: int | None = None) -> StoredDataset:
@@ -143,17 +146,18 @@ class StoredDataset(Source):
             if key not in parts:
                 raise unknown_field(key, parts)
         narrow = {"keys": list(keys), "parts": [parts[key] for key in keys]}
-        return StoredDataset(self._cache, narrow, self._classes)
+        cache, whole = self._cache, self._generation
+        if isinstance(whole, RemoteGeneration):
+            own = [OWN_FORMS] if OWN_FORMS in whole.model.schema.names else []
+            if (part := whole.narrowed(column_names(narrow, with_flags=True) + own)) is not whole:
+                cache = RemotePages(part, cache.limit if cache.is_capped else None)
+        return StoredDataset(cache, narrow, self._classes)
 
-    def sample(self, rows: Indices) -> Tree:
-        # A loader's state asks for the same few rows each time, and their pages are not at hand.
-        if not np.array_equal(vars(self).get("_sampled", [None])[0], rows):
-            # A copy starts empty.
-            apart = copy.copy(self._cache)
-            self._sampled = (rows, StoredDataset(apart, self._shape).fetch(rows).batch())
-        return self._sampled[1]
+    def sample_anew(self, rows: Indices) -> Tree:
+        # A copy starts empty.
+        return StoredDataset(copy.copy(self._cache), self._shape).fetch(rows).batch()
 
     def __twinset_fingerprint__(self) -> Any:
         content = self._content
         own = content["pages"]["crc"], content["model"], content.get("forms"), self._shape
-        return repr(own).encode(), paths_in(InTurn(self))
+        return repr(own).encode(), NamedFiles(InTurn(self))

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.fs as arrow_fs
 
 from twinset.errors import ArgumentError, shown
+from twinset.store.checksum import Data
 
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "file")
 #: A `?` starts a query only before `name=`. Any other is a glob's.
@@ -57,12 +58,13 @@ class ArrowSystem:
         self._keep((path, found), file)
         return found
 
-    def read(self, path: str, stat: Stat, start: int, size: int) -> bytes:
+    def read(self, path: str, stat: Stat, start: int, size: int) -> Data:
         file = self._files.get((path, stat)) if stat.version else None
         file = self.system.open_input_file(path) if file is None else file
         self._keep((path, stat), file)
         try:
-            return bytes(file.read_at(size, start))
+            # Arrow's pool reuses its memory, where Python's bytes would be mapped anew each time.
+            return file.get_stream(start, size).read_buffer(size)
         except Exception:
             self._files.pop((path, stat), None)
             raise

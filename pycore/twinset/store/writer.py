@@ -9,7 +9,6 @@ import os
 import secrets
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +23,10 @@ from twinset.store import folder as folders
 from twinset.store import manifest
 from twinset.store.alignment import Padder
 from twinset.store.atomic import write_json
+from twinset.store.checksum import Data, crc32
 from twinset.store.destination import Destination
 from twinset.store.flatten import Flat, is_reordering, with_own_forms
+from twinset.store.page_messages import PageParser, segments
 from twinset.store.shape import (
     R_FORMS,
     Shape,
@@ -55,18 +56,22 @@ class _Shard(io.FileIO):
     def __init__(self, path: Path, model: pa.RecordBatch) -> None:
         super().__init__(path, "w")
         self.sections: list[tuple[int, int, int]] = []
-        self._parts: list[bytes] = []
+        self._parts: list[Data] = []
         self._padder = Padder(model)
         #: For each page, the length of each row in each column of lists.
         self.lengths: list[Array] = []
         self._ragged = _ragged(model)
+        #: For each page, if it has several columns: (bytes, CRC-32) of each of its segments.
+        self.segments: list[list[tuple[int, int]]] = []
+        self._parser = PageParser(model) if model.num_columns > 1 else None
         self._writer = pa.ipc.new_file(self, model.schema)
         # The head ends with an empty batch, so that it has the levels of the categories too.
         self.add(model)
 
     def write(self, data: Any) -> int:
-        self._parts.append(bytes(data))
-        return len(self._parts[-1])
+        """Arrow gives bytes, or buffers that stay valid."""
+        self._parts.append(data)
+        return len(data)
 
     def add(self, page: pa.RecordBatch) -> None:
         self._writer.write_batch(page, self._padder.metadata(page, self.tell()))
@@ -77,7 +82,9 @@ class _Shard(io.FileIO):
     def _end_section(self, rows: int) -> None:
         data = memoryview(b"".join(self._parts))
         self._parts.clear()
-        self.sections.append((rows, len(data), zlib.crc32(data)))
+        self.sections.append((rows, len(data), crc32(data)))
+        if rows and self._parser:
+            self.segments.append(segments(data, self._parser))
         while len(data):
             data = data[super().write(data) :]
 
@@ -175,7 +182,7 @@ class Draft:
             return self._place.holds(shard)
         with (self.path / shard["file"]).open("rb") as file:
             sections = np.load(self.path / f"{shard['file']}.npy").tolist()
-            return all(zlib.crc32(file.read(size)) == crc for _, size, crc in sections)
+            return all(crc32(file.read(size)) == crc for _, size, crc in sections)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -255,6 +262,8 @@ class Draft:
             self._state["shards"].append(entry | {"pages": len(sections) - 2})
             if shard.lengths:
                 _save_lengths(Path(f"{shard.name}.sizes.npy"), shard.lengths)
+            if shard.segments:
+                _save(Path(f"{shard.name}.columns.npy"), np.array(shard.segments))
             self._place.send(Path(shard.name))
 
     def _finish_shard(self) -> None:
@@ -333,7 +342,7 @@ class Draft:
         if kept is not None and len(kept) != rows:
             raise DataError(f"{len(kept)} rows were kept, but {rows} were written.")
         pages = np.concatenate([np.load(self.path / f"{shard['file']}.npy") for shard in shards])
-        return self._sizes() | {
+        return self._optional_tables() | {
             "generation": generation,
             "rows": rows,
             "shape": state["shape"] or table_shape(self._model.schema.names),
@@ -345,14 +354,24 @@ class Draft:
             else _save(self.path / f"_indices-{generation}.npy", kept),
         }
 
-    def _sizes(self) -> dict[str, Any]:
-        """The manifest's entry, unless there is no list or an earlier twinset began this draft."""
-        files = [self.path / f"{shard['file']}.sizes.npy" for shard in self._state["shards"]]
-        if not all(map(Path.exists, files)):
-            return {}
-        path = self.path / f"_sizes-{self._state['generation']}.npy"
-        entry = _save_lengths(path, list(map(np.load, files)))
-        return {"sizes": entry | {"columns": _ragged(self._model)}}
+    def _optional_tables(self) -> dict[str, Any]:
+        """Their entries in the manifest. An earlier twinset may have begun this draft without."""
+        entries: dict[str, Any] = {}
+        shards = self._state["shards"]
+        for name in ("sizes", "columns"):
+            files = [self.path / f"{shard['file']}.{name}.npy" for shard in shards]
+            if not all(map(Path.exists, files)):
+                continue
+            path, parts = (
+                self.path / f"_{name}-{self._state['generation']}.npy",
+                map(np.load, files),
+            )
+            if name == "sizes":
+                entries[name] = _save_lengths(path, list(parts)) | {"columns": _ragged(self._model)}
+            else:
+                table = np.concatenate(list(parts))
+                entries[name] = _save(path, table) | {"sizes": table[:, 1:, 0].sum(0).tolist()}
+        return entries
 
 
 class Written(NamedTuple):
@@ -416,4 +435,4 @@ def _save(path: Path, array: Array, dtype: str = "<i8") -> dict[str, Any]:
         file.write(stream.getbuffer())
         file.flush()
         os.fsync(file.fileno())
-    return {"file": path.name, "bytes": stream.tell(), "crc": zlib.crc32(stream.getbuffer())}
+    return {"file": path.name, "bytes": stream.tell(), "crc": crc32(stream.getbuffer())}

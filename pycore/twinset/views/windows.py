@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from twinset.arguments import Indices, whole_number
 from twinset.errors import ArgumentError
-from twinset.graph.indexed import Indexed, Route, View
+from twinset.graph.indexed import ALL, Indexed, Route, View
 from twinset.graph.layout import Layout
 from twinset.graph.node import FieldKey, Node
 from twinset.graph.partition import Partition
@@ -98,6 +98,18 @@ class Windows(View):
     def route(self, rows: Indices) -> list[Route]:
         pairs = zip(self._wanted(rows), (self.length, self.horizon), strict=False)
         return [Route(0, np.arange(len(rows)).repeat(steps), each) for each, steps in pairs]
+
+    def sparse_route(self, rows: Indices) -> list[Route]:
+        if self.order is not None or self._page_rows is None:
+            return self.route(rows)
+        steps = np.append(np.arange(0, self.span - 1, self._page_rows), self.span - 1)
+        return [Route(0, ALL, (self._starts(rows)[:, None] + steps).reshape(-1))]
+
+    @functools.cached_property
+    def _page_rows(self) -> int | None:
+        """The rows of a usual page, if the input's lie in order."""
+        below = self.inputs[0].layout()
+        return None if below.rows is not None else below.pages.total // len(below.pages)
 
     def combine(self, parts: Sequence[Rows], routes: Sequence[Route], rows: Indices) -> Rows:
         past, index = _folded(parts[0], self.length), parts[0].index[:: self.length].copy()
