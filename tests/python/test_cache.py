@@ -118,7 +118,8 @@ def test_a_killed_build_serves_nothing_and_resumes(job):
         ts.read("cache")
     result, log = finish(job(ALL=1))
     assert result[:2] == [list(range(100))] * 2
-    assert 50 <= log.count("<item>") < 80
+    # The last shard may still have been in the writing.
+    assert 50 <= log.count("<item>") < 90
 
 
 def test_a_failed_build_is_not_resumed_after_a_change(tmp_path, monkeypatch):

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from twinset import notices
-from twinset.arguments import whole_number
+from twinset.arguments import Indices, whole_number
 from twinset.errors import ArgumentError, DataError, StorageError, shown
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.saving import watching
-from twinset.saving.chunking import Chunks, Predicate, no_rows
+from twinset.saving.behind import WriteBehind
+from twinset.saving.chunking import Chunk, Chunks, Predicate, no_rows
 from twinset.saving.fingerprint import Fingerprint, file_of, is_opaque
 from twinset.saving.inputs import Inputs
 from twinset.saving.on_ray import SpanWriter
@@ -210,26 +211,31 @@ class _Cache:
         computed, saved, unsaved_bytes = self._chunks.each(done, workers, engine), done, 0
         with ExitStack() as stack:
             spans = stack.enter_context(closing(SpanWriter(draft))) if engine == "ray" else None
+
+            def write(chunk: Chunk, start: int, rows: Indices, noted: str | None) -> None:
+                if chunk.digest:
+                    draft.notes["digests"].append((start, chunk.digest))
+                if chunk.flat is not None:
+                    draft.add_flat(chunk.flat, rows)
+                elif spans and chunk.held:
+                    spans.add_flat(chunk.held, rows)
+                if noted is not None:
+                    draft.notes["inputs"] = noted
+                    (spans or draft).checkpoint(start + chunk.covers)
+
+            behind = stack.enter_context(closing(WriteBehind()))
             stack.enter_context(closing(computed))
             bar = stack.enter_context(closing(notices.Bar("Caching", self._length, done)))
             for chunk in computed:
                 inputs.add(chunk.touched)
-                if chunk.digest:
-                    draft.notes["digests"].append((done, chunk.digest))
-                rows = done + chunk.kept
+                start, rows, noted = done, done + chunk.kept, None
                 in_source = dataset.indices[rows] if isinstance(dataset, Subset) else rows
-                if chunk.flat is not None:
-                    draft.add_flat(chunk.flat, in_source)
-                    unsaved_bytes += chunk.flat.batch.nbytes
-                elif spans and chunk.held:
-                    spans.add_flat(chunk.held, in_source)
-                    unsaved_bytes += chunk.held.nbytes
-                done += chunk.covers
-                bar.show(done)
+                done, unsaved_bytes = done + chunk.covers, unsaved_bytes + chunk.nbytes
                 if done - saved >= self._stride or unsaved_bytes >= SHARD_BYTES:
-                    draft.notes["inputs"] = inputs.encoded()
-                    (spans or draft).checkpoint(done)
-                    saved, unsaved_bytes = done, 0
+                    saved, unsaved_bytes, noted = done, 0, inputs.encoded()
+                behind.start(write, chunk, start, in_source, noted)
+                bar.show(done)
+            behind.close()
             if spans and done > saved:
                 draft.notes["inputs"] = inputs.encoded()
                 spans.checkpoint(done)

@@ -62,6 +62,11 @@ class Chunk:
     #: With Ray, the rows in place of `flat`.
     held: on_ray.Held | None = None
 
+    @property
+    def nbytes(self) -> int:
+        rows = self.held if self.flat is None else self.flat.batch
+        return 0 if rows is None else int(rows.nbytes)
+
 
 class _ChunkOutput(Output):
     def __init__(self, predicate: Predicate, probed: int) -> None:

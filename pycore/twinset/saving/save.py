@@ -8,6 +8,7 @@ from typing import Any
 from twinset.errors import StorageError
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
+from twinset.saving.behind import WriteBehind
 from twinset.saving.chunking import Chunks, no_rows
 from twinset.store.destination import destination
 from twinset.store.stored import StoredDataset
@@ -23,10 +24,11 @@ def save(
             raise StorageError(f"{folder} already holds a dataset. To replace it, set `overwrite`.")
         draft = Draft(folder, "save")
         try:
-            with closing(Chunks(dataset, None, 2**16, watched=False).each()) as computed:
+            chunks = Chunks(dataset, None, 2**16, watched=False)
+            with closing(WriteBehind()) as behind, closing(chunks.each()) as computed:
                 for chunk in computed:
                     if chunk.flat is not None:
-                        draft.add_flat(chunk.flat)
+                        behind.start(draft.add_flat, chunk.flat)
             if draft.is_empty and (fields := no_rows(dataset)):
                 draft.add_flat(fields)
             draft.publish({})
