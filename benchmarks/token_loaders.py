@@ -7,6 +7,7 @@
 second. The peers need older versions of numpy and transformers, and so a Python of their own.
 """
 
+import gc
 import json
 import os
 import sys
@@ -78,6 +79,8 @@ if __name__ == "__main__":
     if action == "write":
         write(np.load(source, mmap_mode="r"), target)
         sys.exit()
+    # Otherwise the imports decide whose first epoch pays for a full collection of torch's objects.
+    gc.collect()
     start, times = time.perf_counter(), []
     loader = read(source, target)
     for _ in range(2):
