@@ -160,7 +160,7 @@ def _append(
         places[slot], end = end + padding, end + padding + size
     if not _make_room(home, name, end - before):
         return False
-    file.writelines(filter(len, parts))
+    file.writelines(part for part in parts if len(part))
     if file.tell() != end:
         return False
     file.seek(_SLOT.size)
