@@ -55,5 +55,6 @@ dependencies:
   - r-readr
   - scipy
   - pip:
+      - zlib-ng
       - simplejpeg
       - cykooz.resizer>=4.0.1,<5; platform_machine != "aarch64"

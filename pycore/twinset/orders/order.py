@@ -28,6 +28,8 @@ class Order(ABC):
     #: Names the order, and all that it depends on but the seed, in a saved state.
     name: str
     seeded = True
+    #: Whether `dealt` gives a rank anything but consecutive positions.
+    has_lanes = False
 
     def length(self, rows: int) -> int:
         """How many positions an epoch has."""
@@ -44,6 +46,13 @@ class Order(ABC):
     def dealt(self, starts: Indices, step: int, turns: Indices) -> Indices:
         """The positions that come at these turns, when steps from `starts` are cut among ranks."""
         return starts + turns
+
+    def later(self, position: int, end: int, rank: int, world_size: int) -> Indices:
+        """Positions on the pages that a rank reads from `position` on, soonest first.
+
+        An order gives them if those pages lie together, so that they can be fetched together.
+        """
+        return np.empty(0, np.int64)
 
     @abstractmethod
     def epoch(self, rows: int, key: int) -> RowsAt:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Generator
 
 import numpy as np
@@ -64,20 +66,28 @@ class IndexedPlan(Plan):
         arrangement = key if self.seeded else None
         merged = self._batches_per_task(size) if merge else 1
         per_block = max(1, _BLOCK // (size * merged)) * merged
-        deals = share.world_size > 1 and type(self.order).dealt is not Order.dealt
-        dealt = self.order.dealt if deals else lambda starts, step, turns: starts + turns
+        deals = share.world_size > 1 and self.order.has_lanes
+        dealt = self.order.dealt if deals else functools.partial(Order.dealt, self.order)
         # The keys of rows follow from their positions, which a task knows only if they are a run.
         keyed = deals and self.node.traits.draws
-        while steps := min(share.regular_steps(length - position), per_block):
+        looks_far = self.node.traits.limited and not self.node.traits.prefetches
+        # The first batch waits for its own pages only, and the next for few more.
+        blocks = itertools.chain((1, 4) if looks_far else (), itertools.repeat(per_block))
+        while steps := min(share.regular_steps(length - position), next(blocks)):
             starts = position + full * np.arange(steps)
             positions = dealt(starts[:, None], full, first + np.arange(size)).reshape(-1)
-            block = rows_at(positions)
+            block = announced = rows_at(positions)
+            if looks_far and position > start[1]:
+                later = self.order.later(
+                    position + steps * full, length, share.rank, share.world_size
+                )
+                announced = np.concatenate([block, rows_at(later)]) if len(later) else block
             batch_keys = seeds.coming_keys(key, starts + first)
             ends = range(position + full, position + steps * full + 1, full)
             coming: list[Cursor] = [(epoch, end, None) for end in ends]
             for step in range(0, steps, merged):
                 own, at = slice(step * size, (step + merged) * size), ends[step] - full + first
-                cursors, upcoming = coming[step : step + merged], None if step else block
+                cursors, upcoming = coming[step : step + merged], None if step else announced
                 keys = hash_each(key, positions[own]) if keyed else None
                 task = Task(block[own], batch_keys[step], cursors, arrangement, upcoming, key, at)
                 task.stride, task.keys = full, keys
