@@ -1,10 +1,13 @@
 # R is the host, and starts Python inside itself.
 
-# The lowest versions, as in pyproject.toml. Only workers need cloudpickle.
+# The lowest versions, as in pyproject.toml. Only workers need cloudpickle, and
+# zlib_ng only makes checksums faster.
 python_packages <- c(
   numpy = if (.Platform$OS.type == "windows") "2" else "1.26",
-  pyarrow = "18.1", cloudpickle = "3"
+  pyarrow = "18.1", cloudpickle = "3", zlib_ng = "0.5"
 )
+
+optional_packages <- c("cloudpickle", "zlib_ng")
 
 requirements <- function(names = base::names(python_packages)) {
   paste0(names, ">=", python_packages[names])
@@ -74,7 +77,7 @@ python_problem <- function() {
   if (managed && length(unmet <- unmet_packages())) {
     try(suppressWarnings(reticulate::py_require(requirements(unmet))), TRUE)
   }
-  if (length(unmet <- setdiff(unmet_packages(), "cloudpickle"))) {
+  if (length(unmet <- setdiff(unmet_packages(), optional_packages))) {
     install <- sprintf(
       "Run %s -m pip install %s and restart R.",
       shQuote(found$python), paste(shQuote(requirements(unmet)), collapse = " ")

@@ -1,4 +1,4 @@
-"""Shuffled rows of packed tokens through twinset, litdata or MosaicML streaming.
+"""Shuffled rows of packed tokens through twinset, a bare loop, litdata or MosaicML streaming.
 
     token_loaders.py write NAME TOKENS.npy FOLDER
     token_loaders.py read NAME ADDRESS SCRATCH
@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -27,6 +28,31 @@ def twinset():
 
     def read(address, scratch):
         return ts.DataLoader(ts.read(address), BATCH, order="sharded")
+
+    return write, read
+
+
+def bare():
+    import pyarrow.fs
+
+    def write(tokens, folder):
+        os.mkdir(folder)
+        for number, part in enumerate(np.array_split(tokens, 32)):
+            part.tofile(f"{folder}/{number}.bin")
+
+    def read(address, scratch):
+        if "://" in address:
+            pyarrow.fs.copy_files(address, scratch)
+        files = Path(scratch if "://" in address else address).glob("*.bin")
+        parts = [np.asarray(np.memmap(file, np.uint16, "r")).reshape(-1, LENGTH) for file in files]
+
+        class Batches:
+            def __iter__(self):
+                for part in parts:
+                    for rows in np.random.permutation(len(part)).reshape(-1, BATCH):
+                        yield torch.from_numpy(part.take(rows, 0))
+
+        return Batches()
 
     return write, read
 
@@ -75,7 +101,7 @@ def mosaic():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     action, name, source, target = sys.argv[1:]
-    write, read = {"twinset": twinset, "litdata": litdata, "MosaicML": mosaic}[name]()
+    write, read = {"twinset": twinset, "bare": bare, "litdata": litdata, "MosaicML": mosaic}[name]()
     if action == "write":
         write(np.load(source, mmap_mode="r"), target)
         sys.exit()

@@ -27,7 +27,10 @@ if (requireNamespace("torchvision", quietly = TRUE)) {
   })
   actions <- list(
     twinset = cpu_time(dataloader(ours, 64, shuffle = TRUE), 16),
-    "R torchvision" = cpu_time(torch::dataloader(theirs, 64, shuffle = TRUE), 2)
+    "R torchvision" = cpu_time(torch::dataloader(theirs, 64, TRUE), 2),
+    bare = function() {
+      reticulate::import_from_path("photos")$decoding_time(folder)
+    }
   )
   medians(actions, 1)
   report(

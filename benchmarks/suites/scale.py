@@ -29,7 +29,7 @@ ROWS, LENGTH, BATCH = 2**17, 2048, 16
 RANDOM = np.random.default_rng(0)
 SCRIPT = Path(__file__).parents[1] / "token_loaders.py"
 PEERS = os.environ.get("TWINSET_TOKEN_PEERS")
-PYTHONS = {"twinset": sys.executable} | dict.fromkeys(
+PYTHONS = dict.fromkeys(["twinset", "bare"], sys.executable) | dict.fromkeys(
     ["litdata", "MosaicML"] if PEERS else [], PEERS
 )
 
@@ -111,7 +111,7 @@ def against_peers(title: str, address: Callable[[str], str], port: int) -> None:
     rounds = np.median([[epochs(name) for name in PYTHONS] for _ in range(3)], axis=0)
     for which, times in zip(("first", "later"), rounds.T.tolist(), strict=True):
         values = dict(zip(PYTHONS, times, strict=True))
-        peers = sorted(set(values) - {"twinset"}, key=values.get)
+        peers = sorted(set(values) - {"twinset", "bare"}, key=values.get)
         targets = [(peer, "twinset", ">=", 2) for peer in peers[:1]]
         report(f"Packed tokens, {title}, {which} epoch", "µs a batch", values, *targets)
 
@@ -137,7 +137,7 @@ def main(scratch: Path) -> None:
             pyarrow.fs.copy_files(str(scratch / name), s3_uri(port, name.lower()))
 
         def address(name: str) -> str:
-            return proxy.uri(name) if name == "twinset" else f"s3://bucket/{name.lower()}"
+            return proxy.uri(name) if name in ("twinset", "bare") else f"s3://bucket/{name.lower()}"
 
         against_peers("from a store with 20 ms of delay", address, proxy.server_port)
 

@@ -13,6 +13,7 @@ import datasets
 import grain
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 import tokenizers
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -126,6 +127,7 @@ def streaming(folder: Path) -> None:
     for name, epoch in epochs.items():
         rows = np.concatenate([batch["row"] for batch in epoch()])
         assert np.array_equal(rows, np.arange(200_000)), f"{name} changed rows"
+    epochs["bare"] = lambda: pyarrow.json.read_json(file).to_batches(256)
     values = medians({name: per_batch(epoch) for name, epoch in epochs.items()}, 3)
     report("Streaming JSON Lines", "µs a batch", values, ("Hugging Face", "twinset", ">=", 2))
 
@@ -158,6 +160,7 @@ def tokenise_and_cache(folder: Path) -> None:
     expected = tokenizer(texts)["input_ids"]
     for name, build in builds.items():
         assert [list(row["input_ids"]) for row in build()] == expected, f"{name} changed rows"
+    builds["bare"] = lambda: [tokenizer(texts[at : at + 1000]) for at in range(0, len(texts), 1000)]
     values = medians({name: partial(seconds, build) for name, build in builds.items()}, 5)
     report("Tokenise and cache 2 million tokens", "s", values, ("Hugging Face", "twinset", ">=", 1))
 

@@ -9,6 +9,7 @@ from twinset.frameworks import lightning
 from twinset.frameworks.torch_parts import known
 from twinset.passes import Pass
 from twinset.plan.progress import Progress
+from twinset.randomness import active_scope, leave_scopes_within
 from twinset.values.tree import Tree
 
 
@@ -30,19 +31,22 @@ class Batches:
         return known(self._epochs.count())
 
     def __next__(self) -> Tree:
-        if not self._progress.coming:
-            self._refill()
-        progress = self._progress
+        scope = active_scope()
         try:
+            if not self._progress.coming:
+                self._refill()
+            progress = self._progress
             batch = next(self._batches)
+            if not self._begun:
+                self._begin()
+            if self._is_ahead and self._epochs.progress is progress:
+                self._epochs.held_back = progress.cursor
+            progress.cursor = progress.coming.pop()
         except BaseException:
-            self._pass.drop_run()
+            leave_scopes_within(scope)
+            if self._progress.coming:
+                self._pass.drop_run()
             raise
-        if not self._begun:
-            self._begin()
-        if self._is_ahead and self._epochs.progress is progress:
-            self._epochs.held_back = progress.cursor
-        progress.cursor = progress.coming.pop()
         return batch
 
     def _begin(self) -> None:

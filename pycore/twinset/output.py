@@ -25,7 +25,7 @@ from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import AsReturned, Items, Rows
 from twinset.values.schema import Schema
-from twinset.values.stacking import Stacked
+from twinset.values.stacking import StackedItems
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 #: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
@@ -53,7 +53,7 @@ class NumpyOutput(Output):
         outline: object = None
         if type(rows) is Items and self._stacks:
             batch, outline = self._stacker(rows.values)
-        elif type(rows) is Stacked:
+        elif type(rows) is StackedItems:
             batch, outline = rows.stacking.finish(rows.columns, self._stacker)
         if outline is not None and outline == self._usual[0]:
             fields = self._usual[1]

@@ -39,16 +39,18 @@ class Scope:
         self._inner: generators.States | None = None
 
     def __enter__(self) -> Scope:
-        self._token = _active.set(self)
+        self._parent = _active.get()
+        _active.set(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _active.reset(self._token)
+        """It may be called again, if Ctrl-C has stopped it."""
         if self._outer is not None:
-            if self.lasting:
+            if self.lasting and exception[0] is not KeyboardInterrupt:
                 self._inner = generators.capture()
             generators.restore(self._outer)
             self._outer = None
+        _active.set(self._parent)
 
     def seed_globals(self) -> None:
         if self._outer is not None or not seeding.get():
@@ -67,6 +69,12 @@ class Scope:
 def active_scope() -> Scope | None:
     """The scope of the batch being loaded, from which code in another language takes seeds."""
     return _active.get()
+
+
+def leave_scopes_within(outer: Scope | None) -> None:
+    """After Ctrl-C, which may have come while a scope was being entered or left."""
+    while (scope := _active.get()) is not outer and scope is not None:
+        scope.__exit__(KeyboardInterrupt)
 
 
 def seed_globals() -> None:

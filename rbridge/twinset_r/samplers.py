@@ -25,7 +25,7 @@ class Draws(RStream):
     def __init__(self, sampler: RIterable, of_batches: bool, keyed: bool) -> None:
         vars(self).update(vars(sampler.__twinset__))
         self.how = (of_batches, keyed)
-        #: For how many batches a crossing draws, in the pass that began last.
+        #: For how many batches, at least, a crossing draws, in the pass that began last.
         self.reach = 1
 
     @property
@@ -38,34 +38,28 @@ class Draws(RStream):
         return getattr(self.owner, "sampler", self.owner)
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        reader = _DrawReader(self, self._iterable, epoch, state)
-        self.reach = reader.reach
-        return reader
+        self.reach = 1
+        return _DrawReader(self, self._iterable, epoch, state)
 
 
 class _DrawReader(RReader):
     _stream: Draws
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._waiting: list[object] = []
-        alone = self.continuous and self.iterator.reference.ask("self_contained")
-        self.reach = GROUP_BATCHES if alone else 1
+    def is_self_contained(self) -> bool:
+        alone = bool(self.iterator.reference.ask("self_contained"))
+        self._stream.reach = GROUP_BATCHES if alone else 1
+        return alone
 
     def take(self, n: int) -> Rows:
-        waiting, stream = self._waiting, self._stream
-        while len(waiting) < n:
-            wanted = n * self.reach - len(waiting)
-            drawn = self.count + len(waiting)
-            rows, sizes, others = self.iterator.reference.call(
-                "draw", wanted, drawn, *stream.how
-            ).data
-            draws = _cut(rows, sizes) if others is None else list(map(_draw, others.data))
-            if not draws:
-                break
-            waiting += draws
-        draws, waiting[:n] = waiting[:n], []
+        """R gives the draws before an error, and the error when it is asked again."""
+        draws = self._drawn(n, self.count)
+        if 0 < len(draws) < n and not self.is_plain:
+            draws += self._drawn(n - len(draws), self.count + len(draws))
         return Items(draws, np.arange(self.count, self.count + len(draws)))
+
+    def _drawn(self, n: int, count: int) -> list[Any]:
+        rows, sizes, others = self.iterator.reference.call("draw", n, count, *self._stream.how).data
+        return _cut(rows, sizes) if others is None else list(map(_draw, others.data))
 
 
 def _cut(rows: Vector, sizes: Vector | None) -> list[Any]:

@@ -17,6 +17,7 @@ import pytest
 import twinset as ts
 from contract import check_iterable, load, numbers, plain, rows_in
 from stores import Proxy, run_with_ray, s3_uri, seaweed
+from twinset.store import credentials
 
 pytestmark = pytest.mark.slow
 
@@ -172,3 +173,18 @@ def test_the_pretraining_example_sees_each_token_once(port):
     output = subprocess.check_output([sys.executable, script, s3_uri(port, "corpus")], text=True)
     tokens = re.search(r"(\d+) tokens with eos", output)[1]
     assert re.search(f"(?s)on 2 ranks.*was killed.*on 3 ranks.*Trained on {tokens} tokens", output)
+
+
+@pytest.mark.parametrize(
+    ("uri", "kept"),
+    [
+        ("https://hush@127.0.0.1/a.csv", "https://***@127.0.0.1/a.csv"),
+        ("zip://a::http://me:hush@127.0.0.1/a", "zip://a::http://me:***@127.0.0.1/a"),
+        ("http://127.0.0.1/a@b?v=1&auth=hush", "http://127.0.0.1/a@b?v=1&auth=***"),
+        ("abfs://container@account/a", "abfs://container@account/a"),
+    ],
+)
+def test_what_counts_as_a_secret(uri, kept, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    assert credentials.conceal(uri) == kept
+    assert credentials.reveal(kept) == uri

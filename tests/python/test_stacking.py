@@ -183,6 +183,11 @@ class Noisy(data.Dataset):
         return i, self.stage, random.random() + np.random.normal() + torch.rand(()).item()
 
 
+class Listed(data.Sampler):
+    def __iter__(self):
+        return iter(random.sample(range(5000), 5000))
+
+
 ORDERS = {
     "in turn": dict,
     "shuffled": lambda: {"shuffle": True},
@@ -191,6 +196,7 @@ ORDERS = {
         "batch_size": 1,
         "batch_sampler": data.BatchSampler(data.RandomSampler(range(5000)), 24, False),
     },
+    "by a list": lambda: {"sampler": Listed()},
     "sampled on a rank": lambda: ORDERS["sampled"]() | {"rank": 1, "world_size": 3},
 }
 
@@ -266,3 +272,46 @@ def test_the_spare_deviates_are_put_back(in_place, monkeypatch):
         return [(np.random.normal(), random.gauss(0, 1)) for _ in loader]
 
     assert deviates(ts.DataLoader(Noisy(), 1000)) == deviates(range(5))
+
+
+def test_a_samplers_list_that_the_loop_can_change_is_not_read_ahead():
+    rows = list(range(100))
+    batches = iter(ts.DataLoader(range(100), 2, sampler=rows))
+    next(batches)
+    rows[10:] = [7] * 90
+    assert torch.cat(list(batches)).tolist() == [*range(2, 10), *[7] * 90]
+
+
+def test_a_list_that_differs_on_a_resume_is_noticed_within_the_first_read():
+    class Unrepeatable(data.Sampler):
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(5000).tolist())
+
+    first, second = (ts.DataLoader(range(5000), 8, sampler=Unrepeatable()) for _ in range(2))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(ts.StateError, match="gave other items"):
+        list(second)
+
+
+def test_an_iterable_may_give_sparse_tensors():
+    items = Items(lambda i: GRID[i].to_sparse())
+    assert torch.equal(
+        torch.cat([batch.to_dense() for batch in ts.DataLoader(items, 4)]), GRID[:23]
+    )
+
+
+def test_an_interrupt_while_the_generators_are_put_back(monkeypatch):
+    restore, calls = generators.restore, itertools.count()
+
+    def interrupted(states):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        restore(states)
+
+    batches, before = iter(ts.DataLoader(Noisy(), 100, seed=1)), random.getstate()
+    monkeypatch.setattr(generators, "restore", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(batches)
+    assert random.getstate() == before
+    assert next(batches)[0][0] == 300

@@ -11,13 +11,26 @@ import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator, Sequence
 
 #: Each lease needs an open file.
 _MOST_FILES = 64
+_WRITERS_SECONDS = 0.1
+_being_written: set[str] = set()
 
 if sys.platform == "linux":
     import fcntl
+
+    def _lease(file: int, path: str) -> None:
+        """A writer that has just come may be about to shorten the file, and gets time to do so."""
+        try:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            _being_written.discard(path)
+        except BlockingIOError:
+            if path not in _being_written:
+                _being_written.add(path)
+                time.sleep(_WRITERS_SECONDS)
 
     @contextlib.contextmanager
     def leased(paths: Sequence[str]) -> Iterator[None]:
@@ -28,7 +41,7 @@ if sys.platform == "linux":
                     opened.append(file := os.open(path, os.O_RDONLY))
                     # The system signals a waiting writer. SIGIO would end this process.
                     fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-                    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                    _lease(file, path)
             yield
         finally:
             for file in opened:

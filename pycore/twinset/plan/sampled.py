@@ -5,12 +5,11 @@ from __future__ import annotations
 import array
 import contextlib
 import copy
-import functools
 import itertools
 import operator
 import sys
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -33,7 +32,8 @@ from twinset.values.column import Column, as_column
 from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows
 
-_BLOCK, _BLOCK_BATCHES = 2048, 32
+#: A sampler that may be read ahead gives so many steps at once, and at least about so many rows.
+_STEPS_AHEAD, _ROWS_AHEAD = 32, 2048
 #: By a checksum of the state in which a loader left a sampler's generator: the next turn.
 _turns: dict[int, int] = {}
 
@@ -48,8 +48,8 @@ class SampledPlan(StreamedPlan):
     def count(self, share: Share, key: int) -> int | None:
         return super().count(self._in_draws(share), key)
 
-    def first_mark(self, share: Share) -> Mark:
-        return self._draws.first_mark(share.full)
+    def first_mark(self) -> Mark:
+        return self._draws.first_mark()
 
     def may_merge(self, rows: Rows | None) -> bool:
         return type(rows) is _RowDraws
@@ -150,16 +150,13 @@ class _SamplerStream(Stream):
     def __init__(self, sampler: Any, turn: int | None, of_batches: bool) -> None:
         """Loaders without a seed that share a sampler's generator differ by their `turn`."""
         self._sampler, self._stream = sampler, _as_stream(sampler)
-        self._turn, self._of_batches = turn, of_batches
+        self._turn, self.of_batches, self.is_torchs = turn, of_batches, _is_torchs(sampler)
         by_rank = hasattr(getattr(sampler, "sampler", sampler), "num_replicas")
         self.hooks = Hooks(splits_by_rank=by_rank or walk.splits_by_rank(self._stream))
 
-    def first_mark(self, step: int) -> Mark:
-        """torch's own samplers are read many steps at a time."""
-        if not _is_torchs(self._sampler):
-            return {}
-        draws = _BLOCK_BATCHES if hasattr(self._sampler, "sampler") else _BLOCK
-        return {"reads": -(-draws // step) * step, "state": [0, 0, None, self._own_turn()]}
+    def first_mark(self) -> Mark:
+        """A state within the first read needs the turn too."""
+        return {"state": [0, 0, None, self._own_turn()]}
 
     def _own_turn(self) -> int:
         if self._turn is None:
@@ -172,8 +169,7 @@ class _SamplerStream(Stream):
         turn = self._own_turn()
         sampler = _for_epoch(self._sampler, epoch or 0, turn)
         stream = self._stream if sampler is self._sampler else _as_stream(sampler)
-        as_rows = functools.partial(_as_batches if self._of_batches else _as_rows, length=self.rows)
-        return _SamplerReader(stream, epoch, derive(key), state, as_rows, turn, _is_torchs(sampler))
+        return _SamplerReader(self, stream, epoch, derive(key), state, turn)
 
     def length(self) -> int | None:
         return self._stream.length()
@@ -224,23 +220,24 @@ class _SamplerReader(Reader):
 
     def __init__(
         self,
+        of: _SamplerStream,
         source: Stream,
         epoch: int | None,
         key: int,
         state: State,
-        as_rows: Callable[[list[Any]], Indices | None],
         turn: int,
-        is_torchs: bool,
     ):
-        self._scope = Scope(key, lasting=True)
-        self._as_rows, self._turn, self._is_torchs = as_rows, turn, is_torchs
+        self._scope, self._of, self._turn = Scope(key, lasting=True), of, turn
         count, checksum, inner, *_ = state or (0, 0, None)
         with self._scope:
             self.inputs = [source.open(epoch, key, inner)]
+        #: Whether nothing shows that draws are made early.
+        self._reads_ahead = False
         if isinstance(reader := self.inputs[0], IteratorReader):
-            reader.checks, reader.is_plain = False, is_torchs or reader.runs_no_code
+            self._reads_ahead = reader.continuous and (of.is_torchs or reader.is_self_contained())
+            reader.checks, reader.is_plain = False, self._reads_ahead
         self._count, self._checksum = (0, 0) if inner is None else (count, checksum)
-        while self._count < count and len(self.read(min(count - self._count, 4096))):
+        while self._count < count and len(self._noted(self._draws(min(count - self._count, 4096)))):
             pass
         if (self._count, self._checksum) != (count, checksum):
             raise StateError(
@@ -249,10 +246,23 @@ class _SamplerReader(Reader):
             )
 
     def read(self, n: int) -> Rows:
+        """It may give more than `n`."""
+        if not self._reads_ahead:
+            return self._noted(self._draws(n))
+        draws = self._draws(n * max(_STEPS_AHEAD, 0 if self._of.of_batches else _ROWS_AHEAD // n))
+        if 0 < len(draws) < n:
+            # This would end the pass, but R keeps an error for the next call.
+            draws += self._draws(n - len(draws))
+        return self._noted(draws)
+
+    def _draws(self, n: int) -> list[Any]:
         with self._scope:
-            draws = self.inputs[0].read(n).items()
+            return self.inputs[0].read(n).items()
+
+    def _noted(self, draws: list[Any]) -> Rows:
         self._count += len(draws)
-        if (rows := self._as_rows(draws)) is not None:
+        as_rows = _as_batches if self._of.of_batches else _as_rows
+        if (rows := as_rows(draws, self._of.rows)) is not None:
             self._checksum = zlib.crc32(rows.astype("<i8", copy=False).data, self._checksum)
             return _RowDraws(rows)
         if draws:
@@ -264,4 +274,4 @@ class _SamplerReader(Reader):
 
     def digest(self) -> Digest:
         """A state vouches only for whole reads."""
-        return {"sampler": self._checksum} if self._is_torchs else {}
+        return {"sampler": self._checksum} if self._reads_ahead else {}

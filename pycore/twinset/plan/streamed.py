@@ -34,7 +34,7 @@ class StreamedPlan(Plan):
         length = self.source.length()
         return share.steps if length is None or share.steps is not None else share.count(length)
 
-    def first_mark(self, share: Share) -> Mark:
+    def first_mark(self) -> Mark:
         """That of an epoch which has not begun."""
         return {}
 
@@ -50,7 +50,7 @@ class StreamedPlan(Plan):
         wanted = full + share.world_size * several
         keeps_step, matched = several and self.source.traits.skips, several and share.even
         regular, keys = share.span(full), _BatchKeys(key, salt, full)
-        mark, stack = mark or self.first_mark(share), self.stacks and not several
+        mark, stack = mark or self.first_mark(), self.stacks and not several
         ahead = Lookahead(self.source, epoch, derive(key, READER_KEY), mark, full, stack)
         with closing(ahead):
             ahead.skip_to(position)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -21,12 +22,11 @@ from twinset.sources.hugging_face import has_shuffle_buffer, is_stream, resumed
 from twinset.values import jsonable
 from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows, no_rows
-from twinset.values.stacking import Stacked, Stacking, snapshot
+from twinset.values.stacking import StackedItems, Stacking, snapshot
 from twinset.values.tree import Tree
 
 #: A replay is checked by the first items, and after those by a sample of each read.
 _ALL_CHECKED, _CHECKED_EVERY = 1024, 32
-_BUILT_IN_ITERATORS = {type(iter([0])), type(iter((0,))), type(iter(range(1)))}
 
 
 @dataclass
@@ -149,7 +149,6 @@ class IteratorReader(Reader):
             self.iterator.load_state_dict(jsonable.decode(saved))
         holders = {"iterator": self.iterator, "dataset": iterable}
         self._holder = next(((k, v) for k, v in holders.items() if _has_own_state(v)), None)
-        self.runs_no_code = type(self.iterator) in _BUILT_IN_ITERATORS
         self._closes = self.iterator is not iterable
         self.continuous = self._holder is None
         #: Whether a saved state will need `checksum`, which follows the items.
@@ -175,13 +174,12 @@ class IteratorReader(Reader):
         except Exception as error:
             blame_row(error, self.count + (stacking.count if stacking else 0))
             raise
-        item_at = rows.values_at if type(rows) is Stacked else rows.values.__getitem__
+        item_at = rows.values_at if type(rows) is StackedItems else rows.values.__getitem__
         self._add_to_checksum(item_at, stacking.count)
         return self._counted(rows, n)
 
     def take(self, n: int) -> Rows:
-        if not (self.is_plain and self.runs_no_code):
-            seed_globals()
+        seed_globals()
         items, self._first[:n] = self._first[:n], []
         try:
             if self.is_plain:
@@ -212,6 +210,13 @@ class IteratorReader(Reader):
             self._stream.note_end(self.count)
         return rows
 
+    def is_self_contained(self) -> bool:
+        """Whether the iterator only runs over values that nothing else can reach or change."""
+        kind = type(self.iterator)
+        if kind is type(iter([0])):
+            return _holders(self.iterator) <= _holders(iter([0]))
+        return kind in (type(iter((0,))), type(iter(range(1))))
+
     def state(self) -> State:
         if self._holder is None:
             return None
@@ -228,6 +233,11 @@ class IteratorReader(Reader):
     def close(self) -> None:
         if self._closes and hasattr(self.iterator, "close"):
             self.iterator.close()
+
+
+def _holders(list_iterator: Any) -> int:
+    """How many references its list has."""
+    return sys.getrefcount(list_iterator.__reduce__()[1][0])
 
 
 class _Offered(int):

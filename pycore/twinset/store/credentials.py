@@ -13,8 +13,13 @@ import re
 from twinset.errors import ArgumentError
 
 _MASK, _PREFIX = "***", "TWINSET_URI_"
-_PASSWORD = re.compile(r"((?:^|::)[a-z][a-z0-9+]+://[^:/@]*:)(?!:)[^@?]+(?=@)")
-_PARAMETER = re.compile(r"(?i)([?&][^=&]*(?:sig|token|secret|password|key)[^=&]*=)[^&]+")
+#: Over HTTP, a lone user name is a token.
+_PASSWORD = re.compile(
+    r"((?:^|::)(?:[a-z][a-z0-9+]+://[^:/@]*:(?!:)|https?://(?=[^:/@?]+@)))[^@?]+(?=@)"
+)
+_PARAMETER = re.compile(
+    r"(?i)([?&][^=&]*(?:sig|token|secret|pass|pwd|key|auth|credential)[^=&]*=)[^&]+"
+)
 
 
 def conceal(uri: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -77,7 +78,9 @@ def items_checksum(values: Iterable[Any], total: int) -> int:
         elif isinstance(value, _NUMPY) and not value.dtype.hasobject:
             total = _array_checksum(value, total)
         elif is_tensor(value):
-            total = _array_checksum(tensor_values(value), total)
+            # numpy cannot show a sparse, quantised or nested one, or one without data.
+            with contextlib.suppress(TypeError, RuntimeError):
+                total = _array_checksum(tensor_values(value), total)
         elif dataclasses.is_dataclass(value):
             total = items_checksum(getattr(value, "__dict__", {}).values(), total)
         elif (children := branches(value)) is not None:

@@ -125,7 +125,7 @@ class Stacking:
             misfit = self._copy(items, columns)
             if self.count < self._n:
                 columns = [column[: self.count].copy() for column in columns]
-            stacked = Stacked(self, columns, first)
+            stacked = StackedItems(self, columns, first)
             if not misfit:
                 return stacked
             self.fits, whole, items = False, stacked.values, itertools.chain(misfit, items)
@@ -195,7 +195,7 @@ class Stacking:
         return self.like_model(tuple(parts)), outline
 
 
-class Stacked(Items):
+class StackedItems(Items):
     """Items in an array or a list for each field. They are rebuilt only if they are asked for."""
 
     from_user = True
