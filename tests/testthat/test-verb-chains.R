@@ -13,7 +13,8 @@ steps <- list(
   },
   split = function(ds, ids) {
     part <- function(of) dataset_split(of, c(0.8, 0.2), seed = 3)[[1]]
-    list(part(ds), ids[part(table_dataset(data.frame(ids)))$indices])
+    expect_warning(own <- part(ds), if (anyDuplicated(ids)) "copies" else NA)
+    list(own, ids[part(table_dataset(data.frame(ids)))$indices])
   },
   select = function(ds, ids) list(dataset_select(ds, id = "id", x = "x"), ids),
   map = function(ds, ids) list(dataset_map(ds, identity), ids),
