@@ -1,7 +1,7 @@
 # R is the host, and starts Python inside itself.
 
 # The lowest versions, as in pyproject.toml. Only workers need cloudpickle, and
-# zlib_ng only makes checksums faster.
+# zlib-ng only makes checksums faster.
 python_packages <- c(
   numpy = if (.Platform$OS.type == "windows") "2" else "1.26",
   pyarrow = "18.1", cloudpickle = "3", zlib_ng = "0.5"
@@ -10,7 +10,7 @@ python_packages <- c(
 optional_packages <- c("cloudpickle", "zlib_ng")
 
 requirements <- function(names = base::names(python_packages)) {
-  paste0(names, ">=", python_packages[names])
+  paste0(sub("_", "-", names), ">=", python_packages[names])
 }
 
 declare_python <- function() {

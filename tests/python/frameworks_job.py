@@ -320,3 +320,7 @@ if __name__ == "__main__":
         runs |= {f"Trainer, {p}": [trainer_fit(p, start) for start in starts] for p in (0, 1)}
         others = accelerate_others() | {"predicted": [trainer_predict(p) for p in (0, 1)]}
     (FOLDER / f"{RANK}.jsonl").write_text(json.dumps([runs, others]))
+    if torch.distributed.is_initialized():
+        # Otherwise one of gloo's threads may abort the process as it exits.
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
