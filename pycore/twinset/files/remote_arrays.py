@@ -60,7 +60,8 @@ class _ArrayPages:
         self.page_bytes = lengths[lengths > 0] * self.row_bytes
         self.mappable_bytes = self._rows.total * self.row_bytes
         self._firsts = self.pages.edges.searchsorted(self._rows.edges)
-        self.model = self._batch(0, b"")
+        with files.files[0].blamed():
+            self.model = self._batch(0, b"")
 
     def _batch(self, number: int, data: bytes | memoryview) -> pa.RecordBatch:
         array = np.frombuffer(data, self.dtype).reshape(-1, *self.row_shape)

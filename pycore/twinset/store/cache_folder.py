@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from twinset.store.folder import local_path
 #: Raise this when a file would be read differently, so that older copies are not used.
 _READERS_VERSION = 3
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_MOUNTS = Path("/proc/self/mounts")
+_OWN_DISKS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 
 
 def home(kind: str) -> Path:
@@ -20,6 +23,18 @@ def home(kind: str) -> Path:
     # A host in another language may have a place of its own for a package's files.
     chosen = variable("TWINSET_CACHE_DIR") or variable("TWINSET_HOST_CACHE_DIR")
     return local_path(chosen or Path(shared, "twinset")) / kind
+
+
+def is_on_own_disk(folder: Path) -> bool:
+    """False if other machines may write to it too, as to a home folder on NFS. Only Linux tells."""
+    try:
+        mounts = [line.split() for line in _MOUNTS.read_text(errors="replace").splitlines()]
+    except OSError:
+        return True
+    # A later mount hides an earlier one.
+    kinds = {point.replace(r"\040", " "): kind for _, point, kind, *_ in mounts}
+    real = Path(os.path.realpath(folder))
+    return next(filter(None, map(kinds.get, map(str, (real, *real.parents)))), "") in _OWN_DISKS
 
 
 def place_for(kind: str, identity: str) -> Path:

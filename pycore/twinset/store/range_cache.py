@@ -54,7 +54,8 @@ class Mapper:
     """Has ranges mapped, and not read, until one cannot be.
 
     A block keeps its place on the disk while it is mapped, so a process maps at most half of what
-    the cache may hold. Windows could not even remove such a block.
+    the cache may hold. Windows could not even remove such a block. On a shared disk, another
+    machine could remove it from under the map or, if locks are for one machine, overwrite it.
     """
 
     def __init__(self, size: int) -> None:
@@ -63,7 +64,8 @@ class Mapper:
         with contextlib.suppress(OSError):
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._room = _room(home, 0) // 2
-        self.is_on = sys.platform != "win32" and size <= self._room
+        is_safe = sys.platform != "win32" and cache_folder.is_on_own_disk(home)
+        self.is_on = is_safe and size <= self._room
 
     def track(self, mapped: pa.Buffer, size: int) -> memoryview:
         """A map, of which `size` bytes will be used."""
