@@ -26,7 +26,7 @@ import twinset as ts
 from contract import check_iterable, check_map_style, epoch, load, plain
 from stores import Counted
 from twinset.files import row_groups
-from twinset.store import page_table, range_cache, requests, writer
+from twinset.store import cache_folder, page_table, range_cache, requests, writer
 
 ROWS = 4000
 
@@ -251,6 +251,20 @@ def test_data_that_fit_in_the_cache_are_mapped_until_they_cannot_be(saved, monke
     assert order_of(ts.read(uri(saved)), order="sharded") == expected
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the cache is not mapped there")
+@pytest.mark.parametrize("kind", ["xfs", "nfs4", "lustre"])
+def test_a_cache_that_machines_may_share_is_not_mapped(saved, tmp_path, monkeypatch, kind):
+    home, mounts = tmp_path.resolve() / "my home", tmp_path / "mounts"
+    point = str(home).replace(" ", r"\040")
+    mounts.write_text(f"a / ext4 rw 0 0\nb {point} autofs rw 0 0\nc {point} {kind} rw 0 0\n")
+    monkeypatch.setattr(cache_folder, "_MOUNTS", mounts)
+    monkeypatch.setenv("TWINSET_CACHE_DIR", str(home / "cache"))
+    before, dataset = set(range_cache._maps), ts.read(uri(saved))
+    assert order_of(dataset) == list(range(ROWS))
+    assert cached_bytes() > size_of(saved) / 2
+    assert bool(set(range_cache._maps) - before) == (kind == "xfs")
+
+
 def wide_rows(count):
     rows = 2000
     random = np.random.default_rng(0)
@@ -440,6 +454,21 @@ def test_a_failed_save_leaves_what_was_there(tmp_path, saved, failing):
         ts.read(saved).save(place, overwrite=True)
     Counted.before = None
     assert plain(ts.read(place)[:]) == {"n": [0, 1, 2]}
+
+
+def test_a_slow_store_holds_back_the_writer(tmp_path, saved, monkeypatch):
+    monkeypatch.setattr("twinset.saving.chunking._CHUNK_BYTES", 2**17)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 2**19)
+    uploads, counts = Path(os.environ["TWINSET_CACHE_DIR"], "uploads"), []
+
+    def count(path):
+        time.sleep(0.03)
+        counts.append(len(list(uploads.glob("*/.twinset-draft-*/*.arrow"))))
+
+    Counted.before = count
+    ts.read(saved).save(uri(tmp_path / "copy"))
+    assert len(list(tmp_path.glob("copy/part-*"))) > 8
+    assert 1 < max(counts) <= 4
 
 
 def test_types_may_widen_after_shards_have_left(tmp_path):

@@ -2,9 +2,14 @@ import datetime
 import errno
 import gc
 import json
+import os
 import pickle
 import shutil
+import signal
+import subprocess
+import sys
 import threading
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -98,6 +103,42 @@ def test_saving_destroys_nothing(tmp_path):
     assert rows_in(load(pickle.loads(pickle.dumps(old)))) == [0, 1, 2]
     with pytest.raises(ts.StorageError, match='holds "data", which is not twinset\'s'):
         numbers(3).save(tmp_path, overwrite=True)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="no signal can be sent to a thread")
+@pytest.mark.parametrize("verb", ["save", "cache"])
+def test_no_write_outlasts_an_interrupted_build(tmp_path, monkeypatch, verb):
+    add, written = writer.Draft.add_flat, []
+
+    def interrupted(*arguments):
+        for _ in range(3):
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        written.append(add(*arguments))
+
+    build = getattr(ts.TensorDataset(n=np.arange(100)), verb)
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.Draft, "add_flat", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            build(tmp_path)
+    assert len(written) == 1
+    assert plain(build(tmp_path)[:]) == {"n": list(range(100))}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there are no forks")
+def test_a_fork_does_not_keep_the_writers_lock(tmp_path):
+    script = f"""
+import multiprocessing, numpy as np, twinset as ts
+pools = []
+def start_pool(row):
+    pools.append(multiprocessing.get_context("fork").Pool(1))
+    return row
+ts.TensorDataset(n=np.arange(1)).map(start_pool).save({str(tmp_path)!r})
+ts.TensorDataset(n=np.arange(2)).save({str(tmp_path)!r}, overwrite=True)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    assert len(ts.read(tmp_path)) == 2
 
 
 def test_stray_files_are_ignored(tmp_path):

@@ -223,7 +223,7 @@ class _Cache:
                     draft.notes["inputs"] = noted
                     (spans or draft).checkpoint(start + chunk.covers)
 
-            behind = stack.enter_context(closing(WriteBehind()))
+            behind = stack.enter_context(closing(WriteBehind(draft)))
             stack.enter_context(closing(computed))
             bar = stack.enter_context(closing(notices.Bar("Caching", self._length, done)))
             for chunk in computed:
@@ -233,7 +233,11 @@ class _Cache:
                 done, unsaved_bytes = done + chunk.covers, unsaved_bytes + chunk.nbytes
                 if done - saved >= self._stride or unsaved_bytes >= SHARD_BYTES:
                     saved, unsaved_bytes, noted = done, 0, inputs.encoded()
-                behind.start(write, chunk, start, in_source, noted)
+                if spans:
+                    # It waits for Ray's tasks, which an interrupt must be able to stop.
+                    write(chunk, start, in_source, noted)
+                else:
+                    behind.start(write, chunk, start, in_source, noted)
                 bar.show(done)
             behind.close()
             if spans and done > saved:

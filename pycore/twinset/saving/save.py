@@ -25,7 +25,7 @@ def save(
         draft = Draft(folder, "save")
         try:
             chunks = Chunks(dataset, None, 2**16, watched=False)
-            with closing(WriteBehind()) as behind, closing(chunks.each()) as computed:
+            with closing(WriteBehind(draft)) as behind, closing(chunks.each()) as computed:
                 for chunk in computed:
                     if chunk.flat is not None:
                         behind.start(draft.add_flat, chunk.flat)

@@ -21,7 +21,7 @@ from types import FrameType
 from typing import Any
 
 from twinset.saving import calls, source_code
-from twinset.store.requests import THREAD_NAME
+from twinset.store.requests import on_request_thread
 
 #: A kind ("file", "folder", "path", "variable", "module" or "written") and a name.
 Touch = tuple[str, str]
@@ -146,7 +146,7 @@ def _building(original: Callable[..., object]) -> Callable[..., object]:
 
 
 def _note_path(path: object) -> None:
-    if _open and isinstance(path, str | os.PathLike) and not _is_request():
+    if _open and isinstance(path, str | os.PathLike) and not on_request_thread():
         text = os.fsdecode(path)
         if len(text) < _LONGEST_PATH:
             _open[-1].paths.add(str(text))
@@ -163,16 +163,12 @@ def _replacing(owner: object, name: str, wrapper: object) -> Iterator[None]:
 
 
 def _note(kind: str, name: object) -> None:
-    if not isinstance(name, str | bytes | os.PathLike) or _is_request():
+    # What a remote store's client opens, such as its credentials, is no input.
+    if not isinstance(name, str | bytes | os.PathLike) or on_request_thread():
         return
     if kind == "written" or _counts(kind, sys._getframe(2)):
         for watch in _open:
             watch.touched.add((kind, os.fsdecode(name)))
-
-
-def _is_request() -> bool:
-    """What a remote store's client opens, such as its credentials, is no input."""
-    return threading.current_thread().name == THREAD_NAME
 
 
 def _counts(kind: str, frame: FrameType | None) -> bool:

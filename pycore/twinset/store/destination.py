@@ -17,7 +17,7 @@ from twinset.store.atomic import write_json
 from twinset.store.generation import Generation, LocalGeneration, RemoteGeneration
 from twinset.store.remote import RemoteFile, located
 from twinset.store.remote_folder import RemoteFolder
-from twinset.store.requests import Request, in_parallel
+from twinset.store.requests import Request, in_parallel, on_request_thread
 
 #: So many shards may be on their way while the next is written.
 _UPLOADS = 2
@@ -43,6 +43,9 @@ class Destination:
 
     def send(self, shard: Path) -> None:
         """A draft's shard is finished. It may leave the local disk."""
+
+    def wait_for_uploads(self) -> None:
+        """Until few enough shards are on their way."""
 
     def deliver(self, shard: Path, draft: Path) -> None:
         """Add a shard that another process wrote, if that can reach the draft."""
@@ -111,15 +114,22 @@ class RemoteDestination(Destination):
 
     def _wait(self, most: int) -> None:
         while len(self._uploads) > most:
+            # After an interrupt, it must still be among them.
+            self._uploads[0].wait()
             self._uploads.popleft().result()
 
     def send(self, shard: Path) -> None:
         def move() -> None:
+            self._claim()
             self._remote.upload(shard)
             shard.unlink()
 
-        self._claim()
         self._uploads.append(Request(move))
+        # No interrupt reaches a write on another thread, so whoever started that one waits.
+        if not on_request_thread():
+            self.wait_for_uploads()
+
+    def wait_for_uploads(self) -> None:
         self._wait(_UPLOADS)
 
     def deliver(self, shard: Path, draft: Path) -> None:

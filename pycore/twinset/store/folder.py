@@ -79,7 +79,7 @@ else:
         return True
 
     def unlock(file: IO[bytes]) -> None:
-        """Closing the file is not enough if another thread has forked since."""
+        """Closing the file is not enough if this process has forked since."""
         fcntl.flock(file, fcntl.LOCK_UN)
 
     def _claim(lease: Path, stack: contextlib.ExitStack) -> bool:
@@ -146,7 +146,10 @@ def writing(folder: Path) -> Iterator[None]:
     with file:
         while not try_lock(file):
             time.sleep(0.05)
-        yield
+        try:
+            yield
+        finally:
+            unlock(file)
 
 
 def cannot_write(folder: object, error: OSError) -> StorageError:

@@ -131,6 +131,10 @@ def finish() -> None:
     _settle()
 
 
+def on_request_thread() -> bool:
+    return threading.current_thread().name == THREAD_NAME
+
+
 def alone() -> AbstractContextManager[object]:
     """Within the block, no attempt begins and the process does not fork."""
     return _threads.gate

@@ -266,6 +266,10 @@ class Draft:
                 _save(Path(f"{shard.name}.columns.npy"), np.array(shard.segments))
             self._place.send(Path(shard.name))
 
+    def wait_for_uploads(self) -> None:
+        with self._writing():
+            self._place.wait_for_uploads()
+
     def _finish_shard(self) -> None:
         self._write_pages(whole_only=False)
         self._close_shard()
