@@ -25,7 +25,6 @@ import numpy as np
 import pyarrow as pa
 
 from twinset.store import cache_folder
-from twinset.store.atomic import once_closed
 from twinset.store.checksum import Data, crc32
 from twinset.store.folder import try_lock, unlock
 from twinset.store.requests import stall_seconds
@@ -207,13 +206,19 @@ def _make_room(home: Path, name: bytes, size: int) -> bool:
         if size > (room := _room(home, total)):
             return False
         journal.seek(first)
+        record = b""
         while total + size > room and first < end:
-            oldest, freed = _RECORD.unpack(journal.read(_RECORD.size))
-            with contextlib.suppress(OSError):
-                once_closed(_path(home, oldest).unlink)
-            first, total = first + _RECORD.size, total - freed
-        record = _RECORD.pack(name, size)
-        total = size + (total if first < end else 0)
+            oldest, freed = _RECORD.unpack(entry := journal.read(_RECORD.size))
+            first += _RECORD.size
+            try:
+                _path(home, oldest).unlink(missing_ok=True)
+                total -= freed
+            except OSError:
+                # Windows keeps a block that is open, so it goes to the back of the queue.
+                record += entry
+        total = total if first < end or record else 0
+        if fits := total + size <= room:
+            record, total = record + _RECORD.pack(name, size), total + size
         if first > end // 2:
             record, first, end = journal.read(end - first) + record, _HEAD.size, _HEAD.size
         journal.seek(end)
@@ -221,4 +226,4 @@ def _make_room(home: Path, name: bytes, size: int) -> bool:
         journal.truncate()
         journal.seek(0)
         journal.write(_HEAD.pack(first, total))
-    return True
+    return fits

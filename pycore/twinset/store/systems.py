@@ -26,6 +26,8 @@ _URI = re.compile(r"(?s)([^:]+)://([^/?]*)(.*?)(\?[\w.-]+=.*)?")
 _TAGS = ("etag", "generation", "md5hash", "content-md5", "sha", "blob_id", "crc", "digest")
 _TIMES = ("mtime", "lastmodified", "last_modified", "last-modified", "updated", "modify", "created")
 _MOST_OPEN_FILES = 128
+#: The number of an error on Windows.
+_INVALID_NAME = 123
 
 
 class Stat(NamedTuple):
@@ -124,7 +126,11 @@ class FsspecSystem:
     def info(self, path: str) -> arrow_fs.FileInfo:
         try:
             return _as_info(path, self._details(path))
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError as error:
+            # Windows refuses even to look for a name with a wildcard.
+            is_pattern = getattr(error, "winerror", None) == _INVALID_NAME
+            if not (is_pattern or isinstance(error, FileNotFoundError | NotADirectoryError)):
+                raise
             return arrow_fs.FileInfo(path, arrow_fs.FileType.NotFound)
 
     def entries(self, path: str) -> list[arrow_fs.FileInfo]:
