@@ -129,11 +129,7 @@ is_dtype_call <- function(x, scope) {
 
 # The value of `self$name`, unless reading it would run code.
 stored_field <- function(x, scope) {
-  if (is_call_to(x, "$") && identical(x[[2L]], quote(self))) {
-    name <- as.character(x[[3L]])
-    self <- scope$home$self
-    if (exists(name, self, inherits = FALSE) && !bindingIsActive(name, self)) {
-      .subset2(self, name)
-    }
+  if (is_call_to(x, "$") && is_stored_field(x, scope$home$self)) {
+    .subset2(scope$home$self, as.character(x[[3L]]))
   }
 }

@@ -40,14 +40,19 @@ reads_plainly <- function(x, home, plain) {
   }
   if (name == "$") {
     field <- as.character(x[[3L]])
-    stored <- identical(x[[2L]], quote(self)) &&
-      exists(field, home$self, inherits = FALSE) &&
-      !bindingIsActive(field, home$self)
+    stored <- is_stored_field(x, home$self)
     plain[[field]] <- if (stored) .subset2(home$self, field)
     return(stored && is_plain(plain[[field]]))
   }
   (!name %in% c("<-", "=") || is.symbol(x[[2L]])) &&
     all(vapply(as.list(x)[-1L], reads_plainly, NA, home, plain))
+}
+
+# Whether the call `a$name` reads a field of `self`, and so runs no code.
+is_stored_field <- function(x, self) {
+  name <- as.character(x[[3L]])
+  identical(x[[2L]], quote(self)) && exists(name, self, inherits = FALSE) &&
+    !bindingIsActive(name, self)
 }
 
 is_from_base <- function(name, home) {

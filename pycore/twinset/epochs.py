@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,7 @@ from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import limits_in
 from twinset.graph.stream import Stream
-from twinset.output import pin
+from twinset.output import NumpyOutput, pin
 from twinset.pipeline import Pipeline
 from twinset.plan import version1
 from twinset.plan.budgeted import BudgetedPlan
@@ -240,8 +240,7 @@ class Epochs:
         raise RowError("The loader has no batch to show.")
 
     def deliver(self, run: Run) -> Iterator[Tree]:
-        output: Any = self.output
-        batches: Iterable[Tree] = output.deliver(run.prepared, len(run.cursors))
+        batches = cast(NumpyOutput, self.output).deliver(run.prepared, len(run.cursors))
         if self.pin_memory and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
             return map(pin, batches)
         return iter(batches)

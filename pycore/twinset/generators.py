@@ -49,14 +49,10 @@ def _numpy_spare() -> Any:
     if sys.implementation.name != "cpython" or type(_numpy) is not type(probe):
         return None
     at = ctypes.string_at(id(probe), type(probe).__basicsize__).find(expected) - _Spare.gauss.offset
-    if at < 0 or _Spare.from_address(id(probe) + at).has_gauss != 1:
+    if at < 0 or (found := _Spare.from_address(id(probe) + at)).has_gauss != 1:
         return None
     probe.standard_normal()
-    return (
-        None
-        if _Spare.from_address(id(probe) + at).has_gauss
-        else _Spare.from_address(id(_numpy) + at)
-    )
+    return None if found.has_gauss else _Spare.from_address(id(_numpy) + at)
 
 
 _memory, _spare = _python_memory(), _numpy_spare()

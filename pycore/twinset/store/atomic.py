@@ -8,7 +8,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,17 @@ def write_json(content: Mapping[str, Any], path: str | os.PathLike[str]) -> None
             json.dump(content, file, indent=2)
             file.flush()
             os.fsync(file.fileno())
-        once_closed(lambda: draft.replace(target))
+        _replace(draft, target)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, str(target)) from None
     finally:
         draft.unlink(missing_ok=True)
 
 
-def once_closed(change: Callable[[], object]) -> object:
-    """Replace or delete a file. Windows refuses while it is open, so wait up to 2 s for that."""
+def _replace(draft: Path, target: Path) -> None:
+    """Windows refuses while another process has the file open, so wait up to 2 s for that."""
     for _ in range(100 if sys.platform == "win32" else 0):
         with contextlib.suppress(PermissionError):
-            return change()
+            return os.replace(draft, target)
         time.sleep(0.02)
-    return change()
+    os.replace(draft, target)

@@ -135,9 +135,9 @@ class PageCache:
         """A row's page and its position there, if that page is mapped and will stay so."""
         if not self._keeps_all:
             return None
-        edges = self.source.pages.edges
-        batch = self._batches.get(page := int(edges.searchsorted(row, "right")) - 1)
-        return None if batch is None else (batch, row - int(edges[page]))
+        pages = self.source.pages
+        batch = self._batches.get(page := pages.of_row(row))
+        return None if batch is None else (batch, row - int(pages.edges[page]))
 
     def batches(self, pages: Indices) -> list[pa.RecordBatch]:
         """These pages, however many they are."""

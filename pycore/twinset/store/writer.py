@@ -361,21 +361,20 @@ class Draft:
     def _optional_tables(self) -> dict[str, Any]:
         """Their entries in the manifest. An earlier twinset may have begun this draft without."""
         entries: dict[str, Any] = {}
-        shards = self._state["shards"]
-        for name in ("sizes", "columns"):
-            files = [self.path / f"{shard['file']}.{name}.npy" for shard in shards]
-            if not all(map(Path.exists, files)):
-                continue
-            path, parts = (
-                self.path / f"_{name}-{self._state['generation']}.npy",
-                map(np.load, files),
-            )
-            if name == "sizes":
-                entries[name] = _save_lengths(path, list(parts)) | {"columns": _ragged(self._model)}
-            else:
-                table = np.concatenate(list(parts))
-                entries[name] = _save(path, table) | {"sizes": table[:, 1:, 0].sum(0).tolist()}
+        generation = self._state["generation"]
+        if (parts := self._shard_tables("sizes")) is not None:
+            entry = _save_lengths(self.path / f"_sizes-{generation}.npy", parts)
+            entries["sizes"] = entry | {"columns": _ragged(self._model)}
+        if (parts := self._shard_tables("columns")) is not None:
+            table = np.concatenate(parts)
+            entry = _save(self.path / f"_columns-{generation}.npy", table)
+            entries["columns"] = entry | {"sizes": table[:, 1:, 0].sum(0).tolist()}
         return entries
+
+    def _shard_tables(self, name: str) -> list[Array] | None:
+        """Each shard's part of a table, unless one lacks it."""
+        files = [self.path / f"{shard['file']}.{name}.npy" for shard in self._state["shards"]]
+        return list(map(np.load, files)) if all(map(Path.exists, files)) else None
 
 
 class Written(NamedTuple):

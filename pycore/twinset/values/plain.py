@@ -21,7 +21,8 @@ _NUMBERS: dict[type, np.dtype[Any]] = {
     for cls in (bool, float, np.bool_, np.float16, np.float32, np.float64, np.uint8)
 } | {cls: np.dtype(cls) for cls in (np.int8, np.int16, np.int32, np.int64)}
 _NUMBERS[int] = np.dtype(np.int64)
-_DTYPES = frozenset(_NUMBERS.values())
+#: The types that numpy and torch both have under one name, and that need no conversion.
+DTYPES = frozenset(_NUMBERS.values())
 
 
 class NotPlainError(Exception):
@@ -54,7 +55,7 @@ class Stacker:
         if cls is dict and sum(map(len, values)) == len(first) * len(values):
             outline.append(list(first))
             return {key: self._stack([item[key] for item in values], outline) for key in first}
-        if cls is self._tensor or (cls is np.ndarray and first.dtype in _DTYPES):
+        if cls is self._tensor or (cls is np.ndarray and first.dtype in DTYPES):
             outline.append(dtype := first.dtype)
             if operator.countOf(map(_dtype, values), dtype) < len(values):
                 raise NotPlainError

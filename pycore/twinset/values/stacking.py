@@ -19,11 +19,10 @@ import numpy as np
 
 from twinset.values.addresses import BYTES
 from twinset.values.column import duplicate
-from twinset.values.plain import Stacker
+from twinset.values.plain import DTYPES, Stacker
 from twinset.values.rows import Items
 from twinset.values.tree import Tree
 
-_TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 #: A batch size may be far more than the rows that exist, so no more is allocated ahead.
 _MOST_BYTES = 2**30
 
@@ -85,9 +84,7 @@ class _Field(NamedTuple):
 def _numpy_types() -> dict[object, np.dtype[Any]]:
     """By torch's dtype, and by numpy's own."""
     torch = sys.modules["torch"]
-    return {
-        key: np.dtype(name) for name in _TYPES for key in (getattr(torch, name), np.dtype(name))
-    }
+    return {key: dtype for dtype in DTYPES for key in (getattr(torch, dtype.name), dtype)}
 
 
 def _field(key: object, value: Any) -> _Field:
