@@ -13,6 +13,11 @@ DOCS = HERE.parent / "docs"
 JOBS = {
     "Python, a table in memory": ("Python, table", "twinset", "torch"),
     "Python, 200 mixed columns": ("Python, 200 mixed columns", "twinset", "torch"),
+    "Python, the same, first epoch with its copy": (
+        "Python, 200 mixed columns, first epoch",
+        "twinset",
+        "torch, tuned",
+    ),
     "Python, pixels in memory": ("Python, images", "twinset", "torch"),
     "Python, padded tokens": ("Python, tokens", "twinset", "torch with pad_sequence"),
     "R, a table as tensors": ("R, table as tensors, 10 epochs in a row", "from tensors", "R torch"),
@@ -27,6 +32,14 @@ JOBS = {
         "twinset at 64",
         "torch at 64",
     ),
+    **{
+        f"Python, your `__getitem__` that {does}": (
+            f"Python, `__getitem__` that {does}",
+            "twinset at 64",
+            "torch at 64",
+        )
+        for does in ("tests its index", "draws")
+    },
     "Python, with a `collate_fn`": ("Python, a `collate_fn`", "twinset at 64", "torch at 64"),
     "Python, with torch's sampler": ("Python, torch's sampler", "twinset at 64", "torch at 64"),
     "Python, your iterable of tensors": ("Python, an iterable", "twinset at 64", "torch at 64"),

@@ -30,6 +30,20 @@ class NumpyValues(Tensors):
         return {"x": ARRAYS["x"][index], "y": ARRAYS["y"][index]}
 
 
+class RowByRow(Tensors):
+    """The quickest method that twinset cannot run for a whole batch, and so its worst case."""
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        if index < 0:
+            raise IndexError(index)
+        return X[index], Y[index]
+
+
+class Noisy(Tensors):
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return X[index] + torch.randn(32) / 10, Y[index]
+
+
 class Iterable(data.IterableDataset):
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         return ((X[index], Y[index]) for index in range(len(Y)))
@@ -54,6 +68,8 @@ def bare(dataset: Any, size: int, sampler: Any = None, **_: Any) -> Iterator[Any
 CASES = {
     "`__getitem__` of tensors": (Tensors(), {"shuffle": True}),
     "`__getitem__` of numpy values": (NumpyValues(), {"shuffle": True}),
+    "`__getitem__` that tests its index": (RowByRow(), {"shuffle": True}),
+    "`__getitem__` that draws": (Noisy(), {"shuffle": True}),
     "an iterable": (Iterable(), {}),
     "a `collate_fn`": (Tensors(), {"shuffle": True, "collate_fn": stack}),
     "an iterable and a `collate_fn`": (Iterable(), {"collate_fn": stack}),

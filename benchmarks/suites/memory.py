@@ -60,7 +60,19 @@ def compare(name: str, make: Any, size: int) -> None:
     )
 
 
+def first_epoch(name: str, arrays: dict[str, Any], size: int) -> None:
+    """A `TableDataset` copies numpy's arrays, which torch's loader reads where they are."""
+    epochs = {
+        "twinset": lambda: ours(ts.TableDataset(arrays), size)(),
+        "torch, tuned": peers.loaders(arrays, size)["torch, tuned"],
+        "bare": lambda: workloads.bare_loop(arrays, size),
+    }
+    values = medians({label: per_batch(epoch) for label, epoch in epochs.items()})
+    report(f"{name}, first epoch", "µs a batch", values, ("torch, tuned", "twinset"))
+
+
 torch.set_num_threads(1)
 compare("Python, table", workloads.table, 256)
 compare("Python, images", workloads.images, 128)
 compare("Python, 200 mixed columns", workloads.wide, 256)
+first_epoch("Python, 200 mixed columns", workloads.wide(), 256)

@@ -90,7 +90,7 @@ class Dataset(Verbs["Dataset"]):
         if takes_any_key(node):
             return by_keys(node, list(indices), False).items()
         rows = node.fetch(many_indices(indices, len(node)))
-        if type(rows) is Items and rows.from_user:
+        if isinstance(rows, Items) and rows.from_user:
             return rows.values
 
         def typed(leaf: object, path: Path) -> object:

@@ -25,7 +25,7 @@ from twinset.values.present import for_tensor, present_leaf
 from twinset.values.ragged import Padded
 from twinset.values.rows import AsReturned, Items, Rows
 from twinset.values.schema import Schema
-from twinset.values.stacking import StackedItems
+from twinset.values.stacked import StackedItems
 from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 #: A field with this many bytes per batch is gathered only when due, so that it is still in cache.
@@ -53,8 +53,8 @@ class NumpyOutput(Output):
         outline: object = None
         if type(rows) is Items and self._stacks:
             batch, outline = self._stacker(rows.values)
-        elif type(rows) is StackedItems:
-            batch, outline = rows.stacking.finish(rows.columns, self._stacker)
+        elif self._stacks and isinstance(rows, StackedItems):
+            batch, outline = self._stacker.of_columns(rows.columns())
         if outline is not None and outline == self._usual[0]:
             fields = self._usual[1]
             return Run(_Whole(batch), cursors, fields and Schema(fields, rows.index.item(0)))
@@ -75,7 +75,7 @@ class NumpyOutput(Output):
 
     @property
     def takes_stacked(self) -> bool:  # type: ignore[override]
-        return self._makes_tensors and self._stacks
+        return self._makes_tensors and not (self.single or self.padding.asked)
 
     @functools.cached_property
     def _stacker(self) -> Stacker:
@@ -171,17 +171,6 @@ OUTPUTS: dict[str, Callable[[], NumpyOutput]] = {
 }
 
 
-def pin(batch: object) -> Tree:
-    """A batch with its tensors in page-locked memory."""
-    if hasattr(batch, "pin_memory"):
-        return batch.pin_memory()
-    if isinstance(batch, list):
-        return [pin(value) for value in batch]
-    if isinstance(batch, tuple | Mapping):
-        return map_leaves(lambda leaf, _: pin(leaf), batch)
-    return batch
-
-
 def _outside_torch_worker(collate: Callable[[Tree], Tree], items: Tree) -> Tree:
     """Inside a worker, torch's `default_collate` would put each batch in a /dev/shm file."""
     module: Any = sys.modules.get("torch.utils.data._utils.worker")
@@ -193,3 +182,14 @@ def _outside_torch_worker(collate: Callable[[Tree], Tree], items: Tree) -> Tree:
     finally:
         if info is not None:
             module._worker_info = info
+
+
+def pin(batch: object) -> Tree:
+    """A batch with its tensors in page-locked memory."""
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    if isinstance(batch, list):
+        return [pin(value) for value in batch]
+    if isinstance(batch, tuple | Mapping):
+        return map_leaves(lambda leaf, _: pin(leaf), batch)
+    return batch

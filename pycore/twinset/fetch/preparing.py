@@ -39,7 +39,7 @@ class Output(ABC):
     single = False
     #: Whether batches could differ in their fields, so that each run needs its schema.
     checks = False
-    #: Whether it would give a `StackedItems` batch as it is.
+    #: Whether an iterable's items are best copied straight into columns.
     takes_stacked = False
 
     padding = Padding()

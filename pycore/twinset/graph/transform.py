@@ -138,7 +138,7 @@ def as_transform(function: Any) -> Transform:
 
 
 def presented_items(rows: Rows) -> list[Any]:
-    if type(rows) is Items and rows.from_user:
+    if isinstance(rows, Items) and rows.from_user:
         return rows.values
     if type(rows).items is Columns.items:
         return present_rows(rows.batch(), rows.index)

@@ -22,7 +22,7 @@ from twinset.sources.hugging_face import has_shuffle_buffer, is_stream, resumed
 from twinset.values import jsonable
 from twinset.values.digest import items_checksum
 from twinset.values.rows import Items, Rows, no_rows
-from twinset.values.stacking import StackedItems, Stacking, snapshot
+from twinset.values.stacking import CopiedItems, Stacking, snapshot
 from twinset.values.tree import Tree
 
 #: A replay is checked by the first items, and after those by a sample of each read.
@@ -174,7 +174,7 @@ class IteratorReader(Reader):
         except Exception as error:
             blame_row(error, self.count + (stacking.count if stacking else 0))
             raise
-        item_at = rows.values_at if type(rows) is StackedItems else rows.values.__getitem__
+        item_at = rows.values_at if type(rows) is CopiedItems else rows.values.__getitem__
         self._add_to_checksum(item_at, stacking.count)
         return self._counted(rows, n)
 

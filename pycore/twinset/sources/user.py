@@ -16,6 +16,7 @@ from twinset.graph.node import Traits
 from twinset.graph.transform import call_each
 from twinset.randomness import seed_globals
 from twinset.sources.hooks import hooks_of
+from twinset.sources.vectorised import Vectoriser, reads_many, reads_singly
 from twinset.values.rows import AsReturned, Columns, Items, Rows
 from twinset.values.tree import Tree
 
@@ -31,11 +32,21 @@ class ForeignSource(Source):
         return len(self.owner)
 
     def fetch(self, rows: Indices, single: bool = False) -> Rows:
+        vectoriser = self._vectoriser
+        if vectoriser.works and (gathered := vectoriser(self._getitem(), rows)) is not None:
+            return gathered
         return self.fetch_keys(rows.tolist(), rows, single)
+
+    @functools.cached_property
+    def _vectoriser(self) -> Vectoriser:
+        return Vectoriser()
+
+    def _getitem(self) -> object:
+        return self.owner.__getitem__ if reads_singly(self.owner) else None
 
     def fetch_keys(self, keys: list[Any], rows: Indices, single: bool) -> Rows:
         """`rows` stand for the keys in messages."""
-        if single or not _reads_many(cast(type, type(self.owner))):
+        if single or not reads_many(cast(type, type(self.owner))):
             return Items(call_each(self.owner.__getitem__, keys, keys), rows, from_user=True)
         seed_globals()
         items = self.owner.__getitems__(keys)
@@ -46,15 +57,6 @@ class ForeignSource(Source):
     def sample(self, rows: Indices) -> Tree | None:
         plain = type(self.owner) in (list, tuple, range, np.ndarray, np.memmap)
         return tuple(self.owner[row] for row in rows.tolist()) if plain else None
-
-
-@functools.lru_cache(maxsize=64)
-def _reads_many(cls: type) -> bool:
-    """Whether `__getitems__` exists and no more derived `__getitem__` would be bypassed."""
-    for level in cls.__mro__:
-        if "__getitems__" in vars(level) or "__getitem__" in vars(level):
-            return vars(level).get("__getitems__") is not None
-    return False
 
 
 class UserSource(ForeignSource):
@@ -70,11 +72,13 @@ class UserSource(ForeignSource):
         if "getbatch" in self.defines and not (single and len(self.defines) > 1):
             seed_globals()
             return Columns.from_user(self.owner.getbatch(rows.copy()), rows)
-        return self.fetch_keys(rows.tolist(), rows, single)
+        return super().fetch(rows, single)
+
+    def _getitem(self) -> Any:
+        return self.owner.getitem if "getitem" in self.defines else self.owner.__getitem__
 
     def fetch_keys(self, keys: list[Any], rows: Indices, single: bool) -> Rows:
-        method = self.owner.getitem if "getitem" in self.defines else self.owner.__getitem__
-        return Items(call_each(method, keys, keys), rows, from_user=True)
+        return Items(call_each(self._getitem(), keys, keys), rows, from_user=True)
 
     def sizes(self) -> Indices:
         return super().sizes() if self.base is None else walk.sizes(self.base)

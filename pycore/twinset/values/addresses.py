@@ -7,6 +7,7 @@ if it is that of a plain tensor on the CPU which the caller holds, and only for 
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 import sys
 from collections.abc import Sequence
@@ -16,13 +17,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 BYTES = memoryview((ctypes.c_ubyte * sys.maxsize).from_address(0)).cast("B").toreadonly()
-_INT64_AT = np.ndarray((2**59,), np.int64, BYTES[1:], strides=(1,))
-_ndim, _is_cpu = operator.attrgetter("ndim"), operator.attrgetter("is_cpu")
+_ndim, _is_cpu, _has_grad = map(operator.attrgetter, ("ndim", "is_cpu", "requires_grad"))
 
 
-def int64_scalars(tensors: Sequence[Any]) -> NDArray[np.int64] | None:
-    """The values of int64 tensors, if each is one number on the CPU."""
+@functools.cache
+def _at_any_address(dtype: object) -> NDArray[Any] | None:
+    """Its element `n` is the number at the address `n + 1`."""
+    name = str(dtype).removeprefix("torch.")
+    known = name in ("int64", "int32", "float32", "float64")
+    return np.ndarray((2**59,), name, BYTES[1:], strides=(1,)) if known else None
+
+
+def scalars(tensors: Sequence[Any]) -> NDArray[Any] | None:
+    """The values of tensors of one dtype, if each is one plain number on the CPU."""
+    first = tensors[0]
+    if first.ndim or (memory := _at_any_address(first.dtype)) is None:
+        return None
     if any(map(_ndim, tensors)) or not all(map(_is_cpu, tensors)):
         return None
-    addresses = list(map(type(tensors[0]).data_ptr, tensors))
-    return _INT64_AT[np.fromiter(addresses, np.intp, len(tensors)) - 1] if all(addresses) else None
+    cls = type(first)
+    if memory.dtype.kind == "f" and (any(map(_has_grad, tensors)) or any(map(cls.is_neg, tensors))):
+        return None
+    addresses = list(map(cls.data_ptr, tensors))
+    return memory[np.fromiter(addresses, np.intp, len(tensors)) - 1] if all(addresses) else None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from twinset.values.addresses import int64_scalars
+from twinset.values.addresses import scalars
 from twinset.values.tree import Tree
 
 _dtype = operator.attrgetter("dtype")
@@ -29,6 +29,9 @@ class NotPlainError(Exception):
     pass
 
 
+_NOT_PLAIN = (NotPlainError, ValueError, KeyError, OverflowError, RuntimeError)
+
+
 class Stacker:
     """With `torch`, it makes tensors."""
 
@@ -41,8 +44,31 @@ class Stacker:
         outline: list[object] = []
         try:
             return self._stack(items, outline), outline
-        except (NotPlainError, ValueError, KeyError, OverflowError, RuntimeError):
+        except _NOT_PLAIN:
             return None, None
+
+    def of_columns(self, columns: Tree) -> tuple[Tree, list[object] | None]:
+        """The same, for items whose arrays are stacked already."""
+        outline: list[object] = []
+        try:
+            return self._finished(columns, outline), outline
+        except _NOT_PLAIN:
+            return None, None
+
+    def _finished(self, node: Any, outline: list[object]) -> Tree:
+        cls = type(node)
+        if cls is self._tensor or cls is np.ndarray:
+            outline.append(node.dtype)
+            return self._finish(node) if cls is np.ndarray else node
+        if cls is tuple:
+            outline.append(len(node))
+            return tuple([self._finished(part, outline) for part in node])
+        if cls is dict:
+            outline.append(list(node))
+            return {key: self._finished(part, outline) for key, part in node.items()}
+        if cls is not list:
+            raise NotPlainError
+        return self._stack(node, outline)
 
     def _stack(self, values: Sequence[Any], outline: list[object]) -> Tree:
         first = values[0]
@@ -62,7 +88,7 @@ class Stacker:
             if cls is np.ndarray:
                 return self._finish(np.array(values))
             # `torch.stack` would first make a view of each label.
-            if dtype is self._torch.int64 and (labels := int64_scalars(values)) is not None:
+            if (labels := scalars(values)) is not None:
                 return self._finish(labels)
             return self._torch.stack(values)
         outline.append(cls)

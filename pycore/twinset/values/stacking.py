@@ -19,8 +19,9 @@ import numpy as np
 
 from twinset.values.addresses import BYTES
 from twinset.values.column import duplicate
-from twinset.values.plain import DTYPES, Stacker
+from twinset.values.plain import DTYPES
 from twinset.values.rows import Items
+from twinset.values.stacked import StackedItems
 from twinset.values.tree import Tree
 
 #: A batch size may be far more than the rows that exist, so no more is allocated ahead.
@@ -73,12 +74,6 @@ class _Field(NamedTuple):
     #: Of contiguous tensors, only a single float can have a sign bit, as in `z.conj().imag`.
     signed: bool = False
 
-    def cells(self, column: Any) -> list[Tree]:
-        """The values that were copied to `column`, as the iterator gave them."""
-        values = map(np.array, column) if self.size else column
-        is_tensor = self.cls not in (None, np.ndarray)
-        return list(map(sys.modules["torch"].from_numpy, values) if is_tensor else values)
-
 
 @functools.cache
 def _numpy_types() -> dict[object, np.dtype[Any]]:
@@ -90,7 +85,8 @@ def _numpy_types() -> dict[object, np.dtype[Any]]:
 def _field(key: object, value: Any) -> _Field:
     torch, cls = sys.modules["torch"], type(value)
     usual = cls is torch.Tensor and not value.is_nested and value.layout is torch.strided
-    if not ((usual or cls is np.ndarray) and value.dtype in _numpy_types() and value.nbytes):
+    usual_array = cls is np.ndarray and value.ndim
+    if not ((usual or usual_array) and value.dtype in _numpy_types() and value.nbytes):
         return _Field(key)
     signed = usual and value.numel() == 1 and value.is_floating_point()
     return _Field(key, cls, value.dtype, value.shape, value.nbytes, signed)
@@ -105,6 +101,7 @@ class Stacking:
         self._is_alone = self._kind not in (tuple, dict)
         model = (model,) if self._is_alone else model
         self.fields = [_field(key, model[key]) for key in self._names or range(len(model))]
+        self._tensors = [n for n, f in enumerate(self.fields) if f.cls not in (None, np.ndarray)]
         #: False once an item did not fit, since more of those will follow.
         self.fits = 0 < n * sum(field.size for field in self.fields) <= _MOST_BYTES
         #: How many items the last `read` has got so far.
@@ -122,7 +119,7 @@ class Stacking:
             misfit = self._copy(items, columns)
             if self.count < self._n:
                 columns = [column[: self.count].copy() for column in columns]
-            stacked = StackedItems(self, columns, first)
+            stacked = CopiedItems(self, columns, first)
             if not misfit:
                 return stacked
             self.fits, whole, items = False, stacked.values, itertools.chain(misfit, items)
@@ -147,7 +144,7 @@ class Stacking:
                 for key, cls, dtype, shape, size, signed, column in fields:
                     value = parts[key]
                     if cls is None:
-                        column.append(snapshot(value))
+                        column.append(value if type(value) is int else snapshot(value))
                     elif type(value) is not cls or value.dtype is not dtype:
                         return [item]
                     elif cls is array and value.shape == shape:
@@ -170,42 +167,25 @@ class Stacking:
             self.count = row = row + 1
         return []
 
-    def like_model(self, values: tuple[Tree, ...]) -> Tree:
+    def like_model(self, columns: list[Any]) -> Tree:
+        """Its tensors share the memory of `columns`."""
+        for at in self._tensors:
+            columns[at] = sys.modules["torch"].from_numpy(columns[at])
         if self._names:
-            return dict(zip(self._names, values, strict=True))
-        return values[0] if self._is_alone else values
-
-    def finish(self, columns: list[Any], stacker: Stacker) -> tuple[Tree, list[object] | None]:
-        """What `stacker` would make of the items. Its tensors share the memory of `columns`."""
-        parts: list[Tree] = []
-        outline: list[object] = [self._kind, self._names]
-        for column in columns:
-            if type(column) is list:
-                column, types = stacker(column)
-                if types is None:
-                    self.fits = False
-                    return None, None
-            else:
-                column, types = sys.modules["torch"].from_numpy(column), column.dtype.char
-            parts.append(column)
-            outline.append(types)
-        return self.like_model(tuple(parts)), outline
+            return dict(zip(self._names, columns, strict=True))
+        return columns[0] if self._is_alone else tuple(columns)
 
 
-class StackedItems(Items):
-    """Items in an array or a list for each field. They are rebuilt only if they are asked for."""
+class CopiedItems(StackedItems):
+    """Tensors are made only when the batch is due, and so in the autograd mode of that time."""
 
-    from_user = True
-
-    def __init__(self, stacking: Stacking, columns: list[Any], first: int) -> None:
-        self.stacking, self.columns = stacking, columns
+    def __init__(self, stacking: Stacking, arrays: list[Any], first: int) -> None:
+        self._stacking, self._arrays = stacking, arrays
         self.index = np.arange(first, first + stacking.count)
 
-    @functools.cached_property
-    def values(self) -> list[Tree]:  # type: ignore[override]
-        cells = map(_Field.cells, self.stacking.fields, self.columns)
-        return list(map(self.stacking.like_model, zip(*cells, strict=True)))
+    def columns(self) -> Tree:
+        return self._stacking.like_model(self._arrays.copy())
 
     def values_at(self, row: int) -> Tree:
         """They have the checksum of that item."""
-        return tuple([column[row] for column in self.columns])
+        return tuple([array[row] for array in self._arrays])

@@ -1,0 +1,50 @@
+"""A user's items that came, or were put, in columns."""
+
+from __future__ import annotations
+
+import functools
+
+from twinset.arguments import Indices
+from twinset.values.collate import collate
+from twinset.values.column import is_tensor
+from twinset.values.rows import Items
+from twinset.values.tree import Path, Tree, map_leaves
+
+
+class StackedItems(Items):
+    """The items are rebuilt only if they are asked for, as views of the columns."""
+
+    from_user = True
+
+    def __init__(self, columns: Tree, index: Indices) -> None:
+        self._columns, self.index = columns, index
+
+    def columns(self) -> Tree:
+        """Tuples and dicts like the items', with an array, a tensor or a list for each field."""
+        return self._columns
+
+    @functools.cached_property
+    def values(self) -> list[Tree]:  # type: ignore[override]
+        return items_of(self.columns())
+
+    def batch(self) -> Tree:
+        def stacked(leaf: Tree, path: Path) -> Tree:
+            return collate(leaf, self.index, path) if type(leaf) is list else leaf
+
+        return super().batch() if "values" in vars(self) else map_leaves(stacked, self.columns())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return StackedItems, (self.columns(), self.index)
+
+
+def items_of(columns: Tree) -> list[Tree]:
+    if type(columns) is tuple:
+        return list(zip(*map(items_of, columns), strict=True))
+    if type(columns) is dict:
+        items: list[Tree] = []
+        for name, cells in zip(columns, map(items_of, columns.values()), strict=True):
+            items = items or [{} for _ in cells]
+            for item, cell in zip(items, cells, strict=True):
+                item[name] = cell
+        return items
+    return list(columns.unbind() if is_tensor(columns) else columns)
