@@ -235,6 +235,19 @@ def test_a_hugging_face_table_has_sizes_and_is_padded():
     assert shown(batch) == (torch.int64, [[5, 6], [1, 0]])
 
 
+def test_a_hugging_face_table_with_images_and_nested_lists_has_sizes():
+    pixels = [np.full((2, 2), value, np.uint8) for value in range(3)]
+    columns = {"ids": [[1], [2, 3, 4], [5, 6]], "boxes": [[[0, 1]]] * 3, "image": pixels}
+    table = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
+    table = table.select([2, 0, 1]).with_format("torch")
+    batch = ts.DataLoader(table, max_tokens=4, pad={"ids": 9}).peek()
+    assert ts.as_dataset(table).sizes().tolist() == [2, 1, 3]
+    assert batch["ids"].tolist() == [[5, 6], [1, 9]]
+    assert batch["image"][:, 0, 0, 0].tolist() == [2, 0]
+    with pytest.raises(ts.ArgumentError, match="no sizes"):
+        ts.as_dataset(table.with_transform(dict)).sizes()
+
+
 def test_a_hugging_face_table_may_have_words_and_structs():
     columns = {"words": [["a"], ["b", "c"]], "tags": [[1], [2, 3]], "meta": [{"n": 1}, {"n": 2}]}
     batch = ts.DataLoader(datasets.Dataset.from_dict(columns), max_tokens=4).peek()

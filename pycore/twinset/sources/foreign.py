@@ -12,7 +12,7 @@ from twinset.errors import ArgumentError
 from twinset.graph.indexed import Indexed
 from twinset.graph.stream import Stream
 from twinset.sources.arrays import Arrays
-from twinset.sources.hugging_face import HuggingFaceTable, is_plain_table
+from twinset.sources.hugging_face import hugging_face_source
 from twinset.sources.iterated import Iterated
 from twinset.sources.user import ForeignSource
 
@@ -26,8 +26,8 @@ def node_of(source: Any) -> Indexed | Stream:
         return Arrays(source.tensors)
     if data is not None and isinstance(source, data.IterableDataset):
         return Iterated(source)
-    if is_plain_table(source):
-        return HuggingFaceTable(source)
+    if (table := hugging_face_source(source)) is not None:
+        return table
     by_name = isinstance(source, Mapping) and source and 0 not in source
     if by_name or isinstance(source, str | bytes | np.generic):
         raise ArgumentError(

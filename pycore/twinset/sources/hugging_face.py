@@ -16,17 +16,26 @@ from twinset.arguments import Indices
 from twinset.graph.indexed import Source
 from twinset.graph.node import Traits
 from twinset.sources.table import Table
+from twinset.sources.user import ForeignSource
 from twinset.values.arrow import innermost, is_number, is_ragged, is_text
 from twinset.values.column import Column
 from twinset.values.ragged import is_number_lists
 from twinset.values.rows import Columns, Itemised, Rows
+from twinset.values.sizes import longest
 from twinset.values.tree import Path, Tree, map_leaves
 
 
-def is_plain_table(source: Any) -> bool:
-    """Whether it has only numbers, text, and lists and structs of those, and no transform."""
+def hugging_face_source(source: Any) -> Source | None:
+    """The node of a `Dataset` that has no transform."""
     if type(source) is not getattr(sys.modules.get("datasets"), "Dataset", None):
-        return False
+        return None
+    if source.format["type"] == "custom":
+        return None
+    return HuggingFaceTable(source) if _is_plain_table(source) else _HuggingFaceItems(source)
+
+
+def _is_plain_table(source: Any) -> bool:
+    """Whether it has only numbers, text, and lists and structs of those."""
     form = source.format
     if form["type"] not in (None, "numpy", "torch") or form["format_kwargs"]:
         return False
@@ -70,6 +79,27 @@ def _plain(kind: pa.DataType) -> bool:
     )
 
 
+def _chosen_rows(source: Any) -> Indices | None:
+    """What `select`, `filter` and `shuffle` have chosen."""
+    chosen = source._indices
+    return None if chosen is None else chosen.column(0).to_numpy().astype(np.int64)
+
+
+class _HuggingFaceItems(ForeignSource):
+    """Hugging Face makes the items, as by decoding images. The table still has their sizes."""
+
+    takes_keys = True
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(owner)
+        if not hasattr(owner, "sizes"):
+            self.hooks = replace(self.hooks, sizes=None)
+
+    def sizes(self) -> Indices:
+        sizes = longest([self.owner.data.column(name) for name in self.owner.format["columns"]])
+        return sizes if (rows := _chosen_rows(self.owner)) is None else sizes[rows]
+
+
 class HuggingFaceTable(Source):
     """Items are the dataset's own, and numbers have the types that torch makes of those."""
 
@@ -86,9 +116,7 @@ class HuggingFaceTable(Source):
 
     @functools.cached_property
     def _rows(self) -> Indices | None:
-        """What `select`, `filter` and `shuffle` have chosen."""
-        chosen = self.owner._indices
-        return None if chosen is None else chosen.column(0).to_numpy().astype(np.int64)
+        return _chosen_rows(self.owner)
 
     def __len__(self) -> int:
         return len(self.owner)
