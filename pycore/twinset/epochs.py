@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -20,7 +20,8 @@ from twinset.graph import walk
 from twinset.graph.indexed import Indexed
 from twinset.graph.skipped import limits_in
 from twinset.graph.stream import Stream
-from twinset.output import NumpyOutput, pin
+from twinset.output import NumpyOutput
+from twinset.pinning import Pinned, can_pin, pin, pinned_ahead
 from twinset.pipeline import Pipeline
 from twinset.plan import version1
 from twinset.plan.budgeted import BudgetedPlan
@@ -217,6 +218,8 @@ class Epochs:
                 progress.cursor,
                 lambda pool, at: pipeline.run_in(pool, (at, seed, share), peeking),
             )
+            if self.pin_memory and not peeking and can_pin():
+                runs = pinned_ahead(runs, self._finish)
             merged = False
         else:
             # Ranks that go in step compare notes after each run.
@@ -240,7 +243,10 @@ class Epochs:
         raise RowError("The loader has no batch to show.")
 
     def deliver(self, run: Run) -> Iterator[Tree]:
-        batches = cast(NumpyOutput, self.output).deliver(run.prepared, len(run.cursors))
-        if self.pin_memory and (torch := sys.modules.get("torch")) and torch.cuda.is_available():
-            return map(pin, batches)
-        return iter(batches)
+        if type(run.prepared) is Pinned:
+            return iter(run.prepared.batches)
+        batches = self._finish(run)
+        return map(pin, batches) if self.pin_memory and can_pin() else iter(batches)
+
+    def _finish(self, run: Run) -> Iterable[Tree]:
+        return cast(NumpyOutput, self.output).deliver(run.prepared, len(run.cursors))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,6 +110,9 @@ class NumpyOutput(Output):
             size = len(leaf) // n
             if isinstance(leaf, np.ndarray):
                 return self._finish(leaf.reshape(n, size, *leaf.shape[1:]), leaf)
+            if is_tensor(leaf):
+                # Unlike slices, these parts share no autograd version.
+                return leaf.unsafe_split(size)  # type: ignore[no-any-return]
             return self._finish([leaf[at : at + size] for at in range(0, n * size, size)], leaf)
 
         return unzip(cut, prepared, n)
@@ -182,14 +185,3 @@ def _outside_torch_worker(collate: Callable[[Tree], Tree], items: Tree) -> Tree:
     finally:
         if info is not None:
             module._worker_info = info
-
-
-def pin(batch: object) -> Tree:
-    """A batch with its tensors in page-locked memory."""
-    if hasattr(batch, "pin_memory"):
-        return batch.pin_memory()
-    if isinstance(batch, list):
-        return [pin(value) for value in batch]
-    if isinstance(batch, tuple | Mapping):
-        return map_leaves(lambda leaf, _: pin(leaf), batch)
-    return batch

@@ -50,10 +50,21 @@ def streams(log):
         print(json.dumps([batch.tolist() for batch in loader]), file=log)
 
 
+def on_the_gpu(log):
+    for loader in (
+        ts.DataLoader(torch.arange(9, device="cuda"), 2, shuffle=True),
+        ts.DataLoader(range(9), 2, shuffle=True, pin_memory=True, num_workers=1),
+        ts.DataLoader(Whole(), 2, pin_memory=True),
+    ):
+        print(json.dumps([batch.cuda().tolist() for batch in loader]), file=log)
+        if dist.get_world_size() == 1:
+            dist.all_reduce(torch.ones(1, device="cuda"))
+
+
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo")
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     folder, mode, *arguments = sys.argv[1:]
+    dist.init_process_group("nccl" if mode == "nccl" else "gloo")
     with open(f"{folder}/{dist.get_rank()}.jsonl", "w") as file:
-        {"train": train, "streams": streams}[mode](file, *arguments)
+        {"train": train, "streams": streams, "nccl": on_the_gpu}[mode](file, *arguments)
     dist.destroy_process_group()

@@ -112,3 +112,24 @@ def double(value):
 
 def is_even(item):
     return item[0] % 2 == 0
+
+
+class Made:
+    """Ten rows, each made by a function of its number."""
+
+    def __init__(self, make):
+        self.make = make
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+class Streamed:
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return map(self.make, range(10))

@@ -7,9 +7,10 @@ from pathlib import Path
 import twinset
 import twinset_r
 
-BASICS = "errors arguments hashing seeds generators randomness resources notices versions"
+BASICS = "errors arguments hashing seeds generators gpu_generators randomness"
+BASICS += " resources notices versions"
 NODES = f"{BASICS} values graph orders sources store views files images"
-LOADING = "plan fetch saving output passes pipeline ranks"
+LOADING = "plan fetch saving output pinning passes pipeline ranks"
 DATASETS = "recipe overrides view verbs dataset iterable tables combining reading"
 PUBLIC = f"{DATASETS} epochs frameworks batches loader"
 

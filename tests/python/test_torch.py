@@ -46,12 +46,18 @@ def test_tensor_types_and_gradients_survive():
     assert weights.grad.eq(1).all()
 
 
-def test_pin_memory():
+def test_batches_cut_from_one_tensor_share_no_autograd_version():
+    weight = torch.ones((), requires_grad=True)
+    (first,), (second,), *_ = ts.DataLoader(ts.TensorDataset(torch.ones(100).bfloat16()), 10)
+    loss = (weight * first).sum()
+    second.add_(1)
+    loss.backward()
+    assert weight.grad == 10
+
+
+def test_pin_memory_is_harmless_on_any_machine():
     loader = load(numbers(3), pin_memory=True, output="torch")
     assert epoch(loader) == [([0, 1, 2],)]
-    if not torch.cuda.is_available():
-        pytest.skip("harmless without CUDA; pinning itself needs a GPU")
-    assert loader.peek()[0].is_pinned()
 
 
 def test_tensors_stay_on_the_cpu_whatever_the_default_device():

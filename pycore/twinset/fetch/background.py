@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from twinset.fetch.preparing import Run
+from twinset.values.column import is_off_cpu
 from twinset.values.lazy import LazyTake, gathered
 from twinset.values.tree import leaves, map_leaves
 
@@ -34,9 +35,11 @@ def in_background(runs: Iterator[Run]) -> Iterator[Run]:
             given - asked + _deferred_bytes(run.prepared) / _BYTES_PER_SECOND,
             len(run.cursors),
         )
+        is_slow = count > 1 and cost >= LEAST_SECONDS * batches
+        # On a GPU, another thread's work would not wait for the user's stream.
+        is_slow = is_slow and not any(is_off_cpu(leaf) for _, leaf in leaves(run.prepared))
         yield run
         del run
-        is_slow = count > 1 and cost >= LEAST_SECONDS * batches
         if is_slow and time.perf_counter() - given >= _LEAST_RATIO * cost:
             break
     with ThreadPoolExecutor(1, "twinset-gather") as thread:

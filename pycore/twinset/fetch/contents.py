@@ -19,6 +19,7 @@ import pyarrow as pa
 from twinset.fetch.settings import is_users
 from twinset.hashing import derive
 from twinset.store.remote import Store
+from twinset.values.column import is_off_cpu
 
 #: A larger collection is searched only if its first element has a generator.
 _LARGE = 256
@@ -54,7 +55,7 @@ class Contents:
                 if not (isinstance(value, random.SystemRandom) or value in ambient):
                     self.generators.append(value)
                 continue
-            if isinstance(value, Store):
+            if isinstance(value, Store) or is_off_cpu(value):
                 self.forks = False
                 continue
             home = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__

@@ -207,7 +207,7 @@ def _for_epoch(sampler: Any, epoch: int, turn: int) -> Any:
     if isinstance(getattr(sampler, "generator", None), torch.Generator):
         sampler = copy.copy(sampler)
         seed = derive(sampler.generator.initial_seed(), epoch, *[turn] * bool(turn))
-        sampler.generator = torch.Generator().manual_seed(seed)
+        sampler.generator = torch.Generator(sampler.generator.device).manual_seed(seed)
     elif type(sampler) is torch.utils.data.BatchSampler:
         sampler = copy.copy(sampler)
         sampler.sampler = _for_epoch(sampler.sampler, epoch, turn)

@@ -104,6 +104,10 @@ def is_tensor(value: object) -> TypeGuard[Tensor]:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_off_cpu(value: object) -> bool:
+    return is_tensor(value) and not value.is_cpu
+
+
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | Column | pa.Array) or is_tensor(value)
 

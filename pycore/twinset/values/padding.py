@@ -16,7 +16,16 @@ from twinset.errors import ArgumentError, DataError, Field, Verb, shown
 from twinset.values import exact
 from twinset.values.arrow import from_arrow
 from twinset.values.collate import collate, missing_row
-from twinset.values.column import PLAIN, Column, Leaf, as_column, as_leaf, is_array, is_tensor
+from twinset.values.column import (
+    PLAIN,
+    Column,
+    Leaf,
+    as_column,
+    as_leaf,
+    is_array,
+    is_off_cpu,
+    is_tensor,
+)
 from twinset.values.present import dense, for_tensor
 from twinset.values.ragged import Padded, Ragged, end_to_end, is_number_lists, of_arrow
 from twinset.values.strides import Array
@@ -132,6 +141,8 @@ class Padding:
         wanted, left = wanted or any(name in keys for name in self._masked()), self.side == "left"
         mask = Padded(ragged, None, left) if wanted else None
         arrays = leaf if type(leaf) is list and all(map(_is_plain_array, leaf)) else []
+        if mask and arrays and n == 1 and is_off_cpu(arrays[0]):
+            mask = sys.modules["torch"].from_numpy(next(mask.batches(1))).to(arrays[0].device)
         if len({(cell.shape, cell.dtype) for cell in arrays}) == 1:
             # It needs no padding, so it need not be able to hold `pad`.
             return collate(arrays, index, path), mask
@@ -226,10 +237,11 @@ def _is_plain_array(cell: object) -> bool:
 
 
 def _needs_torch(cells: Sequence[Tree]) -> bool:
-    """Whether they are tensors that numpy would change, by their type or by their gradient."""
+    """Whether they are tensors that numpy would change, by their type, gradient or device."""
     if not cells or not all(map(is_tensor, cells)) or len({(c.dtype, c.ndim) for c in cells}) > 1:
         return False
-    return cells[0].dtype is sys.modules["torch"].bfloat16 or any(c.requires_grad for c in cells)
+    is_narrow = cells[0].dtype is sys.modules["torch"].bfloat16
+    return is_narrow or any(cell.requires_grad or not cell.is_cpu for cell in cells)
 
 
 def _has_lists(batch: object) -> bool:
