@@ -244,8 +244,13 @@ def test_a_hugging_face_table_with_images_and_nested_lists_has_sizes():
     assert ts.as_dataset(table).sizes().tolist() == [2, 1, 3]
     assert batch["ids"].tolist() == [[5, 6], [1, 9]]
     assert batch["image"][:, 0, 0, 0].tolist() == [2, 0]
-    with pytest.raises(ts.ArgumentError, match="no sizes"):
-        ts.as_dataset(table.with_transform(dict)).sizes()
+    partly = table.with_format("torch", columns=["boxes"], output_all_columns=True)
+    assert ts.as_dataset(partly).sizes().tolist() == [2, 1, 3]
+    made_before = ts.as_dataset(table)
+    table.set_transform(dict)
+    for dataset in made_before, ts.as_dataset(table):
+        with pytest.raises(ts.ArgumentError, match="no sizes"):
+            dataset.sizes()
 
 
 def test_a_hugging_face_table_may_have_words_and_structs():

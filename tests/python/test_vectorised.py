@@ -3,6 +3,7 @@
 import collections
 import pickle
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -148,6 +149,8 @@ OTHERS = {
     "a property": lambda self, i: (self.counted[i], len(calls)),
     "a class": lambda self, i: (self.x[i], i.__class__.__name__),
     "gradients": lambda self, i: self.weights[i],
+    "complex": lambda self, i: self.x[i].to(torch.complex64) * self.mean,
+    "wide unsigned": lambda self, i: self.x[i].to(torch.uint32).long(),
     "a list": lambda self, i: [self.x[i], self.y[i]],
     "wide rows": lambda self, i: self.wide[i],
     "in place": in_place,
@@ -247,6 +250,30 @@ def test_an_error_is_the_methods_own(getitem, error, row):
         list(ts.DataLoader(made(getitem), 10))
 
 
+@pytest.mark.parametrize(
+    "getitem", [lambda self, i: torch.tensor(self.x[i]), lambda self, i: self.a[i] / 0]
+)
+def test_a_warning_names_the_methods_own_file(getitem):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        list(ts.DataLoader(made(getitem), 10))
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_tensor_of_bytes_is_a_mask_and_no_row():
+    dataset = made(lambda self, i: self.x[self.order[i]])
+    node, rows = node_of(dataset), np.arange(10)
+    assert node.fetch(rows).batch().shape == (10, 2, 3)
+    dataset.order = torch.ones(ROWS, dtype=torch.uint8)
+    with warnings.catch_warnings(action="ignore"):
+        assert node.fetch(rows).batch().shape == (10, 1, ROWS, 2, 3)
+
+
+def test_the_datasets_tensors_can_still_grow():
+    dataset = made(ROW_WISE["tensors"])
+    list(ts.DataLoader(dataset, 10))
+    assert len(dataset.x.resize_(2 * ROWS, 2, 3)) == 2 * ROWS
+
+
 def test_torchs_split_and_our_views():
     dataset = made(ROW_WISE["tensors"])
     part, _ = data.random_split(data.TensorDataset(dataset.x, dataset.y[:ROWS]), [ROWS, 0])
@@ -270,7 +297,13 @@ def test_a_method_for_many_rows_is_not_bypassed():
         def __getitems__(self, rows):
             return [-1] * len(rows)
 
-    for dataset in Many(), data.Subset(Many(), list(range(ROWS))):
+    class Derived(Many):
+        def __getitem__(self, i):
+            return self.x[i]
+
+    every = list(range(ROWS))
+    nested = data.Subset(data.Subset(Derived(), every), every)
+    for dataset in Many(), data.Subset(Many(), every), nested:
         assert ts.DataLoader(dataset, 10).peek().tolist() == [-1] * 10
 
 

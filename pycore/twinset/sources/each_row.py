@@ -23,6 +23,8 @@ _MOST_ROW_BYTES = 2**14
 _CONVERSIONS = {"float", "double", "long", "int", "bool", "to", "clone", "detach", "contiguous"}
 _CONVERSIONS |= {"astype", "copy"}
 _RESHAPES = {"view", "reshape", "unsqueeze", "squeeze", "flatten"}
+#: Complex products, and casts to the wider unsigned types, depend on a value's place in its array.
+_TENSOR_TYPES = {"torch.bfloat16", *(f"torch.{dtype}" for dtype in DTYPES)}
 
 
 class NotRowWiseError(Exception):
@@ -59,7 +61,7 @@ def _is_tensor(value: object) -> bool:
 def is_numeric_array(value: Any) -> bool:
     if type(value) is np.ndarray or type(value) is np.memmap:
         return value.dtype in DTYPES
-    return _is_tensor(value) and not value.requires_grad
+    return _is_tensor(value) and not value.requires_grad and str(value.dtype) in _TENSOR_TYPES
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -106,7 +108,7 @@ class EachRow(StandIn):
 
     def _as_rows(self) -> Indices:
         values = self._column()
-        rows = np.asarray(values.tolist() if _is_tensor(values) else values)
+        rows = np.asarray(column.as_column(values).values)
         if rows.ndim != 1 or rows.dtype.kind != "i":
             refuse()
         return rows.astype(np.int64, copy=False)
@@ -188,7 +190,7 @@ def _take(array: Any, rows: Indices) -> Any:
     if isinstance(array, np.ndarray):
         return column.take(np.asarray(array), rows)
     index = sys.modules["torch"].from_numpy(rows)
-    return array.index_select(0, index) if array.is_cpu and array.is_contiguous() else array[index]
+    return array.index_select(0, index) if array.is_cpu else array[index]
 
 
 def rows_of(source: Any, key: Any) -> EachRow:
@@ -243,4 +245,7 @@ def as_tensor(make: Any, value: EachRow, *arguments: Any, **options: Any) -> Eac
     if type(values) is list or (isinstance(values, np.ndarray) and values.ndim == 1):
         # To a class such as `FloatTensor`, a number is a size.
         values = refuse() if isinstance(make, type) else list(values)
+    elif _is_tensor(values) and make is sys.modules["torch"].tensor:
+        # They are a copy already, and torch's warning belongs to the user's own line.
+        make = sys.modules["torch"].as_tensor
     return _called(functools.partial(make, values), arguments, options)

@@ -21,21 +21,19 @@ from twinset.values.arrow import innermost, is_number, is_ragged, is_text
 from twinset.values.column import Column
 from twinset.values.ragged import is_number_lists
 from twinset.values.rows import Columns, Itemised, Rows
-from twinset.values.sizes import longest
+from twinset.values.sizes import longest, no_sizes
 from twinset.values.tree import Path, Tree, map_leaves
 
 
 def hugging_face_source(source: Any) -> Source | None:
-    """The node of a `Dataset` that has no transform."""
+    """The node of a `Dataset`, or None for anything else."""
     if type(source) is not getattr(sys.modules.get("datasets"), "Dataset", None):
-        return None
-    if source.format["type"] == "custom":
         return None
     return HuggingFaceTable(source) if _is_plain_table(source) else _HuggingFaceItems(source)
 
 
 def _is_plain_table(source: Any) -> bool:
-    """Whether it has only numbers, text, and lists and structs of those."""
+    """Whether it has only numbers, text, and lists and structs of those, and no transform."""
     form = source.format
     if form["type"] not in (None, "numpy", "torch") or form["format_kwargs"]:
         return False
@@ -86,7 +84,7 @@ def _chosen_rows(source: Any) -> Indices | None:
 
 
 class _HuggingFaceItems(ForeignSource):
-    """Hugging Face makes the items, as by decoding images. The table still has their sizes."""
+    """Hugging Face makes the items, as by decoding images. Without a transform, it has sizes."""
 
     takes_keys = True
 
@@ -96,7 +94,11 @@ class _HuggingFaceItems(ForeignSource):
             self.hooks = replace(self.hooks, sizes=None)
 
     def sizes(self) -> Indices:
-        sizes = longest([self.owner.data.column(name) for name in self.owner.format["columns"]])
+        form = self.owner.format
+        if form["type"] == "custom":
+            raise no_sizes()
+        names = self.owner.column_names if form["output_all_columns"] else form["columns"]
+        sizes = longest([self.owner.data.column(name) for name in names])
         return sizes if (rows := _chosen_rows(self.owner)) is None else sizes[rows]
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -29,7 +30,7 @@ from twinset.sources.each_row import (
     refuse,
     rows_of,
 )
-from twinset.values.column import as_column, byte_count
+from twinset.values.column import as_column, byte_count, duplicate
 from twinset.values.stacked import StackedItems, items_of
 from twinset.values.tree import Tree, leaves
 
@@ -57,7 +58,9 @@ class Vectoriser:
         if len(rows) < _FEWEST_ROWS:
             return None
         try:
-            made = _run(method.__func__, _Outside(method.__self__), Index(rows.copy()))
+            # Row by row, numpy's warnings name the user's own line.
+            with np.errstate(divide="raise", over="raise", invalid="raise"):
+                made = _run(method.__func__, _Outside(method.__self__), Index(rows.copy()))
             items = _GatheredItems(_columns(made, len(rows)), rows, self)
             if self._checked or _are_same(items_of(items.columns())[0], method(int(rows[0]))):
                 self._checked = True
@@ -103,7 +106,8 @@ def _are_same(ours: Tree, theirs: Tree) -> bool:
 
 
 def _facts(leaf: Any) -> tuple[object, ...]:
-    values = np.asarray(as_column(leaf).values)
+    # A tensor whose memory numpy has seen can never be resized, and this may be the dataset's.
+    values = np.asarray(as_column(duplicate(leaf)).values)
     cls = np.ndarray if type(leaf) is np.memmap else type(leaf)
     return cls, getattr(leaf, "dtype", None), values.shape, values.tobytes()
 
@@ -130,7 +134,9 @@ def _globals_of(code: CodeType) -> list[str]:
     unsafe = any(
         step.opname.startswith(_UNSAFE)
         or (step.opname in _UNSAFE_VARIABLES and step.argval not in code.co_cellvars)
-        for step in steps
+        for before, step in itertools.pairwise(steps)
+        # Python 3.14 itself asks whether `tuple` is the builtin, and either answer will do.
+        if before.opname != "LOAD_COMMON_CONSTANT" or step.opname != "IS_OP"
     )
     if unsafe or any(name in own or name.startswith("__") for name in code.co_names):
         refuse()
@@ -230,5 +236,10 @@ def reads_many(cls: type) -> bool:
 def reads_singly(dataset: Any) -> bool:
     """Whether torch's loader would end up calling `__getitem__` for each row."""
     cls: Any = type(dataset)
-    is_subset = cls is getattr(sys.modules.get("torch.utils.data"), "Subset", None)
-    return reads_singly(dataset.dataset) if is_subset else not reads_many(cls)
+    subset = getattr(sys.modules.get("torch.utils.data"), "Subset", None)
+    if cls is not subset:
+        return not reads_many(cls)
+    # It calls any `__getitems__` that it finds, even one that is inherited or delegated.
+    while type(dataset) is subset:
+        dataset = dataset.dataset
+    return getattr(dataset, "__getitems__", None) is None
