@@ -1,6 +1,7 @@
 """The quick ways to a batch give what the long way gives."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import random
@@ -315,3 +316,18 @@ def test_an_interrupt_while_the_generators_are_put_back(monkeypatch):
         list(batches)
     assert random.getstate() == before
     assert next(batches)[0][0] == 300
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_collate_fn_cannot_change_one_item_through_another(dtype):
+    def padded(items):
+        weight = torch.ones((), dtype=dtype, requires_grad=True)
+        loss = (weight * items[1][0]).sum()
+        items[0][0].mul_(weight)
+        loss.backward()
+        with contextlib.suppress(RuntimeError):
+            items[1][1].resize_(2).fill_(-1)
+        return items[2][1].item()
+
+    items = Items(lambda i: (GRID[i].to(dtype), torch.tensor(i)), 8)
+    assert list(ts.DataLoader(items, 4, collate_fn=padded)) == [2, 6]

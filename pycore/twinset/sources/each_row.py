@@ -23,8 +23,6 @@ _MOST_ROW_BYTES = 2**14
 _CONVERSIONS = {"float", "double", "long", "int", "bool", "to", "clone", "detach", "contiguous"}
 _CONVERSIONS |= {"astype", "copy"}
 _RESHAPES = {"view", "reshape", "unsqueeze", "squeeze", "flatten"}
-#: Complex products, and casts to the wider unsigned types, depend on a value's place in its array.
-_TENSOR_TYPES = {"torch.bfloat16", *(f"torch.{dtype}" for dtype in DTYPES)}
 
 
 class NotRowWiseError(Exception):
@@ -61,7 +59,13 @@ def _is_tensor(value: object) -> bool:
 def is_numeric_array(value: Any) -> bool:
     if type(value) is np.ndarray or type(value) is np.memmap:
         return value.dtype in DTYPES
-    return _is_tensor(value) and not value.requires_grad and str(value.dtype) in _TENSOR_TYPES
+    return _is_tensor(value) and not value.requires_grad and _is_usual(value.dtype)
+
+
+@functools.cache
+def _is_usual(dtype: object) -> bool:
+    """Complex products, and casts to the wider unsigned types, depend on a value's place."""
+    return str(dtype).removeprefix("torch.") in {"bfloat16", *map(str, DTYPES)}
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:

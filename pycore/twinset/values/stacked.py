@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
+
+import numpy as np
 
 from twinset.arguments import Indices
 from twinset.values.collate import collate
@@ -12,7 +15,7 @@ from twinset.values.tree import Path, Tree, map_leaves
 
 
 class StackedItems(Items):
-    """The items are rebuilt only if they are asked for, as views of the columns."""
+    """The items are rebuilt only if they are asked for, in the memory of the columns."""
 
     from_user = True
 
@@ -47,4 +50,14 @@ def items_of(columns: Tree) -> list[Tree]:
             for item, cell in zip(items, cells, strict=True):
                 item[name] = cell
         return items
-    return list(columns.unbind() if is_tensor(columns) else columns)
+    return _tensor_rows(columns) if is_tensor(columns) else list(columns)
+
+
+def _tensor_rows(tensor: Tree) -> list[Tree]:
+    """Unlike those of `unbind`, they share no autograd version, and none can grow into the next."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu or tensor.dtype is torch.bfloat16:
+        return list(torch.unbind_copy(tensor))
+    array = tensor.numpy()
+    rows = array if array.ndim > 1 else np.nditer(array, ["zerosize_ok"], [["readwrite"]])
+    return list(map(torch.from_numpy, rows))
