@@ -1,6 +1,7 @@
 """A `__getitem__` that runs once for a whole batch gives what it gives row by row."""
 
 import collections
+import contextlib
 import pickle
 import random
 import warnings
@@ -315,3 +316,13 @@ def test_workers_and_saving_get_the_same_items(tmp_path):
     assert described(ts.read(tmp_path / "saved")[3]) == described(dataset[3])
     rows = pickle.loads(pickle.dumps(node_of(dataset).fetch(np.arange(9))))
     assert described(rows.items()[3]) == described(dataset[3])
+
+
+def test_a_collate_fn_cannot_grow_one_new_item_into_the_next():
+    def padded(items):
+        with contextlib.suppress(RuntimeError):
+            items[0].resize_(12).zero_()
+        return items[1]
+
+    dataset = made(lambda self, i: self.x[i] * 2)
+    assert torch.equal(ts.DataLoader(dataset, 40, collate_fn=padded).peek(), dataset[1])

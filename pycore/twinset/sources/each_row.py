@@ -107,6 +107,10 @@ class EachRow(StandIn):
             return values.contiguous()
         return values.clone(memory_format=sys.modules["torch"].contiguous_format)
 
+    def _is_new_tensor(self) -> bool:
+        """Whether each row's would have memory of its own."""
+        return self._rows is None and _is_tensor(self._values)
+
     def _array(self) -> Any:
         return refuse() if type(self._values) is list else self._column()
 

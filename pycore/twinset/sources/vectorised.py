@@ -61,7 +61,7 @@ class Vectoriser:
             # Row by row, numpy's warnings name the user's own line.
             with np.errstate(divide="raise", over="raise", invalid="raise"):
                 made = _run(method.__func__, _Outside(method.__self__), Index(rows.copy()))
-            items = _GatheredItems(_columns(made, len(rows)), rows, self)
+            items = _GatheredItems(made, rows, self)
             if self._checked or _are_same(items_of(items.columns())[0], method(int(rows[0]))):
                 self._checked = True
                 return items
@@ -78,24 +78,26 @@ class Vectoriser:
 
 
 class _GatheredItems(StackedItems):
-    def __init__(self, columns: Tree, index: Indices, maker: Vectoriser) -> None:
-        super().__init__(columns, index)
+    def __init__(self, made: Tree, index: Indices, maker: Vectoriser) -> None:
         self._maker = maker
+        self._fields: list[EachRow] = []
+        super().__init__(_columns(made, len(index), self._fields), index)
 
     @functools.cached_property
     def values(self) -> list[Tree]:  # type: ignore[override]
         self._maker.note_cut(self)
-        return items_of(self.columns())
+        return items_of(self.columns(), not any(map(EachRow._is_new_tensor, self._fields)))
 
 
-def _columns(made: Tree, n: int) -> Tree:
+def _columns(made: Tree, n: int, fields: list[EachRow]) -> Tree:
     if type(made) is tuple and made:
-        return tuple([_columns(part, n) for part in made])
+        return tuple([_columns(part, n, fields) for part in made])
     if type(made) is dict and made:
-        return {name: _columns(part, n) for name, part in made.items()}
+        return {name: _columns(part, n, fields) for name, part in made.items()}
     if type(made) in _CONSTANTS:
         return [made] * n
-    return made._column() if isinstance(made, EachRow) else refuse()
+    fields.append(made if isinstance(made, EachRow) else refuse())
+    return made._column()
 
 
 def _are_same(ours: Tree, theirs: Tree) -> bool:

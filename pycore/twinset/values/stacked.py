@@ -40,17 +40,28 @@ class StackedItems(Items):
         return StackedItems, (self.columns(), self.index)
 
 
-def items_of(columns: Tree) -> list[Tree]:
+def items_of(columns: Tree, as_views: bool = False) -> list[Tree]:
+    """`as_views` is quicker, and right if the real items would be views of one tensor too."""
     if type(columns) is tuple:
-        return list(zip(*map(items_of, columns), strict=True))
+        return list(zip(*[items_of(part, as_views) for part in columns], strict=True))
     if type(columns) is dict:
         items: list[Tree] = []
-        for name, cells in zip(columns, map(items_of, columns.values()), strict=True):
+        for name, part in columns.items():
+            cells = items_of(part, as_views)
             items = items or [{} for _ in cells]
             for item, cell in zip(items, cells, strict=True):
                 item[name] = cell
         return items
-    return _tensor_rows(columns) if is_tensor(columns) else list(columns)
+    if not is_tensor(columns):
+        return list(columns)
+    return _views(columns) if as_views else _tensor_rows(columns)
+
+
+def _views(tensor: Tree) -> list[Tree]:
+    if tensor.ndim == 1 or not tensor.shape[1]:
+        return list(tensor.unbind())
+    # Autograd does not follow these, so each may be changed in place.
+    return list(tensor.flatten(0, 1).unsafe_split(tensor.shape[1]))
 
 
 def _tensor_rows(tensor: Tree) -> list[Tree]:
