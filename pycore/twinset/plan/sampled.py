@@ -30,10 +30,11 @@ from twinset.sources.iterated import Iterated, IteratorReader, offer_epoch
 from twinset.sources.user import takes_any_key
 from twinset.values.column import Column, as_column
 from twinset.values.digest import items_checksum
-from twinset.values.rows import Items, Rows
+from twinset.values.rows import Items, Rows, join_rows
 
-#: A sampler that may be read ahead gives so many steps at once, and at least about so many rows.
-_STEPS_AHEAD, _ROWS_AHEAD = 32, 2048
+#: A sampler that may be read ahead gives so many steps in its first read and in each later one,
+#: and at least about so many rows.
+_FIRST_STEPS, _STEPS_AHEAD, _ROWS_AHEAD = 32, 128, 2048
 #: By a checksum of the state in which a loader left a sampler's generator: the next turn.
 _turns: dict[int, int] = {}
 
@@ -52,20 +53,30 @@ class SampledPlan(StreamedPlan):
         return self._draws.first_mark()
 
     def may_merge(self, rows: Rows | None) -> bool:
-        return type(rows) is _RowDraws
+        return type(rows) is RowDraws
 
     def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         length = self._draws.rows = len(self.node)
         for task in super().tasks(start, seed, self._in_draws(share), merge):
             draws = cast(Rows, task.rows)
-            known = type(draws) is _RowDraws
-            rows = draws.batch().reshape(-1) if known else self._rows(draws.items(), length)
-            if not len(rows):
-                raise RowError("The batch sampler gave a batch without rows.")
-            task.rows, task.upcoming = rows, rows if isinstance(rows, np.ndarray) else None
-            # A batch sampler's positions count batches, so each batch numbers its own rows.
-            task.epoch_key = None if self._of_batches else task.epoch_key
-            yield task
+            if type(draws) is not RowDraws:
+                yield self._with_rows(task, self._rows(draws.items(), length))
+            elif draws.rows.dtype != object:
+                yield self._with_rows(task, draws.rows.reshape(-1))
+            elif len(draws) == 1:
+                yield self._with_rows(task, draws.rows[0])
+            else:
+                # The batches of one task must be of equal size.
+                for rows, key, at in zip(draws.rows, task.batch_keys, task.cursors, strict=True):
+                    yield self._with_rows(Task(rows, key, [at]), rows)
+
+    def _with_rows(self, task: Task, rows: Indices | list[Any]) -> Task:
+        if not len(rows):
+            raise RowError("The batch sampler gave a batch without rows.")
+        task.rows, task.upcoming = rows, rows if isinstance(rows, np.ndarray) else None
+        # A batch sampler's positions count batches, so each batch numbers its own rows.
+        task.epoch_key = None if self._of_batches else task.epoch_key
+        return task
 
     def gives_keys(self, share: Share) -> bool:
         """Whether the dataset is read by something other than row numbers."""
@@ -96,12 +107,14 @@ def _as_rows(draws: list[Any], length: int) -> Indices | None:
     return None
 
 
-def _as_batches(draws: list[Any], length: int) -> Indices | None:
-    """A row of the result for each draw, if those are equally long lists of such rows."""
-    if set(map(type, draws)) != {list} or len(set(map(len, draws))) > 1:
+def _as_row_draws(draws: list[Any], of_batches: bool, length: int) -> RowDraws | None:
+    if of_batches and set(map(type, draws)) != {list}:
         return None
-    rows = _as_rows(draws[0] if len(draws) == 1 else list(itertools.chain(*draws)), length)
-    return None if rows is None else rows.reshape(len(draws), -1)
+    sizes = list(map(len, draws)) if of_batches else None
+    if of_batches:
+        draws = draws[0] if len(draws) == 1 else list(itertools.chain(*draws))
+    rows = _as_rows(draws, length)
+    return None if rows is None else RowDraws.cut(rows, sizes)
 
 
 def _is_one_row(draw: object) -> bool:
@@ -124,23 +137,35 @@ def _flatten(draws: list[Any]) -> Indices:
     return rows.astype(np.int64) if untyped else rows
 
 
-class _RowDraws(Rows):
-    """Draws that are known to be rows of the dataset, or batches of them."""
+class RowDraws(Rows):
+    """Draws that are row numbers or batches of them. Uneven batches are an array of arrays."""
 
     def __init__(self, rows: Indices) -> None:
         self.rows, self.index = rows, np.arange(len(rows))
 
+    @staticmethod
+    def cut(rows: Indices, sizes: list[int] | None) -> RowDraws:
+        """As batches of these sizes, if any are given."""
+        if sizes is None or len(set(sizes)) == 1:
+            return RowDraws(rows if sizes is None else rows.reshape(len(sizes), sizes[0]))
+        edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return RowDraws(np.fromiter((rows[low:high] for low, high in edges), object, len(sizes)))
+
+    def flat(self) -> Indices:
+        return np.concatenate(self.rows) if self.rows.dtype == object else self.rows.reshape(-1)
+
     def items(self) -> list[Any]:
-        return list(self.rows.tolist())
+        uneven = self.rows.dtype == object
+        return [rows.tolist() for rows in self.rows] if uneven else list(self.rows.tolist())
 
     def batch(self) -> Indices:
         return self.rows
 
     def take(self, positions: Indices) -> Rows:
-        return _RowDraws(self.rows[positions])
+        return RowDraws(self.rows[positions])
 
     def between(self, low: int, high: int) -> Rows:
-        return _RowDraws(self.rows[low:high])
+        return RowDraws(self.rows[low:high])
 
 
 class _SamplerStream(Stream):
@@ -249,22 +274,29 @@ class _SamplerReader(Reader):
         """It may give more than `n`."""
         if not self._reads_ahead:
             return self._noted(self._draws(n))
-        draws = self._draws(n * max(_STEPS_AHEAD, 0 if self._of.of_batches else _ROWS_AHEAD // n))
+        steps = _STEPS_AHEAD if self._count else _FIRST_STEPS
+        draws = self._draws(n * max(steps, 0 if self._of.of_batches else _ROWS_AHEAD // n))
         if 0 < len(draws) < n:
             # This would end the pass, but R keeps an error for the next call.
-            draws += self._draws(n - len(draws))
+            draws = join_rows([draws, self._draws(n - len(draws))])
         return self._noted(draws)
 
-    def _draws(self, n: int) -> list[Any]:
+    def _draws(self, n: int) -> Rows:
         with self._scope:
-            return self.inputs[0].read(n).items()
+            drawn = self.inputs[0].read(n)
+            return drawn if type(drawn) in (Items, RowDraws) else Items(drawn.items(), drawn.index)
 
-    def _noted(self, draws: list[Any]) -> Rows:
-        self._count += len(draws)
-        as_rows = _as_batches if self._of.of_batches else _as_rows
-        if (rows := as_rows(draws, self._of.rows)) is not None:
-            self._checksum = zlib.crc32(rows.astype("<i8", copy=False).data, self._checksum)
-            return _RowDraws(rows)
+    def _noted(self, drawn: Rows) -> Rows:
+        self._count += len(drawn)
+        known: RowDraws | None
+        if type(drawn) is RowDraws and drawn.flat().max(initial=0) < self._of.rows:
+            known = drawn
+        else:
+            draws = drawn.items()
+            known = _as_row_draws(draws, self._of.of_batches, self._of.rows)
+        if known is not None:
+            self._checksum = zlib.crc32(known.flat().astype("<i8", copy=False).data, self._checksum)
+            return known
         if draws:
             self._checksum = _checksum(draws, self._checksum)
         return Items(draws, np.arange(self._count - len(draws), self._count))
