@@ -2,7 +2,7 @@
 
 row_count <- function(x) {
   if (is_tensor(x)) {
-    return(c(dim(x), 0L)[[1L]])
+    return(c(the$torch$shape(x), 0L)[[1L]])
   }
   named <- rlang::is_bare_list(x) && length(x) && !is.null(names(x))
   if (named) row_count(x[[1L]]) else NROW(x)
@@ -84,7 +84,18 @@ split_batch <- function(batch, n) {
   }))
 }
 
-as_cells <- function(cells) structure(cells, class = "twinset_cells")
+# A batch of arrays and tensors, as copies of so many rows in turn.
+cut_batch <- function(batch, sizes) {
+  zip_cells(map_columns(batch, sum(sizes), function(x) {
+    if (is_tensor(x)) {
+      return(as_cells(cut_tensor(x, sizes)))
+    }
+    slice <- function(n, end) slice_rows(x, end - n + seq_len(n))
+    as_cells(Map(slice, sizes, cumsum(sizes)))
+  }))
+}
+
+as_cells <- function(cells) `class<-`(cells, "twinset_cells")
 
 # Turns a tree of columns, each cut by `as_cells()`, into a list of trees.
 zip_cells <- function(x) {

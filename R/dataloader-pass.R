@@ -32,8 +32,11 @@ is_dataloader <- function(x) {
 
 # Where a pass stands: the core's `text` for its current run, and how many of
 # the run's batches the user has received. See `twinset_r/loader.py`.
-new_progress <- function(text = NULL, env = new.env(parent = emptyenv())) {
-  list2env(list(text = text, received = 0L, process = the$process), env)
+new_progress <- function(text = NULL, env = new.env(FALSE, emptyenv())) {
+  env$text <- text
+  env$received <- 0L
+  env$process <- the$process
+  env
 }
 
 as_place <- function(progress) {
@@ -48,23 +51,36 @@ new_pass <- function(loader) {
   pin <- loader$pin_memory && loader$output == "torch" && can_pin()
   pull <- new_puller(loader$output == "torch")
   progress <- new_progress()
-  handle <- finish <- NULL
-  finish_work <- new_finisher(loader, new_schema_check(loader, \() handle))
+  handle <- finish <- next_call <- NULL
   queue <- list()
-  begun <- done <- last <- FALSE
+  begun <- done <- last <- only <- FALSE
+  check <- new_schema_check(loader, \() handle, \() only)
+  finish_work <- new_finisher(loader, check)
 
   refill <- function() {
-    if (!is_live(handle)) {
-      core <- loader_core(loader)
-      handle <<- depend_on(core_call("begin", core), core)
-    }
+    live <- is_live(handle)
+    source <- if (live) handle else loader_core(loader)
     queue <<- list()
-    run <- pull(handle, as_place(if (begun) progress else place$newest), !begun)
-    finish <<- if (run[[1L]] %in% c("work", "repeated")) finish_work
+    call <- if (live && begun) next_call
+    next_call <<- answer <- NULL
+    if (!is.null(call)) {
+      # If the read is cut short, the pass must begin again from its place.
+      handle <<- NULL
+      answer <- answer_in_advance(call[[1L]], call[[2L]])
+      handle <<- source
+    }
+    from <- as_place(if (begun) progress else place$newest)
+    run <- pull(source, from, !begun, answer)
+    if (!live) {
+      handle <<- depend_on(run[[7L]], source)
+    }
+    finish <<- switch(run[[1L]], work = , repeated = finish_work)
     new_progress(run[[3L]], progress)
     queue <<- queued(run)
     done <<- !length(queue)
     last <<- run[[5L]]
+    only <<- last && !begun
+    next_call <<- run[[6L]]
   }
 
   next_batch <- function() {
@@ -86,6 +102,14 @@ new_pass <- function(loader) {
   list2env(list(.next = next_batch, .length = loader$.length))
 }
 
+# See `RPass.pull()`. The reader keeps an error for the core's own call.
+answer_in_advance <- function(op, arguments) {
+  tryCatch(run_operation(op, arguments), error = function(e) {
+    assign("failure", e, envir = arguments[[1L]])
+    NULL
+  })
+}
+
 # Gives the function that fetches the run after a place. Only the core's own
 # gathers come as "columns", so after those the next run may be asked for early.
 # The core then writes its `tensors` while the user works on this one.
@@ -95,54 +119,72 @@ new_puller <- function(tensors) {
   list2env(list(spare = spare_blocks()), environment())
   # A pass that is abandoned must not keep its dataset in memory.
   reg.finalizer(environment(), function(e) await_tensors(e$ahead %||% e))
-  function(handle, from, first) {
+  function(source, from, first, answer) {
     due <- ahead
     ahead <<- NULL
-    if (!identical(list(due$handle, due$from), list(handle, from))) {
-      due <- pull_run(handle, from, first, wait = !first)
+    if (is.null(due) || !identical(due$asked, list(source, from))) {
+      due <- pull_run(source, from, first, wait = !first, answer)
     }
     run <- due$run
     if (tensors && run[[1L]] == "columns" && !run[[5L]]) {
       end <- list(run[[3L]], run[[4L]], FALSE)
       # An error is left for when that run is due.
-      ahead <<- tryCatch(pull_run(handle, end), error = function(e) NULL)
+      ahead <<- tryCatch(
+        pull_run(run[[7L]] %||% source, end),
+        error = function(e) NULL
+      )
     }
-    await_tensors(due)
+    if (length(the$filling)) {
+      await_tensors(due)
+    }
     run
   }
 }
 
-pull_run <- function(handle, from, first = FALSE, wait = FALSE) {
-  pulled <- list2env(list(handle = handle, from = from), parent = emptyenv())
+# `source` is the live handle of a pass, or that of a loader to begin one.
+pull_run <- function(source, from, first = FALSE, wait = FALSE, answer = NULL) {
+  pulled <- new.env(FALSE, emptyenv())
+  pulled$asked <- list(source, from)
+  numbers <- c(.subset2(source, "id"), from[[2L]], from[[3L]], first)
   later <- if (!wait) pulled
-  pulled$run <- core_call("pull", handle, from, first, later = later)
+  pulled$run <- core_call("pull", numbers, from[[1L]], answer, later = later)
   pulled
 }
 
 # Gives the value of a batch that R has finished, with its fields in the order
-# of the pass's first. The core compares the fields, whenever they are new.
-new_schema_check <- function(loader, handle) {
-  last <- order <- NULL
-  checks <- is.null(loader$.batch_sampler)
+# of the pass's first. The core compares the fields, whenever they are new. If
+# this is the `only()` run, it has nothing to compare the first with.
+new_schema_check <- function(loader, handle, only) {
+  last <- order <- unsent <- NULL
+  checks <- is.null(.subset2(loader, ".batch_sampler"))
+  send <- function(x) core_call("check", handle(), x$fields, x$row)
   function(finished) {
     value <- finished$value
     if (!checks || is.null(finished$fields)) {
       return(value)
     }
-    if (!identical(finished$fields, last)) {
-      core_call("check", handle(), finished$fields, finished$row)
-      last <<- finished$fields
+    if (is.null(last) && only()) {
+      unsent <<- finished[c("fields", "row")]
+    } else if (!identical(finished$fields, last)) {
+      if (!is.null(unsent)) {
+        send(unsent)
+        unsent <<- NULL
+      }
+      send(finished)
     }
+    last <<- finished$fields
     order <<- order %||% if (is.list(value)) names(value)
     same <- identical(names(value), order) || !rlang::is_dictionaryish(value)
     if (same || is.null(order)) value else value[order]
   }
 }
 
-# A run comes as "batches", as "columns" that are cut up, or as "work" for R.
+# A run comes as "batches", as "columns" that are cut up, as one batch with the
+# "uneven" sizes of its parts, or as "work" for R, which may be "repeated".
 queued <- function(run) {
   switch(run[[1L]],
     columns = zip_cells(run[[2L]]),
+    uneven = cut_batch(run[[2L]][[1L]], run[[2L]][[2L]]),
     repeated = do.call(repeated_work, run[[2L]]),
     run[[2L]]
   )
@@ -162,78 +204,6 @@ repeated_work <- function(template, path, parts, sizes, seeds) {
     work[[k]] <- list(template, seeds[[k]])
   }
   work
-}
-
-# The function that makes a batch from an entry of a run of "work".
-new_finisher <- function(loader, check = function(x) x$value) {
-  output <- loader$output
-  single <- is.null(loader$batch_size) && is.null(loader$.batch_sampler)
-  # The last batch from `.getbatch`, emptied, if it was a flat list of tensors.
-  model <- NULL
-  # The first such batch's dataset, size and views, if `is_plain_getbatch()`.
-  plain <- size <- views <- NULL
-  finish <- function(expression) {
-    rows <- evaluate_rows(expression)
-    if (!is.null(model) && is_like_model(rows$batch, model)) {
-      return(clone_tensors(rows$batch))
-    }
-    value <- check(finish_rows(rows, output, single))
-    model <<- if (!single) as_model(rows$batch, value)
-    size <<- length(rows$index)
-    # One row would be a view.
-    quick <- !is.null(model) && expression[[1L]] == "fetch" && size > 1L &&
-      is_plain_getbatch(expression[[2L]])
-    plain <<- if (quick) expression[[2L]]
-    views <<- if (quick) view_fields(.subset2(plain, ".getbatch"))
-    value
-  }
-  function(work) {
-    expression <- work[[1L]]
-    if (!is.null(plain) && identical(expression[[2L]], plain) &&
-          expression[[1L]] == "fetch" && length(expression[[3L]]) == size) {
-      batch <- .subset2(plain, ".getbatch")(expression[[3L]])
-      if (are_tensors(batch)) {
-        if (length(views)) {
-          batch[views] <- clone_tensors(batch[views])
-        }
-        return(batch)
-      }
-    }
-    with_rng(work[[2L]], finish(expression))
-  }
-}
-
-# R torch's methods are slow, and a pass's batches are nearly always alike. So
-# one that is like the last gets only the checks that its values could fail.
-as_model <- function(batch, value) {
-  flat <- rlang::is_bare_list(batch) && length(batch) &&
-    are_tensors(batch) && identical(names(batch), names(value))
-  if (flat && !any(vapply(batch, needs_grad, NA))) lapply(batch, is.null)
-}
-
-are_tensors <- function(values) {
-  for (x in values) {
-    if (!is_tensor(x)) {
-      return(FALSE)
-    }
-  }
-  TRUE
-}
-
-is_like_model <- function(batch, model) {
-  if (length(batch) != length(model) || !is.list(batch) ||
-        !identical(attributes(batch), attributes(model))) {
-    return(FALSE)
-  }
-  first <- NULL
-  for (x in batch) {
-    rows <- if (is_tensor(x)) dim(x)[1L] else NA
-    if (is.na(rows) || (!is.null(first) && rows != first)) {
-      return(FALSE)
-    }
-    first <- rows
-  }
-  TRUE
 }
 
 # The batch of a run that has one.

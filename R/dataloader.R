@@ -80,12 +80,10 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
   if (!rlang::is_string(output, c("torch", "array", "arrow"))) {
     abort_argument('{.arg output} must be "torch", "array" or "arrow".')
   }
-  for (flag in c("shuffle", "drop_last", "pin_memory", "even_ranks")) {
-    if (is.character(get(flag)) || !isTRUE(get(flag) %in% 0:1)) {
-      abort_argument("{.arg {flag}} must be `TRUE` or `FALSE`.")
-    }
-    assign(flag, as.logical(get(flag)))
-  }
+  shuffle <- as_flag(shuffle)
+  drop_last <- as_flag(drop_last)
+  pin_memory <- as_flag(pin_memory)
+  even_ranks <- as_flag(even_ranks)
   if (shuffle && is_iterable_dataset(dataset)) {
     # R torch allows this, and does not shuffle either.
     cli::cli_warn("An iterable is not shuffled. See {.fn dataset_shuffle}.")
@@ -98,6 +96,13 @@ dataloader <- function(dataset, batch_size = 1, shuffle = FALSE, sampler = NULL,
     batch_size <- trunc(batch_size)
   }
   loader_class()$new(mget(names(formals(dataloader))))
+}
+
+as_flag <- function(x, arg = deparse1(substitute(x))) {
+  if (!rlang::is_bool(x) && (is.character(x) || !isTRUE(x %in% 0:1))) {
+    abort_argument("{.arg {arg}} must be `TRUE` or `FALSE`.")
+  }
+  as.logical(x)
 }
 
 loader_class <- function() {

@@ -98,6 +98,6 @@ input_handles <- function(x) {
   if (is_any_dataset(x)) {
     list(core_of(x), hook_names %in% names(x), .subset2(x, "splits_by_rank"))
   } else if (rlang::is_bare_list(x)) {
-    lapply(x, input_handles)
+    lapply(x[vapply(x, is.recursive, NA)], input_handles)
   }
 }

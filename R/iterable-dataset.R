@@ -69,6 +69,9 @@ open_reader <- function(x, seed) {
 }
 
 read_rows <- function(reader, n, count, seed) {
+  if (!is.null(reader$failure)) {
+    stop(reader$failure)
+  }
   items <- read_items(reader, n, count, seed)
   if (!is.null(reader$sampler)) {
     items <- lapply(items, sampled_rows)

@@ -12,8 +12,12 @@ fill_tensors <- function(blanks, later = NULL) {
   # Nothing that the core's threads use may be freed, even after an interrupt.
   the$filling <- c(the$filling, own)
   each <- function(name) lapply(blanks, .subset2, name)
-  core_call("fill", each("id"), each("addresses"), is.null(later))
-  the$filling <- if (!is.null(later)) own
+  addresses <- each("addresses")
+  going_on <- core_call(
+    "fill", c(is.null(later), unlist(each("id")), lengths(addresses)),
+    unlist(addresses)
+  )
+  the$filling <- if (going_on) own
 }
 
 # A finaliser may call this in the middle of a message, so it calls Python
@@ -21,7 +25,7 @@ fill_tensors <- function(blanks, later = NULL) {
 await_tensors <- function(later) {
   is_own <- function(filling) identical(filling[[2L]], later)
   if (any(vapply(the$filling, is_own, NA))) {
-    the$python$fill(list(), TRUE)
+    the$finish_filling()
     the$filling <- Filter(Negate(is_own), the$filling)
   }
 }

@@ -31,7 +31,7 @@ new_tensor_look <- function(x) {
 # reads its own memory where that is laid out plainly, and otherwise a copy.
 # The recipe holds the result, and so changes whenever the tensor does.
 lend_tensor <- function(x) {
-  if (x$requires_grad) {
+  if (the$torch$needs_grad(x)) {
     return(NULL)
   }
   revision <- tensor_revision(x)
@@ -55,7 +55,7 @@ is_readable_in_place <- function(x) {
 # Memory that torch does not own can be neither cloned in this way nor resized.
 describe_clone <- function(x) {
   clone <- tryCatch(x$`_lazy_clone`(), error = function(e) x$detach())
-  structure(describe_tensor(x, address_of(clone)), clone = clone)
+  structure(describe_tensor(x, the$torch$address(clone)), clone = clone)
 }
 
 # From so many bytes on, a batch is written to its own tensor. Finding that
@@ -76,7 +76,7 @@ receive_tensors <- function(id, about) {
       shape[[1L]] <- shape[[1L]] / n
     }
     tensors <- empty_tensors(max(1L, n), shape, about[[2L]])
-    expect_values(id, tensors, vapply(tensors, address_of, ""))
+    expect_values(id, tensors, vapply(tensors, the$torch$address, ""))
     return(if (n) as_cells(tensors) else tensors[[1L]])
   }
   key <- paste(about[1:3], collapse = " ")
@@ -95,10 +95,8 @@ shape_of <- function(about) {
   as.numeric(strsplit(about[[3L]], " ", fixed = TRUE)[[1L]])
 }
 
-address_of <- function(x) x$storage()$data_ptr()
-
 expect_values <- function(id, tensors, addresses) {
-  blank <- list(id = id, tensors = tensors, addresses = as.list(addresses))
+  blank <- list(id = id, tensors = tensors, addresses = addresses)
   the$unfilled <- c(the$unfilled, list(blank))
 }
 
@@ -112,8 +110,8 @@ new_block <- function(about, n, key) {
   }
   list(
     whole = whole, key = key,
-    address = if (!sent) address_of(whole),
-    parts = if (n) whole$split(shape[[1L]] / n)
+    address = if (!sent) the$torch$address(whole),
+    parts = if (n) torch::torch_split(whole, shape[[1L]] / n)
   )
 }
 

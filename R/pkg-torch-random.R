@@ -1,27 +1,44 @@
 # R torch's random generators. See `R/random.R`.
 
-# `torch_manual_seed()` reseeds the GPUs too, so their states are kept as well.
-capture_torch_rng <- function() {
-  the$cuda <- the$cuda %||% torch::cuda_is_available()
-  list(torch::torch_get_rng_state(), if (the$cuda) torch::cuda_get_rng_state())
+# `the$torch_rng`: functions that get, set and seed their state. Seeding resets
+# the GPUs too, so their states are kept as well.
+torch_rng <- function(inner = asNamespace("torch")) {
+  cuda <- torch::cuda_is_available()
+  rng <- list(
+    get = function() {
+      list(torch::torch_get_rng_state(), if (cuda) torch::cuda_get_rng_state())
+    },
+    set = function(state) {
+      torch::torch_set_rng_state(state[[1L]])
+      if (cuda) torch::cuda_set_rng_state(state[[2L]])
+    }
+  )
+  outer <- rng$get()
+  before <- use_default_generator()
+  on.exit({
+    options(as.list(before))
+    rng$set(outer)
+  })
+  seeded <- function(seed) {
+    seed("7")
+    on.exit(torch::torch_manual_seed(8L))
+    torch::buffer_from_torch_tensor(torch::torch_get_rng_state())
+  }
+  rng$seed <- if_alike(
+    inner$cpp_torch_manual_seed, torch::torch_manual_seed, seeded
+  )
+  rng
 }
 
-restore_torch_rng <- function(state) {
-  torch::torch_set_rng_state(state[[1L]])
-  if (the$cuda) {
-    torch::cuda_set_rng_state(state[[2L]])
-  }
-}
+old_seeding <- "torch.old_seed_behavior"
 
 # Under this option R torch draws from a second generator, which seeding resets
 # and nothing can put back. Gives the options to restore, if it changed any.
 use_default_generator <- function() {
-  if (isTRUE(getOption("torch.old_seed_behavior"))) {
+  if (isTRUE(getOption(old_seeding))) {
     options(torch.old_seed_behavior = FALSE)
   }
 }
-
-seed_torch <- function(seed) torch::torch_manual_seed(seed)
 
 # `n` whole numbers below `limit`. Without `advance`, the generator's next
 # numbers stay as they were. Such draws must still differ from each other, so

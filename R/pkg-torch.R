@@ -160,10 +160,10 @@ check_float32 <- function(x, path, row_of) {
 }
 
 stack_tensors <- function(items, index, path) {
-  tryCatch(torch::torch_stack(items), error = function(e) {
-    check_alike(items, index, path)
-    stop(e)
-  })
+  withCallingHandlers(
+    torch::torch_stack(items),
+    error = function(e) check_alike(items, index, path)
+  )
 }
 
 bind_tensors <- function(parts) torch::torch_cat(parts)
@@ -183,11 +183,13 @@ tensor_row <- function(x, row) {
   torch::torch_clone(x[row, ..])
 }
 
-own_tensor <- function(x) if (x$requires_grad) x else torch::torch_clone(x)
+cut_tensor <- function(x, sizes) clone_tensors(torch::torch_split(x, sizes))
+
+own_tensor <- function(x) {
+  if (the$torch$needs_grad(x)) x else torch::torch_clone(x)
+}
 
 clone_tensors <- function(tensors) lapply(tensors, torch::torch_clone)
-
-needs_grad <- function(x) x$requires_grad
 
 copy_tensor <- function(x) x$detach()$clone()$requires_grad_(x$requires_grad)
 

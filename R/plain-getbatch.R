@@ -1,8 +1,8 @@
-# Most `.getbatch` methods on tensors only index, scale and reshape them. Such
-# code draws no random number, and gives new tensors whose shapes depend only on
-# the number of rows. So once one batch has passed, a loader need not seed or
-# check the others of its size, and copies only their `view_fields()`. Those
-# steps cost half as much as the method.
+# Most `.getbatch` methods on tensors only index, scale and reshape them, and
+# may add noise. Such code gives new tensors whose shapes depend only on the
+# number of rows. So once one batch has passed, a loader need not check the
+# others of its size, copies only their `view_fields()`, and seeds them only if
+# it `adds_noise()`. Those steps cost half as much as the method.
 
 plain_operators <- c("(", "+", "-", "*", "/", "^")
 view_methods <- c(
@@ -10,6 +10,12 @@ view_methods <- c(
   "unsqueeze", "contiguous"
 )
 plain_methods <- c(view_methods, "add", "sub", "mul", "div")
+dtype_functions <- "^torch_(float|double|half|long|u?int|bool)[0-9]*$"
+noise_functions <- "^torch_randn?_like$"
+
+adds_noise <- function(method) {
+  any(grepl(noise_functions, all.names(body(method))))
+}
 
 is_plain_getbatch <- function(dataset) {
   method <- .subset2(dataset, ".getbatch")
@@ -96,7 +102,13 @@ is_new_tensor <- function(x, scope) {
     return(any(new) && all_are(is_constant, x, c(1L, which(new) + 1L), scope))
   }
   method <- x[[1L]]
-  is_call_to(method, "$") && as.character(method[[3L]]) %in% plain_methods &&
+  if (!is_call_to(method, "$")) {
+    return(
+      length(x) == 2L && is_from_torch(method, noise_functions, scope) &&
+        is_new_tensor(x[[2L]], scope)
+    )
+  }
+  as.character(method[[3L]]) %in% plain_methods &&
     is_new_tensor(method[[2L]], scope) && all_are(is_constant, x, 1L, scope)
 }
 
@@ -115,15 +127,14 @@ is_constant <- function(x, scope) {
   }
   field <- stored_field(x, scope)
   is_tensor(field) || (is.numeric(field) && is_plain(field)) ||
-    is_dtype_call(x, scope)
+    (length(x) == 1L && is_from_torch(x[[1L]], dtype_functions, scope))
 }
 
-# As in `torch_float()`.
-is_dtype_call <- function(x, scope) {
-  name <- sub("^torch::", "", deparse1(x[[1L]]))
-  length(x) == 1L &&
-    grepl("^torch_(float|double|half|long|u?int|bool)[0-9]*$", name) &&
-    (is.call(x[[1L]]) ||
+# Whether the code `f` names a function of R torch that matches `pattern`.
+is_from_torch <- function(f, pattern, scope) {
+  name <- sub("^torch::", "", deparse1(f))
+  grepl(pattern, name) &&
+    (is.call(f) ||
        identical(get0(name, scope$home), asNamespace("torch")[[name]]))
 }
 

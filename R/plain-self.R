@@ -24,8 +24,8 @@ with_plain_self <- function(method, dataset) {
 
 has_dollar <- function(dataset, home) {
   methods <- paste0("$.", c(class(dataset), "default"))
-  any(methods %in% names(baseenv()$.__S3MethodsTable__.)) ||
-    any(vapply(methods, exists, NA, home))
+  any(rlang::env_has(baseenv()$.__S3MethodsTable__., methods)) ||
+    any(rlang::env_has(home, methods, inherit = TRUE))
 }
 
 # Also copies the fields that the code reads to `plain`.

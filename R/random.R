@@ -1,36 +1,40 @@
 # Random numbers in users' R code follow from the seed of the batch.
 
 # Runs `code` with the generators of R and R torch seeded, and restores them. A
-# `keeper` environment saves where they stopped, for a call without a seed.
+# `keeper` environment saves where they stopped, for a call without a seed. This
+# runs for every batch, so the usual case calls as few functions as it can.
 with_rng <- function(seed, code, keeper = NULL) {
   if (is.null(seed) && is.null(keeper$rng)) {
     return(code)
   }
-  has_torch <- isNamespaceLoaded("torch")
-  outer <- capture_rng(has_torch)
+  outer <- .GlobalEnv$.Random.seed
+  torch <- if (isNamespaceLoaded("torch")) the$torch_rng
+  outer_torch <- if (!is.null(torch)) torch$get()
   was_loading <- the$loading
   the$loading <- TRUE
-  before <- use_default_generator()
+  before <- if (!is.null(getOption(old_seeding))) use_default_generator()
   on.exit({
     if (!is.null(before)) options(before)
     the$loading <- was_loading
     if (!is.null(keeper)) {
       keeper$rng <- capture_rng()
     }
-    restore_rng(outer)
+    restore_random_seed(outer)
+    if (!is.null(torch)) torch$set(outer_torch)
   })
   if (is.null(seed)) {
     restore_rng(keeper$rng)
   } else {
-    seed_rng(seed, has_torch)
+    set.seed(seed)
+    if (!is.null(torch)) torch$seed(as.character(seed))
   }
   code
 }
 
-seed_rng <- function(seed, has_torch = isNamespaceLoaded("torch")) {
+seed_rng <- function(seed) {
   set.seed(seed)
-  if (has_torch) {
-    seed_torch(seed)
+  if (isNamespaceLoaded("torch")) {
+    the$torch_rng$seed(as.character(seed))
   }
 }
 
@@ -44,22 +48,22 @@ core_run <- function(op, ..., draws = FALSE) {
   core_call("seeded", sample.int(.Machine$integer.max, 1L), op, ...)
 }
 
-capture_rng <- function(has_torch = isNamespaceLoaded("torch")) {
+capture_rng <- function() {
   list(
-    r = globalenv()$.Random.seed,
-    torch = if (has_torch) capture_torch_rng()
+    r = .GlobalEnv$.Random.seed,
+    torch = if (isNamespaceLoaded("torch")) the$torch_rng$get()
   )
 }
 
 restore_rng <- function(state) {
   restore_random_seed(state$r)
   if (!is.null(state$torch)) {
-    restore_torch_rng(state$torch)
+    the$torch_rng$set(state$torch)
   }
 }
 
 restore_random_seed <- function(seed) {
-  global <- globalenv()
+  global <- .GlobalEnv
   if (!is.null(seed)) {
     global$.Random.seed <- seed
   } else if (!is.null(global$.Random.seed)) {

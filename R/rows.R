@@ -173,11 +173,16 @@ verdicts_on <- function(rows, f) {
 }
 
 # The `value` that a loader yields for these rows, and a batch's `fields`.
-finish_rows <- function(rows, output, single) {
+# `value` is for a caller that has their unchecked batch already.
+finish_rows <- function(rows, output, single, value = batch_of(rows, FALSE)) {
   if (is.null(rows$index)) {
     return(rows)
   }
-  value <- if (single) items_of(rows)[[1L]] else batch_of(rows)
+  if (single) {
+    value <- items_of(rows)[[1L]]
+  } else if (!has_items(rows) && is.null(rows$members)) {
+    check_aligned(value, rows$index)
+  }
   # Collation has already copied the tensors in items.
   shared <- single || !has_items(rows)
   list(
@@ -188,7 +193,7 @@ finish_rows <- function(rows, output, single) {
 }
 
 as_output <- function(x, tensors, shared, index, path) {
-  if (has_fields(x, path)) {
+  if (is.list(x) && has_fields(x, path)) {
     x <- c(unclass(x))
     keys <- field_keys(x)
     for (i in seq_along(x)) {
@@ -200,7 +205,9 @@ as_output <- function(x, tensors, shared, index, path) {
   if (is_tensor(x)) {
     return(if (shared) own_tensor(x) else x)
   }
-  x <- unmark(x)
+  if (is.list(x) || is.object(x)) {
+    x <- unmark(x)
+  }
   if (tensors && is.atomic(x)) as_tensor(x, index, path) else x
 }
 

@@ -40,7 +40,7 @@ check_aligned <- function(batch, index) {
 column_rows <- function(x, n) {
   if (is_tensor(x)) {
     # `torch_tensor(5)` is how R torch's users write a scalar.
-    shape <- dim(x)
+    shape <- the$torch$shape(x)
     scalar <- !length(shape) || (n > 1L && identical(shape, 1L))
     return(if (!scalar) shape[[1L]])
   }

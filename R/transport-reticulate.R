@@ -36,6 +36,7 @@ start_python <- function() {
   the$python <- hosted$HostedSession(serve)
   the$shares_memory <- TRUE
   the$exchange <- the$python$serve
+  the$finish_filling <- the$python$finish_filling
   # R exits without shutting Python down.
   reg.finalizer(the, \(e) try(hosted$finish(), silent = TRUE), onexit = TRUE)
 }

@@ -32,6 +32,8 @@ the <- new.env(parent = emptyenv())
   the$revision <- 0L
   the$tensor_revisions <- new.env(parent = emptyenv())
   the$unseen_bytes <- the$largest_bytes <- the$stranded_bytes <- 0
+  delayedAssign("torch", torch_calls(), assign.env = the)
+  delayedAssign("torch_rng", torch_rng(), assign.env = the)
   # Under a Python host, reticulate must not even be loaded.
   setHook(packageEvent("reticulate", "onLoad"), function(...) declare_python())
   if (isNamespaceLoaded("reticulate")) {

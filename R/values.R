@@ -18,7 +18,7 @@ lift <- function(x, owner = NULL) {
   for (k in seq_along(x)) {
     part <- x[[k]]
     # Most parts stay as they are, and a call for each would show in a batch.
-    if (!is.atomic(part) || length(part) >= long_vector) {
+    if (if (is.atomic(part)) length(part) >= long_vector else !is.null(part)) {
       x[k] <- list(lift(part, owner))
     }
   }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from twinset_r.deferred import InR, next_seed
 from twinset_r.grouping import Grouping
 from twinset_r.reference import Reference
 from twinset_r.to_r import argument, positions
+from twinset_r.wire import Vector
 
 
 class RObject:
@@ -216,13 +218,28 @@ class _Iterable:
 
 class RReader(IteratorReader):
     language = "R"
+    #: After a full read: its size, and the operation and arguments for the next read of that size.
+    next_call: tuple[int, str, tuple[object, ...]] | None = None
+    #: What R has answered to that call, if it has made it already.
+    answer: Vector | None = None
 
     def take(self, n: int) -> Rows:
-        reference = self.iterator.reference
-        session, scope = reference.session, active_scope()
+        session, scope = self.iterator.reference.session, active_scope()
         # In a lasting scope the iterator goes on with the random numbers that it was opened with.
         seed = None if scope is None or scope.lasting else next_seed()
-        key, count, hashed = reference.ask("read", n, self.count, seed, self.checks)
+        answer = self._call("read", n, self.count, seed, self.checks)
+        key, count, hashed = map(from_r.scalar, answer)
         self.checksum = zlib.crc32(hashed.encode(), self.checksum)
+        if count == n and seed is None:
+            self._expect(n, "read", None, self.checks)
         held = Reference(session, key)
         return InR(session, ("held", held.wire), self.count + np.arange(count), held)
+
+    def _call(self, op: str, *arguments: object) -> Any:
+        answer, self.answer, self.next_call = self.answer, None, None
+        return (answer or self.iterator.reference.call(op, *arguments)).data
+
+    def _expect(self, n: int, op: str, *more: object) -> None:
+        reference = self.iterator.reference
+        self.next_call = (n, op, (reference.wire, n, self.count + n, *more))
+        reference.session.last_reader = weakref.ref(self)

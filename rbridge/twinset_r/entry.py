@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ def operation(function: Operation, name: str = "") -> Operation:
     return function
 
 
+def unconverted(function: Operation) -> Operation:
+    """Register a function that gets R's vectors as they are, which saves time in each batch."""
+    OPERATIONS[function.__name__] = function
+    return function
+
+
 def maker(function: Operation, name: str = "") -> Operation:
     """An operation that needs no session, and whose result stays in Python behind a handle."""
 
@@ -81,7 +88,6 @@ def maker(function: Operation, name: str = "") -> Operation:
 maker(getattr, "attribute")
 maker(placement.restore, "unpickle")
 maker(placement.FoundClass, "python_class")
-maker(RPass, "begin")
 
 
 def _rows(indices: int | Indices) -> Indices:
@@ -98,13 +104,11 @@ def _named(values: Named) -> dict[str, object]:
     return dict(values or {})
 
 
+@unconverted
 def seeded(session: Session, seed: Vector, op: Vector, *given: Vector | None) -> object:
     """Another operation, for R code that is itself loading a batch."""
     with Scope(from_r.scalar(seed)):
         return OPERATIONS[from_r.scalar(op)](session, *given)
-
-
-OPERATIONS["seeded"] = seeded
 
 
 @operation
@@ -118,13 +122,14 @@ def versions(session: Session) -> object:
     }
 
 
-@operation
-def fill(
-    session: Session, keys: Sequence[int], addresses: Sequence[Sequence[str]], wait: bool
-) -> None:
-    session.fill(
-        zip(keys, ([int(one, 16) for one in each] for each in addresses), strict=True), wait
-    )
+@unconverted
+def fill(session: Session, numbers: Vector, addresses: Vector) -> bool:
+    """`numbers` are whether to wait, the keys of the values, and how many addresses each has."""
+    wait, *rest = numbers.data.tolist()
+    keys, counts = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    each = (int(address, 16) for address in addresses.data)
+    targets = [list(itertools.islice(each, count)) for count in counts]
+    return session.fill(zip(keys, targets, strict=True), wait)
 
 
 @operation
@@ -184,15 +189,13 @@ def arrays(leaves: Tree) -> object:
     return twinset.TensorDataset(**own) if isinstance(own, dict) else twinset.TensorDataset(*own)
 
 
+@unconverted
 def table(session: Session, data: Vector, rows: Vector | None = None) -> Vector:
     """A data frame of so many rows, or the address of an Arrow stream."""
     if rows is not None:
         return session.handle(tables.from_frame(data, from_r.scalar(rows)), "object")
     stream = pa.RecordBatchReader._import_from_c(int(from_r.scalar(data)))
     return session.handle(tables.from_arrow_table(stream.read_all()), "object")
-
-
-OPERATIONS["table"] = table
 
 
 @maker
@@ -410,9 +413,17 @@ def sampled(session: Session, batches: Iterator[list[Any]]) -> object:
     return parts.next_batches(batches)
 
 
-@operation
-def pull(session: Session, current: RPass, place: Place, first: bool) -> object:
-    return current.pull(session, place, first)
+@unconverted
+def pull(
+    session: Session, numbers: Vector, progress: Vector | None, answer: Vector | None
+) -> object:
+    """The next run of a pass. Given a loader, it begins a pass, and adds the handle of that."""
+    key, received, read_back, first = numbers.data.tolist()
+    source = session.held(key)
+    current = source if isinstance(source, RPass) else RPass(source)
+    place = (from_r.scalar(progress), received, bool(read_back))
+    run = current.pull(session, place, bool(first), answer)
+    return *run, None if current is source else session.handle(current, "object")
 
 
 @operation

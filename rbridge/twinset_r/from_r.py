@@ -69,6 +69,12 @@ def scalar(vector: Vector | None) -> Any:
     return value if vector.type == wire.TEXT else value.item()
 
 
+def numbers(vector: Vector) -> Array:
+    """The values of such a vector, which comes through Arrow if it is long."""
+    values: Array = (_imported(fields(vector)) if vector.type == wire.LIST else vector).data
+    return values
+
+
 def batch(value: Vector | None, n: int, path: Path = ()) -> Tree:
     """A batch of `n` rows. Its arrays may be views of the message or of R's memory."""
     if value is None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +16,21 @@ from twinset.fetch.preparing import Output, Run
 from twinset.graph.indexed import Indexed
 from twinset.plan.task import Cursor, Task
 from twinset.randomness import Scope
-from twinset.values.lazy import LazyColumns
+from twinset.values.column import Column
+from twinset.values.lazy import LazyColumns, LazyTake
 from twinset.values.rows import Columns, joined_index
-from twinset.values.tree import Tree
+from twinset.values.tree import Tree, leaves
 from twinset_r import from_r, wire
 from twinset_r.deferred import InR, batch_from, seed_for_r
+from twinset_r.repeating import repeated_fetch
 from twinset_r.wire import Vector
 
 #: Batches that share a crossing take about so long together, and are at most so many.
 _GROUP_SECONDS, GROUP_BATCHES = 0.003, 32
-#: Batches that the core gathers for one crossing are about so large together.
-_GROUP_BYTES = 2**24
+#: The core's gathers, and work that R does when it is due, cross for so many batches and bytes.
+_RUN_BATCHES, _RUN_BYTES = 128, 2**24
+#: A crossing takes about as long as R needs to cut so many bytes out of a larger batch.
+_CROSSING_BYTES = 2**17
 
 
 class OutputInR(Output):
@@ -34,6 +38,14 @@ class OutputInR(Output):
     leaves_work = False
     #: Whether the `collate_fn` is an R function.
     collates_in_r = False
+    #: Whether R can cut one batch into the batches that the user gets.
+    cuts_in_r = False
+
+
+class Uneven(Columns):
+    """Batches of these `sizes` as one."""
+
+    sizes: list[int]
 
 
 class Uncollated(NamedTuple):
@@ -53,13 +65,14 @@ class Grouping:
 
     def __call__(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
         output = job.output
-        leaves_work = isinstance(output, OutputInR) and output.leaves_work
-        size = 4 * GROUP_BATCHES if leaves_work else 1
-        while group := list(itertools.islice(tasks, size)):
+        if isinstance(output, OutputInR) and output.leaves_work:
+            for group in _groups(tasks, lambda _: _RUN_BATCHES):
+                yield _left_to_r(job, group)
+            return
+        singles, size = _singles(tasks), 1
+        while group := list(itertools.islice(singles, size)):
             start, cursors = time.perf_counter(), [task.cursors[0] for task in group]
-            if leaves_work:
-                yield Run([_seeded(job, task) for task in group], cursors)
-            elif output.single or output.padding.asked:
+            if output.single or output.padding.asked:
                 yield from map(job.run, group)
             else:
                 runs = _computed([_seeded(job, task) for task in group], cursors, output)
@@ -68,42 +81,106 @@ class Grouping:
                 yield from runs
 
 
-def in_groups(reach: Callable[[], int], job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
-    """For an R loader with a sampler or a `collate_fn`. `reach()` is the most batches to group."""
+def in_groups(reads_ahead: Callable[[], bool], job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
+    """For an R loader. Unless its sampler `reads_ahead`, each batch crosses by itself."""
     node, output = job.source, job.output
     assert isinstance(node, Indexed)
-    traits, most = node.traits, 1
+    assert isinstance(output, OutputInR)
+    traits = node.traits
     executor = traits.executor
     gathers = traits.pure and not (traits.draws or traits.prefetches or traits.limited)
     row_bytes = node.row_bytes() if gathers else 0
-    while True:
-        group, error = _take(tasks, min(reach(), most))
+    joins = output.cuts_in_r
+
+    def most(task: Task) -> int:
+        if not (reads_ahead() and (gathers or executor)):
+            return 1
+        fitting = _RUN_BYTES * len(task.cursors) // max(1, row_bytes * len(task.rows))
+        return max(1, min(fitting, _RUN_BATCHES))
+
+    for group in _groups(tasks, most):
         if gathers and not output.single:
-            for stretch in _stretches(group):
+            stretches = list(_stretches(group))
+            small = row_bytes * sum(len(t.rows) for t in group) < _CROSSING_BYTES * len(stretches)
+            if joins and small and stretches[1:]:
+                if run := _uneven(job, group):
+                    yield run
+                    continue
+                joins = False
+            for stretch in stretches:
                 yield from _gathered(job, stretch)
-        elif executor is None:
-            yield from map(job.run, group)
-        elif output.collate is None:
+        elif executor is not None and output.collate is None:
             yield from executor(job, iter(group))
+        elif executor is not None and output.collates_in_r:
+            yield _left_to_r(job, group)
         else:
-            yield from _as_one([job.run(task) for task in group])
-        if error is not None:
-            raise error
-        if not group:
-            return
-        if gathers or executor is not None:
-            fitting = _GROUP_BYTES // max(1, row_bytes * len(group[0].rows))
-            most = max(1, min(fitting, GROUP_BATCHES))
+            yield from map(job.run, _singles(group))
 
 
-def _take(tasks: Iterator[Task], n: int) -> tuple[list[Task], Exception | None]:
-    """An error waits until the batches before it are through."""
+def _groups(tasks: Iterator[Task], most: Callable[[Task], int]) -> Iterator[list[Task]]:
+    """Of about `most(task)` batches each. An error waits until those before it are through."""
     group: list[Task] = []
+    batches = 0
     try:
-        group.extend(itertools.islice(tasks, n))
-    except Exception as error:
-        return group, error
-    return group, None
+        for task in tasks:
+            for part in _cut(task, limit := most(task)):
+                group.append(part)
+                batches += len(part.cursors)
+                if batches >= limit:
+                    yield group
+                    group, batches = [], 0
+    except Exception:
+        if group:
+            yield group
+        raise
+    if group:
+        yield group
+
+
+def _cut(task: Task, most: int) -> list[Task]:
+    """As tasks of at most so many batches."""
+    count = len(task.cursors)
+    if count <= most:
+        return [task]
+    batches, parts = np.asarray(task.rows).reshape(count, -1), []
+    for at in range(0, count, most):
+        own = slice(at, at + most)
+        rows, keys = batches[own].reshape(-1), task.batch_keys[own]
+        parts.append(Task(rows, keys[0], task.cursors[own], task.arrangement, batch_keys=keys))
+    return parts
+
+
+def _singles(tasks: Iterable[Task]) -> Iterator[Task]:
+    return (part for task in tasks for part in _cut(task, 1))
+
+
+def _merged(tasks: list[Task]) -> Task:
+    rows = np.concatenate([np.asarray(task.rows) for task in tasks])
+    cursors = [cursor for task in tasks for cursor in task.cursors]
+    keys = [key for task in tasks for key in task.batch_keys or [task.key]]
+    return Task(rows, keys[0], cursors, tasks[0].arrangement, batch_keys=keys)
+
+
+def _sizes(tasks: list[Task]) -> list[int]:
+    return [len(task.rows) // len(task.cursors) for task in tasks for _ in task.cursors]
+
+
+def _seeds(task: Task) -> list[int]:
+    return [seed_for_r(Scope(key)) for key in task.batch_keys]
+
+
+def _left_to_r(job: Job, group: list[Task]) -> Run:
+    """The work for these batches, written down once if it is the same for each."""
+    several = group[1:] or group[0].cursors[1:]
+    if several and job.can_wait and all(type(task.rows) is np.ndarray for task in group):
+        whole = _merged(group)
+        if repeated := repeated_fetch(_seeded(job, whole), _sizes(group), _seeds(whole)):
+            return Run(repeated, whole.cursors)
+    if job.output.collate is not None:
+        [run] = _as_one(list(map(job.run, _singles(group))))
+        return run
+    cursors = [cursor for task in group for cursor in task.cursors]
+    return Run([_seeded(job, task) for task in _singles(group)], cursors)
 
 
 def _as_one(runs: list[Run]) -> list[Run]:
@@ -117,25 +194,38 @@ def _stretches(tasks: list[Task]) -> Iterator[list[Task]]:
     """Batches in a row that are of equal size."""
 
     def likeness(task: Task) -> object:
-        return (len(task.rows), task.arrangement) if type(task.rows) is np.ndarray else id(task)
+        return len(task.rows) // len(task.cursors) if type(task.rows) is np.ndarray else -id(task)
 
     return (list(alike) for _, alike in itertools.groupby(tasks, likeness))
 
 
 def _gathered(job: Job, tasks: list[Task]) -> list[Run]:
     """The runs of a stretch, from one gather where that is possible."""
-    if len(tasks) == 1:
+    if len(tasks) == len(tasks[0].cursors) == 1:
         return [job.run(tasks[0])]
-    index = np.concatenate([np.asarray(task.rows) for task in tasks])
-    merged = Task(index, tasks[0].key, [task.cursors[0] for task in tasks], tasks[0].arrangement)
+    merged = _merged(tasks)
     if job.output.collate is None:
         return [job.run(merged)]
     if isinstance(job.output, OutputInR) and job.output.collates_in_r:
         rows = job.rows(merged)
         if isinstance(rows, Columns | LazyColumns) and not rows.foreign_forms():
-            seeds = [seed_for_r(Scope(task.key)) for task in tasks]
-            return [Run(Uncollated(rows.batch(), rows.index, seeds), merged.cursors)]
-    return _as_one([job.run(task) for task in tasks])
+            return [Run(Uncollated(rows.batch(), rows.index, _seeds(merged)), merged.cursors)]
+    return _as_one(list(map(job.run, _singles(tasks))))
+
+
+def _uneven(job: Job, tasks: list[Task]) -> Run | None:
+    """One run for batches of any sizes, if they hold only numbers that need no padding."""
+    if not all(type(task.rows) is np.ndarray for task in tasks):
+        return None
+    merged = _merged(tasks)
+    run = job.run(replace(merged, cursors=merged.cursors[-1:]))
+    for _, leaf in leaves(run.prepared.tree):
+        values = leaf.values if type(leaf) is Column else leaf
+        if not (isinstance(values, LazyTake | np.ndarray) and values.dtype.kind in "biufc"):
+            return None
+    batches = Uneven(run.prepared.tree, run.prepared.index)
+    batches.sizes = _sizes(tasks)
+    return run._replace(prepared=batches, cursors=merged.cursors)
 
 
 def _seeded(job: Job, task: Task) -> InR:

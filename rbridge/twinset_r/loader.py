@@ -27,18 +27,19 @@ from twinset.plan.task import Cursor, Task
 from twinset.sources.foreign import node_of
 from twinset.values.rows import Columns, Items, Rows
 from twinset_r import from_r
-from twinset_r.datasets import RIterable, RSource
+from twinset_r.datasets import RIterable, RReader, RSource
 from twinset_r.deferred import InR
 from twinset_r.functions import RFunction
-from twinset_r.grouping import GROUP_BATCHES, OutputInR, Uncollated, in_groups
-from twinset_r.repeating import integers, repeated_fetch
+from twinset_r.grouping import OutputInR, Uncollated, Uneven, in_groups
+from twinset_r.repeating import Repeated, integers
 from twinset_r.samplers import Draws
 from twinset_r.session import Session
 from twinset_r.to_r import Converter, fits_tensor
+from twinset_r.wire import Vector
 
 #: A progress as text, how many of its batches R has handed out, and whether it was read back.
 Place = tuple[str | None, int, bool]
-#: "batches", "columns" that R cuts up, "work" that R evaluates or a "repeated" work, and those.
+#: A form that `queued()` in R knows, and the content of a run in that form.
 ForR = tuple[str, Any]
 
 
@@ -67,7 +68,7 @@ class ROutput(OutputInR):
 
     def executor(self, job: Job, tasks: Iterator[Task]) -> Iterator[Run]:
         draws = self._draws
-        return in_groups(lambda: GROUP_BATCHES if draws is None else draws.reach, job, tasks)
+        return in_groups(lambda: draws is None or draws.reads_ahead, job, tasks)
 
     @property
     def leaves_work(self) -> bool:  # type: ignore[override]
@@ -77,11 +78,19 @@ class ROutput(OutputInR):
     def collates_in_r(self) -> bool:  # type: ignore[override]
         return isinstance(self.collate, RFunction)
 
+    @property
+    def cuts_in_r(self) -> bool:  # type: ignore[override]
+        return self.name != "arrow" and self.collate is None and not self.padding.asked
+
+    @property
+    def _collate_op(self) -> str:
+        return "collate_item" if self.single else "collate"
+
     def prepare(self, rows: Rows, cursors: list[Cursor]) -> Run:
         if isinstance(self.collate, RFunction):
             session = self.collate._reference.session
-            op = "collate_item" if self.single else "collate"
-            rows = InR.of(rows, session).then(op, self.collate._reference.wire, rows.index)
+            rows = InR.of(rows, session)
+            rows = rows.then(self._collate_op, self.collate._reference.wire, rows.index)
         elif self.collate is not None:
             items = presented_items(rows)
             made = self.collate(items[0] if self.single else items)
@@ -105,19 +114,22 @@ class ROutput(OutputInR):
         """What `R/dataloader-pass.R` makes the run's batches from."""
         prepared, n = run.prepared, len(run.cursors)
         if isinstance(prepared, list):
-            works = [each.work() for each in prepared]
-            repeated = repeated_fetch(works) if n > 1 else None
-            return ("work", works) if repeated is None else ("repeated", tuple(repeated))
+            return "work", [each.work() for each in prepared]
         if isinstance(prepared, Uncollated):
             cells = Converter(session, prepared.rows, marked=True).batch(prepared.batch, n)
-            template = ("collate", ("batch", 0, None), self.collate._reference.wire)
-            return "repeated", (template, integers([2, 2]), cells, None, integers(prepared.seeds))
+            prepared = Repeated(("batch", 0, None), [2], cells, None, prepared.seeds)
+        if isinstance(prepared, Repeated):
+            if self.collate is not None:
+                prepared = prepared.then(self._collate_op, self.collate._reference.wire)
+            return "repeated", prepared.for_r()
         if not isinstance(prepared, Rows):
             size = len(prepared) // n
             return "batches", [session.arrow(prepared.slice(k * size, size)) for k in range(n)]
         convert = Converter(session, prepared.index, tensors=self.name == "torch")
         if not isinstance(prepared, Columns):
             return "batches", [convert.value(prepared.items()[0])]
+        if isinstance(prepared, Uneven):
+            return "uneven", (convert.batch(prepared.tree), integers(prepared.sizes))
         if n == 1:
             return "batches", [convert.batch(prepared.tree)]
         return "columns", convert.batch(prepared.tree, n)
@@ -177,14 +189,25 @@ class RPass:
         self._loader = loader
         #: The place after the last run sent.
         self._end: Place | None = None
+        #: The reader whose next call R was told of with that run.
+        self._reader: RReader | None = None
 
-    def pull(self, session: Session, place: Place, first: bool) -> tuple[object, ...]:
-        """The run after `place`, the progress before it, its length and whether it is the last."""
+    def pull(
+        self, session: Session, place: Place, first: bool, answer: Vector | None
+    ) -> tuple[object, ...]:
+        """The run after `place`, the progress before it, its length and whether it is the last.
+
+        Then the call that the next pull is sure to begin with, if any. R makes that by itself just
+        before, and brings the `answer`, which saves a crossing for each batch.
+        """
+        if self._reader is not None:
+            self._reader.answer, self._reader = answer, None
+        session.last_reader = None
         loader = self._loader
         if first or place != self._end:
             progress = loader.move_to(session, place)
             if not first and not progress.cursor[1]:
-                return "batches", [], as_text(progress), 0, True
+                return "batches", [], as_text(progress), 0, True, None
             start = progress.next_pass() if first else replace(progress, loaded=False)
             self.current = Pass(
                 start, loader._epochs.runs, functools.partial(_for_r, loader, session)
@@ -196,7 +219,20 @@ class RPass:
         form, content, self._work = self.current.next_run() or ("batches", [], None)
         self._end = (as_text(progress), len(progress.coming), False)
         is_last = not (progress.coming and progress.coming[0][1])
-        return form, content, *self._end[:2], is_last
+        return form, content, *self._end[:2], is_last, None if is_last else self._next_call(session)
+
+    def _next_call(self, session: Session) -> object:
+        """A plan reads an iterable or a sampler once for each step, unless a view is between."""
+        loader, reader = self._loader, session.last_reader and session.last_reader()
+        if not (reader and reader.next_call and loader.max_tokens is None):
+            return None
+        epochs, (n, *call) = loader._epochs, reader.next_call
+        direct = reader._stream in (epochs.current_job().source, loader.output._draws)
+        alone = not loader.num_workers and epochs.ranks.place()[1] == 1
+        if not (direct and alone and n == (loader.batch_size or 1)):
+            return None
+        self._reader = reader
+        return call
 
 
 def _for_r(loader: RLoader, session: Session, run: Run) -> tuple[str, object, object]:

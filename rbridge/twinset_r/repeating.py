@@ -6,51 +6,55 @@ Writing and reading an expression for each batch would cost as much as a quick `
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from twinset_r import wire
+from twinset_r.deferred import InR
 from twinset_r.wire import Vector
 
-Expression = tuple[Any, ...]
-#: The steps whose first argument is another expression, and whose second is an R function.
-_CALLS = ("map", "map_batches", "collate")
+#: The steps whose first argument is another expression, and whose second is an R object.
+_CALLS = ("map", "map_batches", "collater")
 
 
 class Repeated(NamedTuple):
-    template: Expression
+    #: The work for any of the batches, once its part is put in.
+    template: tuple[Any, ...]
     #: Where in the template the parts go, as R's `[[` takes it.
-    path: Vector
+    path: list[int]
     #: One vector of rows, which `sizes` cuts up, or else columns that are cut up already.
     parts: object
-    sizes: Vector | None
-    seeds: Vector
+    sizes: list[int] | None
+    seeds: list[int]
+    #: The template names R objects, which live only as long as their references.
+    keep: object = None
+
+    def then(self, op: str, argument: object) -> Repeated:
+        return self._replace(template=(op, self.template, argument), path=[2, *self.path])
+
+    def for_r(self) -> tuple[object, ...]:
+        sizes = self.sizes and integers(self.sizes)
+        return self.template, integers(self.path), self.parts, sizes, integers(self.seeds)
 
 
-def integers(values: Sequence[int | None]) -> Vector:
+def integers(values: list[int]) -> Vector:
     return Vector(wire.INTEGER, np.array(values, np.int32))
 
 
-def repeated_fetch(works: Sequence[tuple[Any, int | None]]) -> Repeated | None:
-    """If each fetches from the same dataset and then calls the same functions."""
-    template, rows, seeds = works[0][0], [], [seed for _, seed in works]
-    steps, _ = _unwound(template)
-    for expression, seed in works:
-        own, fetch = _unwound(expression)
-        if fetch[0] != "fetch" or own != steps or seed is None or fetch[2].type != wire.INTEGER:
-            return None
-        rows.append(fetch[2].data)
-    path = integers([2] * (len(steps) - 1) + [3])
-    parts = Vector(wire.INTEGER, np.concatenate(rows))
-    return Repeated(template, path, parts, integers(list(map(len, rows))), integers(seeds))
-
-
-def _unwound(expression: Expression) -> tuple[list[tuple[str, int]], Expression]:
-    """Each step with the R object that it uses, and the innermost expression."""
-    steps = []
+def repeated_fetch(whole: InR, sizes: list[int], seeds: list[int]) -> Repeated | None:
+    """`whole` in batches, if it only fetches its rows from one dataset and calls functions."""
+    expression: tuple[Any, ...] = whole.expression
+    calls = []
     while expression[0] in _CALLS:
-        steps.append((expression[0], id(expression[2])))
-        expression = expression[1]
-    return [*steps, (expression[0], id(expression[1]))], expression
+        op, expression, argument = expression
+        calls.append((op, argument))
+    if expression[0] != "fetch":
+        return None
+    _, dataset, rows, single = expression
+    if rows.type != wire.INTEGER or len(rows.data) != sum(sizes):
+        return None
+    repeated = Repeated(("fetch", dataset, 0, single), [3], rows, sizes, seeds, whole)
+    for call in reversed(calls):
+        repeated = repeated.then(*call)
+    return repeated

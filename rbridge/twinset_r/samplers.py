@@ -6,16 +6,13 @@ ahead than any stream. `R/sampler-draws.R` is the other half.
 
 from __future__ import annotations
 
-import itertools
-from typing import Any
-
 import numpy as np
 
 from twinset.graph.stream import Reader, State
-from twinset.values.rows import Items, Rows
-from twinset_r import wire
+from twinset.plan.sampled import RowDraws
+from twinset.values.rows import Items, Rows, join_rows
+from twinset_r import from_r, wire
 from twinset_r.datasets import RIterable, RReader, RStream
-from twinset_r.grouping import GROUP_BATCHES
 from twinset_r.wire import Vector
 
 
@@ -25,8 +22,8 @@ class Draws(RStream):
     def __init__(self, sampler: RIterable, of_batches: bool, keyed: bool) -> None:
         vars(self).update(vars(sampler.__twinset__))
         self.how = (of_batches, keyed)
-        #: For how many batches, at least, a crossing draws, in the pass that began last.
-        self.reach = 1
+        #: Whether a crossing draws for many batches, in the pass that began last.
+        self.reads_ahead = False
 
     @property
     def __twinset__(self) -> Draws:
@@ -38,7 +35,7 @@ class Draws(RStream):
         return getattr(self.owner, "sampler", self.owner)
 
     def open(self, epoch: int | None, key: int, state: State) -> Reader:
-        self.reach = 1
+        self.reads_ahead = False
         return _DrawReader(self, self._iterable, epoch, state)
 
 
@@ -46,28 +43,24 @@ class _DrawReader(RReader):
     _stream: Draws
 
     def is_self_contained(self) -> bool:
-        alone = bool(self.iterator.reference.ask("self_contained"))
-        self._stream.reach = GROUP_BATCHES if alone else 1
-        return alone
+        self._stream.reads_ahead = bool(self.iterator.reference.ask("self_contained"))
+        return self._stream.reads_ahead
 
     def take(self, n: int) -> Rows:
         """R gives the draws before an error, and the error when it is asked again."""
         draws = self._drawn(n, self.count)
         if 0 < len(draws) < n and not self.is_plain:
-            draws += self._drawn(n - len(draws), self.count + len(draws))
-        return Items(draws, np.arange(self.count, self.count + len(draws)))
+            return join_rows([draws, self._drawn(n - len(draws), self.count + len(draws))])
+        if len(draws) == n and self.continuous and not self.is_plain:
+            self._expect(n, "draw", *self._stream.how)
+        return draws
 
-    def _drawn(self, n: int, count: int) -> list[Any]:
-        rows, sizes, others = self.iterator.reference.call("draw", n, count, *self._stream.how).data
-        return _cut(rows, sizes) if others is None else list(map(_draw, others.data))
-
-
-def _cut(rows: Vector, sizes: Vector | None) -> list[Any]:
-    flat: list[int] = rows.data.astype(np.int64).tolist()
-    if sizes is None:
-        return flat
-    edges = [0, *np.cumsum(sizes.data).tolist()]
-    return [flat[low:high] for low, high in itertools.pairwise(edges)]
+    def _drawn(self, n: int, count: int) -> Rows:
+        rows, sizes, others = self._call("draw", n, count, *self._stream.how)
+        if others is None:
+            flat = from_r.numbers(rows).astype(np.int64)
+            return RowDraws.cut(flat, sizes and from_r.numbers(sizes).tolist())
+        return Items(list(map(_draw, others.data)), count + np.arange(len(others.data)))
 
 
 def _draw(value: Vector) -> object:

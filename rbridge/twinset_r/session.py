@@ -61,6 +61,8 @@ class Session(ABC):
         self._filling = Filling()
         #: How many calls have gone to R.
         self.calls = 0
+        #: Gives the `RReader` that last made a full read, for `RPass`.
+        self.last_reader: Callable[[], Any] | None = None
 
     @abstractmethod
     def exchange(self, message: bytearray) -> wire.Message:
@@ -125,6 +127,9 @@ class Session(ABC):
         self._held[key] = value
         return key
 
+    def held(self, key: int) -> Any:
+        return self._held[key]
+
     def link(self, value: object) -> Vector | None:
         """What stands for a function or a dataset in R. None for any other value."""
         return self.services.link(self, value)
@@ -166,12 +171,19 @@ class Session(ABC):
             about.append(base64.b64encode(gathered(values).tobytes()).decode())
         return Vector(wire.PERSISTENT, ["tensor", *about])
 
-    def fill(self, targets: Iterable[tuple[int, list[int]]], wait: bool) -> None:
-        """Start writing these (key, addresses) tensors, and finish the earlier ones, or all."""
+    def fill(self, targets: Iterable[tuple[int, list[int]]], wait: bool) -> bool:
+        """Start writing these (key, addresses) tensors, and finish the earlier ones, or all.
+
+        Gives whether any writes are still under way.
+        """
         earlier = len(self._filling)
         for key, addresses in targets:
             self._filling.start(self._held.pop(key), addresses)
         self._filling.finish(keep=0 if wait else len(self._filling) - earlier)
+        return bool(self._filling)
+
+    def finish_filling(self) -> None:
+        self._filling.finish(keep=0)
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -146,3 +146,87 @@ test_that("a view whose function refers to it is still collected", {
   gc()
   expect_true(collected)
 })
+
+test_that("reading a batch sampler ahead changes no batch and no resume", {
+  # The iterator of the second can reach the sampler, so it is not read ahead.
+  batches_of <- function(draws, ahead) {
+    sampler("batches", .length = \() length(draws), .iter = function() {
+      inner <- coro::as_iterator(draws)
+      if (ahead) inner else \() if (is.environment(self)) inner()
+    })()
+  }
+  noisy <- dataset(
+    .getbatch = function(i) list(row = i, noise = runif(length(i))),
+    .length = function() 600
+  )()
+  table <- tensor_dataset(
+    m = cbind(a = 1:600, b = 0.5), f = factor(1:600 %% 3), on = 1:600 > 9
+  )
+  ragged <- table_dataset(data.frame(x = I(lapply(1:600 %% 7 + 1, seq_len))))
+  datasets <- list(
+    noisy, dataset_map_batches(dataset_subset(noisy, 600:1), rev),
+    dataset_concat(noisy, noisy), table, ragged
+  )
+  for (sizes in list(rep(3, 200), rep(c(1, 5, 3, 3), 50))) {
+    draws <- unname(split(600:1, rep(seq_along(sizes), sizes)))
+    for (data in datasets) {
+      make <- function(ahead) {
+        arrays(data, batch_sampler = batches_of(draws, ahead), seed = 1)
+      }
+      expected <- coro::collect(make(FALSE))
+      loader <- make(TRUE)
+      next_batch <- as_iterator(loader)
+      given <- lapply(1:200, function(k) {
+        if (k %in% c(33, 100, 162)) {
+          resumed <- make(TRUE)$load_state_dict(loader$state_dict())
+          expect_identical(coro::collect(resumed), expected[k:200])
+        }
+        next_batch()
+      })
+      expect_identical(given, expected)
+    }
+  }
+})
+
+test_that("a batch sampler may give very many rows at once", {
+  draws <- unname(split(1:80000, rep(1:40, each = 2000)))
+  batches <- sampler("long", .iter = \() coro::as_iterator(draws))()
+  loader <- arrays(numbers(80000), batch_sampler = batches)
+  expect_identical(rows_in(loader), 1:80000)
+})
+
+test_that("iterables and samplers stay one batch ahead, whatever stops them", {
+  made <- at_13 <- NULL
+  counting <- function() {
+    row <- 0L
+    function() {
+      made <<- c(made, row <<- row + 1L)
+      if (row == 13L) at_13()
+      if (row <= 20L) row else coro::exhausted()
+    }
+  }
+  loaders <- list(
+    \() arrays(iterable_dataset(.iter = counting)(), 2),
+    \() arrays(items_from(c, 20), 2, sampler = sampler(.iter = counting)())
+  )
+  for (make in loaders) {
+    made <- NULL
+    at_13 <- \() stop("no row 13")
+    next_batch <- as_iterator(make())
+    for (k in 1:5) {
+      expect_identical(next_batch(), 2L * k - 1:0)
+      expect_identical(made, seq_len(2L * k + 2L))
+    }
+    expect_identical(next_batch(), 11:12)
+    expect_identical(made, 1:13)
+    expect_error(next_batch(), "no row 13")
+
+    at_13 <- function() {
+      at_13 <<- \() NULL
+      warning("once")
+    }
+    next_batch <- as_iterator(make())
+    given <- lapply(1:11, \(k) tryCatch(next_batch(), warning = \(w) NULL))
+    expect_identical(unlist(given), 1:20)
+  }
+})

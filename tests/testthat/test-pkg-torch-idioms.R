@@ -306,3 +306,69 @@ test_that("a later batch of tensors is checked like the first", {
   expect_error(later(\(i) list(x = tensor(i), z = tensor(i))), "`y`")
   expect_named(later(\(i) list(y = tensor(i), x = tensor(i)))[[4]], c("x", "y"))
 })
+
+test_that("a plain `.getbatch` that adds noise is seeded like any other", {
+  noisy <- function(noise) {
+    data <- dataset(
+      initialize = function() self$x <- torch::torch_arange(1, 12),
+      .getbatch = eval(bquote(\(i) list(self$x[i] + .(noise)(self$x[i])))),
+      .length = function() 12
+    )()
+    torch::torch_manual_seed(1)
+    batches <- plainly(coro::collect(dataloader(data, 2, seed = 1)))
+    list(is_plain_getbatch(data), batches, as.numeric(torch::torch_rand(1)))
+  }
+  torch_rand_like <- function(x) torch::torch_rand_like(x)
+  plain <- noisy(quote(torch::torch_rand_like))
+  other <- noisy(quote(torch_rand_like))
+  expect_identical(c(plain[[1]], other[[1]]), c(TRUE, FALSE))
+  expect_identical(plain[-1], other[-1])
+})
+
+test_that("later batches with nested fields and vectors are checked too", {
+  kept <- tensor(1:2)
+  usual <- \(i) list(a = list(t = kept, m = cbind(u = i)), f = factor(i, 1:8))
+  later <- function(change) {
+    f <- \(i) if (i[[1]] < 5) usual(i) else modifyList(usual(i), change)
+    coro::collect(dataloader(of_batches(asNamespace("twinset"), f, 8), 2))
+  }
+  last <- later(list())[[4]]
+  last$a$t$zero_()
+  expect_identical(as.integer(kept), 1:2)
+  expect_identical(as.integer(last$a$m), 7:8)
+  expect_identical(as.integer(last$f), 7:8)
+  expect_error(later(list(a = list(t = tensor(1:3)))), "has 3 rows")
+  expect_error(later(list(a = list(m = cbind(u = 1:3)))), "has 3")
+  expect_error(later(list(a = list(m = cbind(u = c(1L, NA))))), "row 6")
+  expect_error(later(list(a = list(m = cbind(v = 1:2)))), "labelled")
+  expect_error(later(list(f = factor(1:2))), "`f`")
+})
+
+test_that("batches of uneven sizes have their own rows and memory", {
+  draws <- unname(split(60:1, rep(1:24, rep(1:4, 6))))
+  data <- tensor_dataset(x = tensor(cbind(1:60, -1:-60)), y = 1:60)
+  sampler <- drawing(asNamespace("twinset"), draws)
+  batches <- coro::collect(dataloader(data, batch_sampler = sampler))
+  expected <- lapply(draws, \(i) list(x = data$tensors$x[i, , drop = FALSE]))
+  expect_identical(plainly(lapply(batches, `[`, "x")), plainly(expected))
+  expect_identical(lapply(batches, \(batch) as.integer(batch$y)), draws)
+  batches[[2]]$x$zero_()
+  expect_identical(batches[[3]]$x$`_version`(), batches[[4]]$x$`_version`())
+  expect_lt(batches[[3]]$x$`_version`(), batches[[2]]$x$`_version`())
+})
+
+test_that("R torch's inner functions are used only if they do the same", {
+  x <- torch::torch_ones(4, 5)
+  wrong <- list(cpp_tensor_dim = \(x) 2:3, cpp_torch_manual_seed = identity)
+  for (inner in list(list(), wrong, asNamespace("torch"))) {
+    calls <- torch_calls(inner)
+    expect_identical(calls$shape(x), 4:5)
+    expect_false(calls$needs_grad(x))
+    expect_identical(calls$address(x), x$storage()$data_ptr())
+    torch::torch_manual_seed(1)
+    rng <- torch_rng(inner)
+    first <- as.numeric(torch::torch_rand(2))
+    rng$seed("1")
+    expect_identical(as.numeric(torch::torch_rand(2)), first)
+  }
+})
