@@ -81,13 +81,15 @@ class Pipeline:
             return map(self.job.run, begun), merge
         if merge and isinstance(plan, IndexedPlan):
             if traits.executor is not None:
-                return traits.executor(self.job, plan.tasks(*start)), True
+                return traits.executor(self.job, plan.tasks(*start, self.job.can_wait)), True
             if traits.pure and not output.single:
-                runs = map(self.job.run, plan.tasks(*start, merge=True))
+                tasks = plan.tasks(*start, merge=True)
+                executor = output.executor if self.job.can_wait else None
+                runs = executor(self.job, tasks) if executor else map(self.job.run, tasks)
                 # A dataset's own `prefetch` is a user's code too, so it stays on this thread.
                 return runs if traits.prefetches else in_background(runs), True
         if group and output.executor is not None and isinstance(self.node, Indexed):
-            return output.executor(self.job, self._tasks(start, peeking)), True
+            return output.executor(self.job, self._tasks(start, peeking, self.job.can_wait)), True
         if group and self.job.can_wait and on_main_thread():
             return map(self.job.when_due, self._tasks(start, peeking, merge=True)), False
         return map(self.job.run, self._tasks(start, peeking)), False

@@ -57,8 +57,8 @@ class IndexedPlan(Plan):
     def tasks(self, start: Cursor, seed: int, share: Share, merge: bool = False) -> Generator[Task]:
         epoch, position, _ = start
         key = share.key(seed, epoch)
-        length = self.order.length(len(self.node))
-        rows_at = self.order.epoch(len(self.node), key)
+        row_count = len(self.node)
+        length, rows_at = self.order.length(row_count), self.order.epoch(row_count, key)
         if share.steps is not None:
             yield from own_tasks(_edges(length, share), rows_at, start, key, self.seeded)
             return

@@ -122,7 +122,8 @@ class IteratorReader(Reader):
     _stacking: Stacking | None = None
 
     def __init__(self, stream: Iterated, iterable: Any, epoch: int | None, state: State) -> None:
-        seed_globals()
+        if self.language == "python":
+            seed_globals()
         self._stream, self._first = stream, stream.history.first
         # Each pass over Hugging Face's starts afresh, whatever its state says until then.
         afresh = is_stream(iterable)
