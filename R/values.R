@@ -89,14 +89,20 @@ adopt_reticulate_object <- function(x) {
 # Python gets R's own memory. nanoarrow keeps the vector alive until Python
 # releases it, and R copies it if it is modified before that.
 lift_by_arrow <- function(x) {
-  type <- match(typeof(x), c("logical", "integer", "double", "character"))
+  # Raw bytes are one value, unless they are an array, as of pixels.
+  types <- c("logical", "integer", "double", "character")
+  type <- match(typeof(x), c(types, if (is.array(x)) "raw"))
   if (is.na(type) || (type == 4L && !is_utf8(x))) {
     return(x)
   }
   array <- if (type == 4L) {
     nanoarrow::as_nanoarrow_array(as.vector(unclass(x)))
   } else {
-    storage <- if (type == 3L) nanoarrow::na_double() else nanoarrow::na_int32()
+    storage <- switch(typeof(x),
+      double = nanoarrow::na_double(),
+      raw = nanoarrow::na_uint8(),
+      nanoarrow::na_int32()
+    )
     buffers <- list(NULL, nanoarrow::as_nanoarrow_buffer(x))
     nanoarrow::nanoarrow_array_modify(
       nanoarrow::nanoarrow_array_init(storage),
@@ -119,7 +125,7 @@ lift_by_arrow <- function(x) {
   structure(
     c(
       lapply(exported, nanoarrow::nanoarrow_pointer_addr_chr),
-      list(type = c(10L, 13L, 14L, 16L)[[type]], rows = NROW(x)),
+      list(type = c(10L, 13L, 14L, 16L, 24L)[[type]], rows = NROW(x)),
       list(attributes = kept)
     ),
     class = "twinset_arrow"

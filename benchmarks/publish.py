@@ -22,6 +22,14 @@ JOBS = {
     "Python, padded tokens": ("Python, tokens", "twinset", "torch with pad_sequence"),
     "R, a table as tensors": ("R, table as tensors, 10 epochs in a row", "from tensors", "R torch"),
     "R, pixels as tensors": ("R, images as tensors, 10 epochs in a row", "from tensors", "R torch"),
+    **{
+        f"R, {shown} from an array, first epoch with its copy": (
+            f"R, {data} from an array, first epoch",
+            "twinset",
+            "R torch",
+        )
+        for shown, data in (("a table", "table"), ("pixels", "images"))
+    },
     "Python, your `__getitem__` of numpy values": (
         "Python, `__getitem__` of numpy values",
         "twinset at 64",

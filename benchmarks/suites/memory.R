@@ -69,6 +69,25 @@ as_tensors <- function(name, array, dtype, size, least) {
   )
 }
 
+# Each contender first copies the array, into rows and into the tensors' type.
+first_epoch <- function(name, array, dtype, size) {
+  y <- seq_len(nrow(array))
+  tensors <- function() {
+    list(x = torch::torch_tensor(array, dtype), y = torch::torch_tensor(y))
+  }
+  values <- medians(rounds = 5, lapply(FUN = per_batch, list(
+    twinset = function() ours(tensor_dataset(x = array, y = y), size)(),
+    "R torch" = function() {
+      theirs(do.call(torch::tensor_dataset, tensors()), size)()
+    },
+    bare = function() tensor_loop(tensors(), size)
+  )))
+  report(
+    paste0(name, ", first epoch"), "µs a batch", values,
+    list("R torch", "twinset")
+  )
+}
+
 by_item <- function(x, y) {
   members <- list(
     initialize = function() {
@@ -138,9 +157,11 @@ as_arrays(x, seq_len(1e6))
 first_batch()
 if (requireNamespace("torch", quietly = TRUE)) {
   as_tensors("R, table as tensors", x, torch::torch_float(), 256, 4)
+  first_epoch("R, table from an array", x, torch::torch_float(), 256)
   by_item(x, seq_len(1e6))
   pixels <- array(rep_len(as.raw(0:250), 5e4 * 3072), c(5e4, 3, 32, 32))
   as_tensors("R, images as tensors", pixels, torch::torch_uint8(), 128, 4)
+  first_epoch("R, images from an array", pixels, torch::torch_uint8(), 128)
 } else {
   message("R torch is not installed, so its rows are left out.")
 }

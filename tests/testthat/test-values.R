@@ -95,6 +95,19 @@ test_that("what cannot cross is an error that names the field", {
   }
 })
 
+test_that("a large raw array crosses whole, in a dataset and in items", {
+  pixels <- array(as.raw(seq_len(3 * 200 * 201) %% 251), c(3, 200, 201))
+  whole <- tensor_dataset(x = pixels)
+  expect_identical(dataloader(whole, 3, output = "array")$peek()$x, pixels)
+  by_item <- dataset(
+    .getitem = function(i) list(x = pixels[i, , ]),
+    .length = function() 3
+  )()
+  saved <- save_dataset(by_item, tempfile())
+  expect_identical(saved$.getitem(2)$x, pixels[2, , ])
+  expect_identical(dataloader(saved, 3, output = "array")$peek()$x, pixels)
+})
+
 test_that("Arrow tables go in and come out", {
   stream <- nanoarrow::as_nanoarrow_array_stream(data.frame(a = c(1L, NA, 3L)))
   batch <- dataloader(table_dataset(stream), 2, output = "arrow")$peek()
