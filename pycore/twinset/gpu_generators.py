@@ -7,25 +7,31 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-#: Each generator with its seed and its offset.
-GpuStates = list[tuple[Any, int, int]]
 
+class GpuStates:
+    """A private state for each GPU's generator.
 
-def capture() -> GpuStates:
-    return [
-        (each, each.initial_seed(), each.get_offset())
-        for each in sys.modules["torch"].cuda.default_generators
-    ]
+    They are swapped in and out. Seeding the generators themselves would make cuDNN set up the
+    dropout of a recurrent network again in each step.
+    """
 
+    def __init__(self, seed: int) -> None:
+        torch = sys.modules["torch"]
+        self._generators = torch.cuda.default_generators
+        self._own = [torch.Generator(each.device).manual_seed(seed) for each in self._generators]
+        self._outer: list[Any] = []
 
-def restore(states: GpuStates) -> None:
-    for generator, seed, offset in states:
-        generator.manual_seed(seed).set_offset(offset)
+    def enter(self) -> None:
+        self._outer = [each.graphsafe_get_state() for each in self._generators]
+        self._use(self._own)
 
+    def leave(self) -> None:
+        self._use(self._outer)
+        self._outer = []
 
-def seed(states: GpuStates, value: int) -> None:
-    for generator, _, _ in states:
-        generator.manual_seed(value)
+    def _use(self, states: list[Any]) -> None:
+        for generator, state in zip(self._generators, states, strict=False):
+            generator.graphsafe_set_state(state)
 
 
 @functools.cache

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from twinset import generators, gpu_generators
+from twinset import generators
+from twinset.gpu_generators import GpuStates, on_start
 from twinset.hashing import derive
 from twinset.seeds import seeds_for
 
@@ -32,8 +33,7 @@ seeding: ContextVar[bool] = ContextVar("twinset_seeding", default=True)
 class Scope:
     """A private random stream. With `lasting`, each entry goes on where the last one stopped."""
 
-    _outer_gpus: gpu_generators.GpuStates | None = None
-    _inner_gpus: gpu_generators.GpuStates | None = None
+    _gpus: GpuStates | None = None
 
     def __init__(self, key: int, lasting: bool = False) -> None:
         self.key = key
@@ -52,11 +52,10 @@ class Scope:
         if self._outer is not None:
             if self.lasting and exception[0] is not KeyboardInterrupt:
                 self._inner = generators.capture()
-                self._inner_gpus = self._outer_gpus and gpu_generators.capture()
             generators.restore(self._outer)
-            if self._outer_gpus:
-                gpu_generators.restore(self._outer_gpus)
-            self._outer = self._outer_gpus = None
+            if self._gpus is not None:
+                self._gpus.leave()
+            self._outer = None
         _active.set(self._parent)
 
     def seed_globals(self) -> None:
@@ -71,14 +70,12 @@ class Scope:
             if torch.cuda.is_initialized():
                 self._seed_gpus(seeds_for(self.key)[1])
             else:
-                gpu_generators.on_start(_catch_up_gpus)
+                on_start(_catch_up_gpus)
 
     def _seed_gpus(self, seed: int) -> None:
-        self._outer_gpus = gpu_generators.capture()
-        if self._inner_gpus:
-            gpu_generators.restore(self._inner_gpus)
-        else:
-            gpu_generators.seed(self._outer_gpus, seed)
+        if self._gpus is None or not self.lasting:
+            self._gpus = GpuStates(seed)
+        self._gpus.enter()
 
     def next_seed(self) -> int:
         self._seeds_given += 1

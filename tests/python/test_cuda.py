@@ -47,6 +47,15 @@ def test_draws_on_the_gpu_follow_the_seed_and_leave_the_training_loop_alone(kind
     check_resume(lambda: ts.DataLoader(kind(noise), 3, seed=1))
 
 
+def test_a_recurrent_networks_dropout_does_not_notice_the_loader():
+    net, x = torch.nn.LSTM(4, 4, 2, dropout=0.5).cuda(), torch.ones(3, 4, device="cuda")
+    outputs = []
+    for steps in range(4), ts.DataLoader(Made(noise), 3, seed=1):
+        torch.manual_seed(1)
+        outputs.append([plain(net(x)[0]) for _ in steps])
+    assert outputs[0] == outputs[1]
+
+
 @pytest.mark.parametrize("reseeds", [False, True])
 def test_draws_are_the_same_if_the_dataset_starts_cuda(reseeds):
     code = f"""
