@@ -61,10 +61,9 @@ class SampledPlan(StreamedPlan):
             draws = cast(Rows, task.rows)
             if type(draws) is not RowDraws:
                 yield self._with_rows(task, self._rows(draws.items(), length))
-            elif draws.rows.dtype != object:
-                yield self._with_rows(task, draws.rows.reshape(-1))
-            elif len(draws) == 1:
-                yield self._with_rows(task, draws.rows[0])
+            elif draws.rows.dtype != object or len(task.cursors) == 1:
+                # A rank's last batch may be made of two draws.
+                yield self._with_rows(task, draws.flat())
             else:
                 # The batches of one task must be of equal size.
                 for rows, key, at in zip(draws.rows, task.batch_keys, task.cursors, strict=True):
