@@ -16,6 +16,11 @@ Batches = TypeVar("Batches")
 RunsFrom = Callable[[Progress, bool], tuple[Iterator[Run], bool]]
 
 
+def mark_as_due(error: Exception) -> None:
+    """Say that all batches before it are through, so that a `Pass` need not try them singly."""
+    vars(error)["_is_due"] = True
+
+
 class Pass(Generic[Batches]):
     """After an error or an interrupt, it goes on with the batch that was due.
 
@@ -75,7 +80,7 @@ class Pass(Generic[Batches]):
                 each: Iterator[Any] = map(self._checked, run.later)
                 batches = cast(Batches, chain.from_iterable(each))
         except TwinsetError as error:
-            if not self._merges:
+            if vars(error).pop("_is_due", False) or not self._merges:
                 raise
             cause = error
         else:

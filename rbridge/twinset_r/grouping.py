@@ -14,6 +14,7 @@ from twinset.arguments import Indices
 from twinset.fetch.job import Job
 from twinset.fetch.preparing import Output, Run
 from twinset.graph.indexed import Indexed
+from twinset.passes import mark_as_due
 from twinset.plan.task import Cursor, Task
 from twinset.randomness import Scope
 from twinset.values.column import Column
@@ -129,9 +130,10 @@ def _groups(tasks: Iterator[Task], most: Callable[[Task], int]) -> Iterator[list
                 if batches >= limit:
                     yield group
                     group, batches = [], 0
-    except Exception:
+    except Exception as error:
         if group:
             yield group
+        mark_as_due(error)
         raise
     if group:
         yield group
