@@ -51,7 +51,7 @@ new_pass <- function(loader) {
   pin <- loader$pin_memory && loader$output == "torch" && can_pin()
   pull <- new_puller(loader$output == "torch")
   progress <- new_progress()
-  handle <- finish <- next_call <- NULL
+  core <- handle <- finish <- next_call <- answer <- NULL
   queue <- list()
   begun <- done <- last <- only <- FALSE
   check <- new_schema_check(loader, \() handle, \() only)
@@ -59,18 +59,24 @@ new_pass <- function(loader) {
 
   refill <- function() {
     live <- is_live(handle)
-    source <- if (live) handle else loader_core(loader)
+    # A pass that begins again keeps its core, even if the loader has changed.
+    if (!live && !is_live(core)) {
+      core <<- loader_core(loader)
+    }
+    source <- if (live) handle else core
     queue <<- list()
     call <- if (live && begun) next_call
-    next_call <<- answer <- NULL
+    next_call <<- NULL
     if (!is.null(call)) {
       # If the read is cut short, the pass must begin again from its place.
       handle <<- NULL
-      answer <- answer_in_advance(call[[1L]], call[[2L]])
+      answer <<- answer_in_advance(call[[1L]], call[[2L]])
       handle <<- source
     }
     from <- as_place(if (begun) progress else place$newest)
     run <- pull(source, from, !begun, answer)
+    # Kept until now, since a pull may be cut short before the core has it.
+    answer <<- NULL
     if (!live) {
       handle <<- depend_on(run[[7L]], source)
     }

@@ -214,11 +214,14 @@ class RPass:
             )
         progress = self.current.progress
         if progress.coming:
-            progress.cursor, progress.coming = progress.coming[0], []
+            # An interrupt came after this run was made, so R never got it.
+            self.current.drop_run()
         # Work names R objects, which must live until R has done it.
         form, content, self._work = self.current.next_run() or ("batches", [], None)
         self._end = (as_text(progress), len(progress.coming), False)
         is_last = not (progress.coming and progress.coming[0][1])
+        if progress.coming:
+            progress.cursor, progress.coming = progress.coming[0], []
         return form, content, *self._end[:2], is_last, None if is_last else self._next_call(session)
 
     def _next_call(self, session: Session) -> object:

@@ -188,6 +188,18 @@ test_that("reading a batch sampler ahead changes no batch and no resume", {
   }
 })
 
+test_that("ranks share uneven batches when too few are left for a step", {
+  draws <- list(1L, 2:3, 4:6, 7L, 8:9)
+  batches <- sampler("uneven", .iter = \() coro::as_iterator(draws))()
+  shares <- lapply(0:1, function(rank) {
+    loader <- arrays(
+      numbers(9), batch_sampler = batches, rank = rank, world_size = 2
+    )
+    lapply(coro::collect(loader), `[[`, "row")
+  })
+  expect_identical(shares, list(list(1L, 4:7), list(2:3, 8:9)))
+})
+
 test_that("a batch sampler may give very many rows at once", {
   draws <- unname(split(1:80000, rep(1:40, each = 2000)))
   batches <- sampler("long", .iter = \() coro::as_iterator(draws))()
@@ -219,7 +231,10 @@ test_that("iterables and samplers stay one batch ahead, whatever stops them", {
     }
     expect_identical(next_batch(), 11:12)
     expect_identical(made, 1:13)
+    at_13 <- \() NULL
     expect_error(next_batch(), "no row 13")
+    expect_identical(made, 1:13)
+    expect_identical(next_batch(), 13:14)
 
     at_13 <- function() {
       at_13 <<- \() NULL
@@ -228,5 +243,38 @@ test_that("iterables and samplers stay one batch ahead, whatever stops them", {
     next_batch <- as_iterator(make())
     given <- lapply(1:11, \(k) tryCatch(next_batch(), warning = \(w) NULL))
     expect_identical(unlist(given), 1:20)
+
+    # The pass that begins again is not that of the changed loader.
+    at_13 <- function() {
+      at_13 <<- \() NULL
+      rlang::interrupt()
+    }
+    loader <- make()
+    next_batch <- as_iterator(loader)
+    next_batch()
+    loader$batch_size <- 3
+    given <- lapply(1:10, \(k) tryCatch(next_batch(), interrupt = \(e) NULL))
+    expect_identical(given[-5L], lapply(2:10, \(k) 2L * k - 1:0))
+
+    # This stops a pull after R has read, and before the core hears of it.
+    next_batch <- as_iterator(make())
+    next_batch()
+    withr::with_options(list(twinset.int64 = "no"), expect_error(next_batch()))
+    expect_identical(unlist(coro::collect(next_batch)), 3:20)
   }
+})
+
+test_that("an interrupt just after the core has made a batch loses no rows", {
+  next_batch <- as_iterator(arrays(counter(), 2))
+  next_batch()
+  reticulate::py_run_string(local = TRUE, paste(
+    "import twinset_r.loader as module",
+    "def once(progress, module=module, real=module.as_text):",
+    "    module.as_text = real",
+    "    raise KeyboardInterrupt",
+    "module.as_text = once",
+    sep = "\n"
+  ))
+  expect_null(tryCatch(next_batch(), interrupt = \(e) NULL))
+  expect_identical(rows_in(next_batch), 3:10)
 })
