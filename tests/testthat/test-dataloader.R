@@ -200,6 +200,19 @@ test_that("ranks share uneven batches when too few are left for a step", {
   expect_identical(shares, list(list(1L, 4:7), list(2:3, 8:9)))
 })
 
+test_that("a state from reads of another size resumes a sampler", {
+  rows <- sampler("rows", .iter = \() coro::as_iterator(rep(1:700, 20)))()
+  loader <- arrays(numbers(700), 47, sampler = rows, seed = 1)
+  state <- loader$state_dict()
+  state$position <- 2350L
+  state$stream <- paste0(
+    '{"reads":47,"state":[2021,2925984125,null,0],"at":2021,',
+    '"digest":{"sampler":3126337304}}'
+  )
+  left <- rows_in(loader$load_state_dict(state))
+  expect_identical(left, rep(1:700, 20)[-(1:2350)])
+})
+
 test_that("a batch sampler may give very many rows at once", {
   draws <- unname(split(1:80000, rep(1:40, each = 2000)))
   batches <- sampler("long", .iter = \() coro::as_iterator(draws))()

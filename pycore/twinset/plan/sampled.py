@@ -304,5 +304,5 @@ class _SamplerReader(Reader):
         return [self._count, self._checksum, super().state(), self._turn]
 
     def digest(self) -> Digest:
-        """A state vouches only for whole reads."""
-        return {"sampler": self._checksum} if self._reads_ahead else {}
+        """A state vouches only for whole reads. Digests of reads of another size do not compare."""
+        return {f"sampler/{_STEPS_AHEAD}": self._checksum} if self._reads_ahead else {}
