@@ -61,10 +61,9 @@ class SampledPlan(StreamedPlan):
             draws = cast(Rows, task.rows)
             if type(draws) is not RowDraws:
                 yield self._with_rows(task, self._rows(draws.items(), length))
-            elif draws.rows.dtype != object:
-                yield self._with_rows(task, draws.rows.reshape(-1))
-            elif len(draws) == 1:
-                yield self._with_rows(task, draws.rows[0])
+            elif draws.rows.dtype != object or len(task.cursors) == 1:
+                # A rank's last batch may be made of two draws.
+                yield self._with_rows(task, draws.flat())
             else:
                 # The batches of one task must be of equal size.
                 for rows, key, at in zip(draws.rows, task.batch_keys, task.cursors, strict=True):
@@ -305,5 +304,5 @@ class _SamplerReader(Reader):
         return [self._count, self._checksum, super().state(), self._turn]
 
     def digest(self) -> Digest:
-        """A state vouches only for whole reads."""
-        return {"sampler": self._checksum} if self._reads_ahead else {}
+        """A state vouches only for whole reads. Digests of reads of another size do not compare."""
+        return {f"sampler/{_STEPS_AHEAD}": self._checksum} if self._reads_ahead else {}
