@@ -138,13 +138,12 @@ new_loader_class <- function() {
     memory_needed = function() control(self, "memory_needed"),
     close = function() command(self, "close")
   )
-  r6 <- new_root("dataloader", "twinset_dataloader", public)
-  r6$set("active", "epoch", function() control(self, "epoch"))
-  r6$set("active", "skipped", function() skipped_rows(self))
-  for (name in part_names) {
-    r6$set("active", name, part_binding(name))
-  }
-  r6
+  active <- c(
+    epoch = function() control(self, "epoch"),
+    skipped = function() skipped_rows(self),
+    lapply(rlang::set_names(part_names), part_binding)
+  )
+  new_root("dataloader", "twinset_dataloader", public, active)
 }
 
 passed_on <- c(

@@ -55,9 +55,9 @@ rebase <- function(r6, root) {
 }
 
 # A root class whose empty parent has R torch's name, so `inherits()` finds it.
-new_root <- function(theirs, ours, public) {
+new_root <- function(theirs, ours, public, active = NULL) {
   base <- R6Class(theirs, lock_objects = FALSE)
-  new_class(ours, base, public, NULL, NULL, topenv())
+  new_class(ours, base, public, NULL, active, topenv())
 }
 
 find_initialize <- function(r6) {

@@ -77,6 +77,7 @@ python_problem <- function() {
   }
   if (managed && length(unmet <- unmet_packages())) {
     try(suppressWarnings(reticulate::py_require(requirements(unmet))), TRUE)
+    reticulate::import("importlib")$invalidate_caches()
   }
   if (length(unmet <- setdiff(unmet_packages(), optional_packages))) {
     install <- sprintf(
@@ -92,7 +93,6 @@ python_problem <- function() {
 }
 
 unmet_packages <- function() {
-  reticulate::import("importlib")$invalidate_caches()
   is_met <- function(name, lowest) {
     version <- tryCatch(python_version_of(name), error = function(e) "0")
     utils::compareVersion(sub("[.]?[^0-9.].*", "", version), lowest) >= 0

@@ -24,8 +24,6 @@ from twinset.values.tree import Tree, chosen_names, unknown_field
 
 #: The most bytes of one cell.
 LARGEST = 2**30
-#: Not made by `pa.array`, which would import pandas in every process.
-_NO_CELLS = pa.nulls(0, pa.large_binary())
 #: Without `O_NONBLOCK`, opening a named pipe would wait for a writer.
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -118,7 +116,12 @@ class FileBytes(LazyTake):
     __slots__ = ("_name", "_owner")
 
     def __init__(self, owner: FileSource, name: str, rows: Indices) -> None:
-        self.source, self.rows, self._owner, self._name = _NO_CELLS, rows, owner, name
+        self.source, self.rows, self._owner, self._name = (
+            pa.nulls(0, pa.large_binary()),
+            rows,
+            owner,
+            name,
+        )
 
     def __getitem__(self, part: slice) -> LazyTake:
         return FileBytes(self._owner, self._name, self.rows[part])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import importlib.metadata
 import os
 import re
 import sys
@@ -71,8 +70,11 @@ def version(module: str) -> str:
     top = module.split(".")[0]
     if top in sys.stdlib_module_names or top.startswith("twinset"):
         return top
+    # It takes as long to import as a tenth of twinset.
+    from importlib import metadata
+
     try:
-        return f"{top} {importlib.metadata.version(top)}"
-    except (importlib.metadata.PackageNotFoundError, ValueError):
-        names = importlib.metadata.packages_distributions().get(top, [])
-        return " ".join([top, *map(importlib.metadata.version, names)])
+        return f"{top} {metadata.version(top)}"
+    except (metadata.PackageNotFoundError, ValueError):
+        names = metadata.packages_distributions().get(top, [])
+        return " ".join([top, *map(metadata.version, names)])

@@ -27,8 +27,6 @@ from twinset.values.column import as_column
 from twinset.values.join import join_batches
 from twinset.values.layouts import children, has_levels, with_children
 
-_NO_ROWS = pa.nulls(0, pa.int64())
-
 
 def widen(model: pa.RecordBatch | None, batch: pa.RecordBatch, loose: bool) -> pa.RecordBatch:
     """An empty batch whose types and levels hold those of both. `loose` lets columns be absent."""
@@ -94,7 +92,7 @@ def _with_levels_in_field(field: pa.Field, column: pa.Array) -> tuple[pa.Field, 
 
 def _empty(column: pa.Array) -> pa.Array:
     """It keeps the levels, and none of the rows' memory."""
-    return column.take(_NO_ROWS)
+    return column.take(pa.nulls(0, pa.int64()))
 
 
 def _widest(field: pa.Field, a: pa.Array, b: pa.Array, path: tuple[str, ...]) -> pa.Array:
