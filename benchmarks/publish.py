@@ -48,8 +48,11 @@ JOBS = {
         )
         for does in ("tests its index", "draws")
     },
-    "Python, with a `collate_fn`": ("Python, a `collate_fn`", "twinset at 64", "torch at 64"),
-    "Python, with torch's sampler": ("Python, torch's sampler", "twinset at 64", "torch at 64"),
+    **{
+        f"Python, {which} with {given}": (f"Python, {given}{way}", "twinset at 64", "torch at 64")
+        for given in ("a `collate_fn`", "torch's sampler")
+        for which, way in (("the simple one", ""), ("the one that tests", ", row by row"))
+    },
     "Python, your iterable of tensors": ("Python, an iterable", "twinset at 64", "torch at 64"),
     "Python, that iterable with a `collate_fn`": (
         "Python, an iterable and a `collate_fn`",

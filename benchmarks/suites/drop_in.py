@@ -65,6 +65,7 @@ def bare(dataset: Any, size: int, sampler: Any = None, **_: Any) -> Iterator[Any
             yield stack(batch)
 
 
+SAMPLER = data.WeightedRandomSampler(np.ones(len(Y)), len(Y))
 CASES = {
     "`__getitem__` of tensors": (Tensors(), {"shuffle": True}),
     "`__getitem__` of numpy values": (NumpyValues(), {"shuffle": True}),
@@ -73,10 +74,9 @@ CASES = {
     "an iterable": (Iterable(), {}),
     "a `collate_fn`": (Tensors(), {"shuffle": True, "collate_fn": stack}),
     "an iterable and a `collate_fn`": (Iterable(), {"collate_fn": stack}),
-    "torch's sampler": (
-        Tensors(),
-        {"sampler": data.WeightedRandomSampler(np.ones(len(Y)), len(Y))},
-    ),
+    "torch's sampler": (Tensors(), {"sampler": SAMPLER}),
+    "a `collate_fn`, row by row": (RowByRow(), {"shuffle": True, "collate_fn": stack}),
+    "torch's sampler, row by row": (RowByRow(), {"sampler": SAMPLER}),
 }
 
 if __name__ == "__main__":
