@@ -107,7 +107,8 @@ def test_data_ten_times_the_cache_are_read_once(saved, monkeypatch, order, os_ca
     remote = epoch(load(ts.read(uri(saved), os_cache), 64, **options))
     assert remote == epoch(load(ts.read(saved), 64, **options))
     assert Counted.bytes_read() <= 1.01 * size_of(saved)
-    assert room / 2 < cached_bytes() <= room
+    # There is room for only a few blocks, and one thread may evict those that others are writing.
+    assert 0 < cached_bytes() <= room
 
 
 @pytest.mark.parametrize(
