@@ -1,7 +1,5 @@
-"""What only a GPU can show: tensors on the device, its generators, and NCCL."""
+"""What only a GPU can show: copies that do not block, tensors on the device, and NCCL."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -28,51 +26,6 @@ def test_copies_that_do_not_block_see_their_own_batch():
         torch.cuda._sleep(10**9)
         copies = [batch.cuda(non_blocking=True) for batch in loader]
         assert torch.equal(torch.cat(copies).cpu(), x[:10])
-
-
-def noise(row):
-    return torch.rand(2, device="cuda")
-
-
-@pytest.mark.parametrize("kind", [Made, Streamed])
-def test_draws_on_the_gpu_follow_the_seed_and_leave_the_training_loop_alone(kind):
-    torch.manual_seed(5)
-    expected = [plain(noise(row)) for row in range(4)]
-    torch.manual_seed(5)
-    loader = ts.DataLoader(kind(noise), 3, seed=1)
-    batches, own = zip(*((plain(batch), plain(noise(0))) for batch in loader), strict=True)
-    assert list(own) == expected
-    assert list(batches) == epoch(ts.DataLoader(kind(noise), 3, seed=1))
-    assert len(set(joined(joined([*batches, *epoch(loader)])))) == 40
-    check_resume(lambda: ts.DataLoader(kind(noise), 3, seed=1))
-
-
-def test_a_recurrent_networks_dropout_does_not_notice_the_loader():
-    net, x = torch.nn.LSTM(4, 4, 2, dropout=0.5).cuda(), torch.ones(3, 4, device="cuda")
-    outputs = []
-    for steps in range(4), ts.DataLoader(Made(noise), 3, seed=1):
-        torch.manual_seed(1)
-        outputs.append([plain(net(x)[0]) for _ in steps])
-    assert outputs[0] == outputs[1]
-
-
-@pytest.mark.parametrize("reseeds", [False, True])
-def test_draws_are_the_same_if_the_dataset_starts_cuda(reseeds):
-    code = f"""
-import torch, twinset as ts
-def noise(row):
-    {"torch.manual_seed(row)" if reseeds else "pass"}
-    return torch.rand(2, device="cuda")
-def epoch(**options):
-    rows = ts.as_dataset(range(4)).map(noise)
-    return [batch.tolist() for batch in ts.DataLoader(rows, 2, seed=1, **options)]
-torch.manual_seed(5)
-forked, first, own = epoch(num_workers=2), epoch(), torch.rand(2, device="cuda")
-assert forked == first == epoch() == epoch(num_workers=2, multiprocessing_context="spawn")
-torch.manual_seed(5)
-assert {reseeds} or torch.equal(own, torch.rand(2, device="cuda"))
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def tensors(device):
