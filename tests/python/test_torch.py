@@ -8,6 +8,7 @@ from torch.utils import data
 import kinds
 import twinset as ts
 from contract import epoch, load, numbers, plain, rows_in
+from twinset.fetch.contents import Contents
 
 
 def test_our_datasets_in_torchs_loader():
@@ -53,6 +54,12 @@ def test_batches_cut_from_one_tensor_share_no_autograd_version():
     second.add_(1)
     loss.backward()
     assert weight.grad == 10
+
+
+def test_a_dataset_with_tensors_on_another_device_is_not_forked():
+    for device in ("cpu", "meta"):
+        dataset = data.TensorDataset(torch.ones(3, device=device))
+        assert Contents.of(dataset).forks == (device == "cpu")
 
 
 def test_pin_memory_is_harmless_on_any_machine():
