@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from twinset.fetch.preparing import Run
 from twinset.files.ahead import map_ahead
 from twinset.values.column import is_off_cpu
-from twinset.values.tree import Record, Tree, is_users_dataclass, rebuild
+from twinset.values.tree import Record, Tree, is_users_dataclass
 
 
 @dataclass(slots=True)
@@ -31,19 +31,19 @@ def pin(batch: Tree) -> Tree:
         return batch
     if hasattr(batch, "pin_memory"):
         return batch.pin_memory()
-    if isinstance(batch, tuple):
-        return rebuild(batch, map(pin, batch))
     if is_users_dataclass(type(batch)):
         made = copy.copy(batch)
         for name, value in Record.of(batch).items():
             object.__setattr__(made, name, pin(value))
         return made
-    if not isinstance(batch, Mapping | MutableSequence):
+    if not isinstance(batch, Mapping | MutableSequence | tuple):
         return batch
     pairs = list(batch.items() if isinstance(batch, Mapping) else enumerate(batch))
     changed = {key: pinned for key, value in pairs if (pinned := pin(value)) is not value}
     if not changed:
         return batch
+    if isinstance(batch, tuple):
+        return getattr(batch, "_make", type(batch))((dict(pairs) | changed).values())
     if not isinstance(batch, MutableMapping | MutableSequence):
         return type(batch)(dict(pairs) | changed)  # type: ignore[call-arg]
     made = copy.copy(batch)

@@ -36,6 +36,10 @@ class Fields:
     x: object
 
 
+class Row(tuple):
+    pass
+
+
 class Encoding(UserDict):
     pass
 
@@ -51,6 +55,7 @@ class PinsItself:
 CONTAINERS = {
     "list": (lambda x: ["text", [x]], lambda batch: batch[1][0]),
     "named tuple": (lambda x: Pair(x, None), lambda batch: batch.x),
+    "own tuple": (lambda x: Row([x, torch.Size([2])]), lambda batch: batch[0]),
     "ordered": (lambda x: OrderedDict(x=x), lambda batch: batch["x"]),
     "own mapping": (lambda x: Encoding(x=x), lambda batch: batch["x"]),
     "read-only mapping": (lambda x: types.MappingProxyType({"x": x}), lambda batch: batch["x"]),
