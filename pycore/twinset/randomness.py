@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from twinset import generators
+from twinset.gpu_generators import GpuStates, on_start
 from twinset.hashing import derive
+from twinset.seeds import seeds_for
 
 #: Drawn seeds stay below this, so that every language holds them exactly.
 SEED_LIMIT = 2**48
@@ -30,6 +32,8 @@ seeding: ContextVar[bool] = ContextVar("twinset_seeding", default=True)
 
 class Scope:
     """A private random stream. With `lasting`, each entry goes on where the last one stopped."""
+
+    _gpus: GpuStates | None = None
 
     def __init__(self, key: int, lasting: bool = False) -> None:
         self.key = key
@@ -49,6 +53,8 @@ class Scope:
             if self.lasting and exception[0] is not KeyboardInterrupt:
                 self._inner = generators.capture()
             generators.restore(self._outer)
+            if self._gpus is not None:
+                self._gpus.leave()
             self._outer = None
         _active.set(self._parent)
 
@@ -60,10 +66,32 @@ class Scope:
             generators.seed(self.key)
         else:
             generators.restore(self._inner)
+        if torch := sys.modules.get("torch"):
+            if torch.cuda.is_initialized():
+                self._seed_gpus(seeds_for(self.key)[1])
+            else:
+                on_start(_catch_up_gpus)
+
+    def _seed_gpus(self, seed: int) -> None:
+        if self._gpus is None or not self.lasting:
+            self._gpus = GpuStates(seed)
+        self._gpus.enter()
 
     def next_seed(self) -> int:
         self._seeds_given += 1
         return derive(self.key, self._seeds_given)
+
+
+def _catch_up_gpus() -> None:
+    """CUDA has started in the middle of a batch."""
+    seeded, scope = [], _active.get()
+    while scope is not None:
+        seeded += [scope] if scope._outer is not None else []
+        scope = scope._parent
+    for scope in reversed(seeded):
+        # The code that is running may have called `torch.manual_seed` itself.
+        own = sys.modules["torch"].initial_seed()
+        scope._seed_gpus(own if scope is seeded[0] else seeds_for(scope.key)[1])
 
 
 def active_scope() -> Scope | None:

@@ -23,6 +23,8 @@ import twinset as ts
 
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 FOLDER, ROWS, EPOCHS = Path(sys.argv[1]), 8 * WORLD - 1, 3
+ON_CPU = torch.cuda.device_count() < WORLD
+DEVICE = "cpu" if ON_CPU else "cuda"
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -37,6 +39,7 @@ def table():
 
 def shuffled(kind, **options):
     """No loader gets a seed, and each makes 4 batches an epoch."""
+    options["pin_memory"] = True
     if kind == "stream":
         rows = ts.IterableDataset.shuffle(Rows(), 5).map(noisy)
         return ts.DataLoader(rows, 2, **options)
@@ -91,7 +94,7 @@ class Module(lightning.LightningModule):
 def trainer(**options):
     strategy = "ddp" if WORLD > 1 else "auto"
     return lightning.Trainer(
-        accelerator="cpu", devices=WORLD, strategy=strategy, **QUIET, **options
+        accelerator=DEVICE, devices=WORLD, strategy=strategy, **QUIET, **options
     )
 
 
@@ -197,7 +200,7 @@ def lightning_others():
 
 
 def fabric_fit(kind, start):
-    fabric = lightning.Fabric(accelerator="cpu", devices=WORLD)
+    fabric = lightning.Fabric(accelerator=DEVICE, devices=WORLD)
     fabric.launch()
     net = Net()
     model, optimizer = fabric.setup(net, torch.optim.SGD(net.parameters(), 0.1))
@@ -217,7 +220,7 @@ def fabric_fit(kind, start):
 
 
 def accelerate_fit(kind, start):
-    accelerator, net = Accelerator(cpu=True, gradient_accumulation_steps=2), Net()
+    accelerator, net = Accelerator(cpu=ON_CPU, gradient_accumulation_steps=2), Net()
     torch.manual_seed(start)
     model, optimizer, loader = accelerator.prepare(
         net, torch.optim.SGD(net.parameters(), 0.1), shuffled(kind, num_workers=int(start == 6))
@@ -243,7 +246,7 @@ def accelerate_interruptions():
     def epochs(name, count, resumes):
         """One is saved after a `break`. The other is saved on its last batch and skips them all."""
         torch.manual_seed(resumes)
-        accelerator, seen = Accelerator(cpu=True), []
+        accelerator, seen = Accelerator(cpu=ON_CPU), []
         loader = accelerator.prepare(shuffled("table"))
         if resumes:
             accelerator.load_state(FOLDER / name)
@@ -264,7 +267,7 @@ def accelerate_interruptions():
 
 
 def accelerate_others():
-    accelerator, rows = Accelerator(cpu=True), list(range(ROWS))
+    accelerator, rows = Accelerator(cpu=ON_CPU), list(range(ROWS))
     own = accelerator.prepare(ts.DataLoader(np.arange(RANK, 6 * WORLD, WORLD), 4))
     sampled = accelerator.prepare(ts.DataLoader(rows, batch_sampler=BatchSampler(rows, 2, False)))
     parts = torch.utils.data.DataLoader(sampled.dataset, ROWS, collate_fn=sampled.collate_fn)
@@ -281,7 +284,7 @@ def trainer_predict(prepared):
             return self.accelerator.prepare(loader) if prepared else loader
 
     rows = [{"input": row} for row in range(ROWS)]
-    arguments = TrainingArguments(FOLDER, use_cpu=True, report_to="none", disable_tqdm=True)
+    arguments = TrainingArguments(FOLDER, use_cpu=ON_CPU, report_to="none", disable_tqdm=True)
     try:
         return WithLoader(torch.nn.Identity(), arguments).predict(rows).predictions.tolist()
     except ts.ArgumentError as error:
@@ -294,7 +297,7 @@ def trainer_fit(prepared, start):
             return self.accelerator.prepare(shuffled("table")) if prepared else shuffled("table")
 
     net, folder = Net(), FOLDER / f"trainer{prepared}"
-    options = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "learning_rate": 0.1}
+    options = {"use_cpu": ON_CPU, "report_to": "none", "disable_tqdm": True, "learning_rate": 0.1}
     saving = {"save_strategy": "no"} if start else {"save_steps": 2}
     arguments = TrainingArguments(folder, num_train_epochs=EPOCHS, **options, **saving)
     WithLoader(net, arguments).train(f"{folder}/checkpoint-{start}" if start else None)
@@ -302,7 +305,7 @@ def trainer_fit(prepared, start):
 
 
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     # Some releases of Trainer load an optimiser onto "cpu:0", which torch does not know.

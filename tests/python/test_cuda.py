@@ -1,4 +1,7 @@
-"""What only a GPU can show: copies that do not block, tensors on the device, and NCCL."""
+"""What only a GPU can show: tensors on the device, its generators, and NCCL."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ import twinset as ts
 from contract import check_resume, epoch, joined, plain
 from kinds import Made, Streamed
 from processes import torchrun
+from twinset.sources.foreign import node_of
+from twinset.values.stacked import StackedItems
 from twinset.values.tree import leaves
 
 
@@ -25,6 +30,51 @@ def test_copies_that_do_not_block_see_their_own_batch():
         torch.cuda._sleep(10**9)
         copies = [batch.cuda(non_blocking=True) for batch in loader]
         assert torch.equal(torch.cat(copies).cpu(), x[:10])
+
+
+def noise(row):
+    return torch.rand(2, device="cuda")
+
+
+@pytest.mark.parametrize("kind", [Made, Streamed])
+def test_draws_on_the_gpu_follow_the_seed_and_leave_the_training_loop_alone(kind):
+    torch.manual_seed(5)
+    expected = [plain(noise(row)) for row in range(4)]
+    torch.manual_seed(5)
+    loader = ts.DataLoader(kind(noise), 3, seed=1)
+    batches, own = zip(*((plain(batch), plain(noise(0))) for batch in loader), strict=True)
+    assert list(own) == expected
+    assert list(batches) == epoch(ts.DataLoader(kind(noise), 3, seed=1))
+    assert len(set(joined(joined([*batches, *epoch(loader)])))) == 40
+    check_resume(lambda: ts.DataLoader(kind(noise), 3, seed=1))
+
+
+def test_a_recurrent_networks_dropout_does_not_notice_the_loader():
+    net, x = torch.nn.LSTM(4, 4, 2, dropout=0.5).cuda(), torch.ones(3, 4, device="cuda")
+    outputs = []
+    for steps in range(4), ts.DataLoader(Made(noise), 3, seed=1):
+        torch.manual_seed(1)
+        outputs.append([plain(net(x)[0]) for _ in steps])
+    assert outputs[0] == outputs[1]
+
+
+@pytest.mark.parametrize("reseeds", [False, True])
+def test_draws_are_the_same_if_the_dataset_starts_cuda(reseeds):
+    code = f"""
+import torch, twinset as ts
+def noise(row):
+    {"torch.manual_seed(row)" if reseeds else "pass"}
+    return torch.rand(2, device="cuda")
+def epoch(**options):
+    rows = ts.as_dataset(range(4)).map(noise)
+    return [batch.tolist() for batch in ts.DataLoader(rows, 2, seed=1, **options)]
+torch.manual_seed(5)
+forked, first, own = epoch(num_workers=2), epoch(), torch.rand(2, device="cuda")
+assert forked == first == epoch() == epoch(num_workers=2, multiprocessing_context="spawn")
+torch.manual_seed(5)
+assert {reseeds} or torch.equal(own, torch.rand(2, device="cuda"))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def tensors(device):
@@ -61,11 +111,6 @@ ON_DEVICE = {
     "batched filter": (lambda device: tensors(device).filter(lambda b: b["y"] == 1, True), {}),
     "with_columns": (lambda device: tensors(device).with_columns(z=lambda b: b["y"] + 1), {}),
     "drop": (lambda device: tensors(device).drop("y"), {}),
-    "padding": (ragged, {"pad": 9, "mask": True}),
-    "left padding": (ragged, {"pad_side": "left"}),
-    "sampler": (tensors, {"sampler": [3, 1, 2]}),
-}
-THROUGH_NUMPY = {
     "select": (lambda device: tensors(device).select(z=["y", "y"]), {}),
     "standardize": (lambda device: tensors(device).standardize("x"), {}),
     "encode": (lambda device: tensors(device).encode("y", one_hot=True), {}),
@@ -74,18 +119,32 @@ THROUGH_NUMPY = {
     "as_index": (lambda device: tensors(device).as_index("y"), {}),
     "windows": (lambda device: tensors(device).windows(3), {}),
     "pack": (lambda device: ragged(device, Streamed).pack(2, drop_last=True), {}),
+    "padding": (ragged, {"pad": 9, "mask": True}),
+    "left padding": (ragged, {"pad_side": "left"}),
+    "sampler": (tensors, {"sampler": [3, 1, 2]}),
 }
+THROUGH_NUMPY = ("select", "standardize", "encode", "as_index", "pack")
 
 
-@pytest.mark.parametrize("name", ON_DEVICE | THROUGH_NUMPY)
+@pytest.mark.parametrize("name", ON_DEVICE)
 def test_tensors_on_a_gpu_give_the_same_batches(name):
-    make, options = (ON_DEVICE | THROUGH_NUMPY)[name]
+    make, options = ON_DEVICE[name]
     options = {"batch_size": 4, "seed": 1} | options
     expected = epoch(ts.DataLoader(make("cpu"), **options))
     batches = list(ts.DataLoader(make("cuda"), **options))
     assert plain(batches) == expected
     devices = {leaf.device.type for batch in batches for _, leaf in leaves(batch)}
-    assert devices == {"cuda"} or name in THROUGH_NUMPY
+    assert ("cpu" in devices) == (name in THROUGH_NUMPY)
+
+
+def test_a_simple_getitem_runs_once_for_a_batch_on_the_gpu():
+    x, y = torch.rand(10, 3, device="cuda"), np.arange(10)
+    dataset = Made(lambda i: (x[i] / 3, torch.tensor(y[i]).to("cuda")))
+    assert isinstance(node_of(dataset).fetch(np.arange(10)), StackedItems)
+    batch = ts.DataLoader(dataset, 10).peek()
+    assert all(map(torch.equal, batch, data.default_collate([dataset[i] for i in range(10)])))
+    with pytest.raises(IndexError, match="row 9"):
+        ts.DataLoader(Made(lambda i: x[i + 1]), 10).peek()
 
 
 def test_tensors_on_the_gpu_can_be_saved_and_resumed(tmp_path):

@@ -7,7 +7,8 @@ from pathlib import Path
 import twinset
 import twinset_r
 
-BASICS = "errors arguments hashing seeds generators randomness resources notices versions"
+BASICS = "errors arguments hashing seeds generators gpu_generators randomness"
+BASICS += " resources notices versions"
 NODES = f"{BASICS} values graph orders sources store views files images"
 LOADING = "plan fetch saving output pinning passes pipeline ranks"
 DATASETS = "recipe overrides view verbs dataset iterable tables combining reading"
