@@ -116,12 +116,9 @@ class FileBytes(LazyTake):
     __slots__ = ("_name", "_owner")
 
     def __init__(self, owner: FileSource, name: str, rows: Indices) -> None:
-        self.source, self.rows, self._owner, self._name = (
-            pa.nulls(0, pa.large_binary()),
-            rows,
-            owner,
-            name,
-        )
+        # Not made by `pa.array`, which would import pandas.
+        self.source = pa.nulls(0, pa.large_binary())
+        self.rows, self._owner, self._name = rows, owner, name
 
     def __getitem__(self, part: slice) -> LazyTake:
         return FileBytes(self._owner, self._name, self.rows[part])

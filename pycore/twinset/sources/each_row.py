@@ -214,9 +214,10 @@ def rows_of(source: Any, key: Any) -> EachRow:
         # A stand-in is never None, and has one type for all rows.
         [kind] = set(map(type, cells))
         return EachRow(cells) if kind in (int, float, bool, str) else refuse()
+    if type(source) is list:
+        refuse()
     # On a GPU, a row that does not exist would end the process.
-    on_cpu = is_numeric_array(source) and getattr(source, "is_cpu", True)
-    if not (on_cpu or (is_numeric_array(source) and 0 <= rows.min() <= rows.max() < len(source))):
+    if column.is_off_cpu(source) and not 0 <= rows.min() <= rows.max() < len(source):
         refuse()
     return EachRow(source, rows)[tuple(rest)] if rest else EachRow(source, rows)
 

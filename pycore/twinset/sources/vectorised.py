@@ -62,8 +62,10 @@ class Vectoriser:
             with np.errstate(divide="raise", over="raise", invalid="raise"):
                 made = _run(method.__func__, _Outside(method.__self__), Index(rows.copy()))
             items = _GatheredItems(made, rows, self)
-            if self._checked or _are_same(items_of(items.columns())[0], method(int(rows[0]))):
-                self._checked = True
+            if not self._checked:
+                first = items_of(items.columns(), len(rows))[0]
+                self._checked = _are_same(first, method(int(rows[0])))
+            if self._checked:
                 return items
         except Exception:
             pass
@@ -86,7 +88,8 @@ class _GatheredItems(StackedItems):
     @functools.cached_property
     def values(self) -> list[Tree]:  # type: ignore[override]
         self._maker.note_cut(self)
-        return items_of(self.columns(), not any(map(EachRow._is_new_tensor, self._fields)))
+        as_views = not any(map(EachRow._is_new_tensor, self._fields))
+        return items_of(self.columns(), len(self), as_views)
 
 
 def _columns(made: Tree, n: int, fields: list[EachRow]) -> Tree:

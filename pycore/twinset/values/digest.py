@@ -21,7 +21,6 @@ from twinset.values.tree import Tree, branches, leaves
 #: A larger array in an item counts by about so many evenly spaced values.
 _MOST_VALUES = 1024
 _NUMPY = (np.ndarray, np.generic)
-_ARRAYS = {np.ndarray, np.int64, np.float32}
 
 
 def portable_checksum(tree: Tree, total: int = 0) -> int:
@@ -70,9 +69,7 @@ def items_checksum(values: Iterable[Any], total: int) -> int:
     """Equal for equal items. An object of an unknown class counts for nothing."""
     for value in values:
         kind = type(value)
-        if kind in _ARRAYS and value.nbytes < _MOST_VALUES and not value.dtype.hasobject:
-            total = zlib.crc32(value.tobytes(), total)
-        elif kind is int or kind is float or kind is str:
+        if kind is int or kind is float or kind is str:
             total = zlib.crc32(repr(value).encode(errors="replace"), total)
         elif kind is tuple or kind is dict:
             total = items_checksum(value.values() if kind is dict else value, total)

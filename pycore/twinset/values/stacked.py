@@ -11,7 +11,7 @@ from twinset.arguments import Indices
 from twinset.values.collate import collate
 from twinset.values.column import is_tensor
 from twinset.values.rows import Items
-from twinset.values.tree import Path, Tree, map_leaves
+from twinset.values.tree import Path, Tree, map_leaves, unzip
 
 
 class StackedItems(Items):
@@ -28,7 +28,7 @@ class StackedItems(Items):
 
     @functools.cached_property
     def values(self) -> list[Tree]:  # type: ignore[override]
-        return items_of(self.columns())
+        return items_of(self.columns(), len(self))
 
     def batch(self) -> Tree:
         def stacked(leaf: Tree, path: Path) -> Tree:
@@ -40,21 +40,10 @@ class StackedItems(Items):
         return StackedItems, (self.columns(), self.index)
 
 
-def items_of(columns: Tree, as_views: bool = False) -> list[Tree]:
+def items_of(columns: Tree, n: int, as_views: bool = False) -> list[Tree]:
     """`as_views` is quicker, and right if the real items would be views of one tensor too."""
-    if type(columns) is tuple:
-        return list(zip(*[items_of(part, as_views) for part in columns], strict=True))
-    if type(columns) is dict:
-        items: list[Tree] = []
-        for name, part in columns.items():
-            cells = items_of(part, as_views)
-            items = items or [{} for _ in cells]
-            for item, cell in zip(items, cells, strict=True):
-                item[name] = cell
-        return items
-    if not is_tensor(columns):
-        return list(columns)
-    return _views(columns) if as_views else _tensor_rows(columns)
+    cut = _views if as_views else _tensor_rows
+    return list(unzip(lambda leaf, _: cut(leaf) if is_tensor(leaf) else leaf, columns, n))
 
 
 def _views(tensor: Tree) -> list[Tree]:
